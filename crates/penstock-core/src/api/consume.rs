@@ -1,0 +1,151 @@
+//! Pulling messages and settling their leases.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Result, strings};
+use crate::{limits, units};
+
+/// A request for messages.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Pull {
+    /// The most messages to return: 10 by default, and at most 10,000.
+    pub max: usize,
+    /// How long to wait for the first: 20 seconds by default, and at most 60.
+    #[serde(with = "units::duration")]
+    pub wait: Duration,
+    /// Receipts to ack first, which saves a round trip.
+    pub ack: Vec<String>,
+}
+
+impl Default for Pull {
+    fn default() -> Self {
+        Self { max: 10, wait: Duration::from_secs(20), ack: Vec::new() }
+    }
+}
+
+impl Pull {
+    setters!(max: usize, wait: Duration);
+
+    /// Sets `ack`.
+    #[must_use]
+    pub fn ack(mut self, receipts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.ack = strings(receipts);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<()> {
+        limits::check_count("max", self.max as u64, limits::BATCH_MESSAGES as u64)?;
+        limits::check_duration("wait", self.wait, Duration::ZERO, limits::PULL_WAIT)
+    }
+}
+
+/// The answer to a [`Pull`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pulled<D> {
+    /// The deliveries, each a lease. Those of one key are in order.
+    pub messages: Vec<D>,
+    /// The receipts in `ack` whose leases had ended.
+    pub stale: Vec<String>,
+}
+
+impl<D> Pulled<D> {
+    #[doc(hidden)]
+    pub fn new(messages: Vec<D>, stale: Vec<String>) -> Self {
+        Self { messages, stale }
+    }
+}
+
+/// What to do with some leases. Acks apply first, then nacks, releases and extensions.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settle {
+    /// Receipts of messages that were handled.
+    pub ack: Vec<String>,
+    /// Attempts that failed.
+    pub nack: Vec<Nack>,
+    /// Receipts whose ack timeout starts again, for 12 hours in all at most.
+    pub extend: Vec<String>,
+    /// Receipts of messages to give back, at no cost in attempts.
+    pub release: Vec<String>,
+}
+
+impl Settle {
+    /// Adds an ack.
+    #[must_use]
+    pub fn ack(mut self, receipt: impl Into<String>) -> Self {
+        self.ack.push(receipt.into());
+        self
+    }
+
+    /// Adds a nack.
+    #[must_use]
+    pub fn nack(mut self, nack: Nack) -> Self {
+        self.nack.push(nack);
+        self
+    }
+
+    /// Adds an extension.
+    #[must_use]
+    pub fn extend(mut self, receipt: impl Into<String>) -> Self {
+        self.extend.push(receipt.into());
+        self
+    }
+
+    /// Adds a release.
+    #[must_use]
+    pub fn release(mut self, receipt: impl Into<String>) -> Self {
+        self.release.push(receipt.into());
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<()> {
+        self.nack.iter().filter_map(|nack| nack.delay).try_for_each(|delay| {
+            limits::check_duration("a nack's delay", delay, Duration::ZERO, limits::DURATION)
+        })
+    }
+}
+
+/// A failed attempt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Nack {
+    /// The delivery's receipt.
+    pub receipt: String,
+    /// Why it failed. The first 2 KiB are kept.
+    #[serde(default)]
+    pub reason: Option<String>,
+    /// How long until the next attempt, in place of the backoff.
+    #[serde(default, with = "units::optional_duration")]
+    pub delay: Option<Duration>,
+    /// Whether to dead-letter it now, skipping the remaining attempts.
+    #[serde(default)]
+    pub dead_letter: bool,
+}
+
+impl Nack {
+    /// A failed attempt that is retried after the usual backoff.
+    pub fn new(receipt: impl Into<String>) -> Self {
+        Self { receipt: receipt.into(), reason: None, delay: None, dead_letter: false }
+    }
+
+    setters!(reason: impl Into<String> => Some, delay: Duration => Some, dead_letter: bool);
+}
+
+/// The answer to a [`Settle`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Settled {
+    /// How many receipts took effect.
+    pub applied: usize,
+    /// The receipts that changed nothing: their leases had ended, or they were acked out of order.
+    pub stale: Vec<String>,
+}

@@ -1,0 +1,146 @@
+//! Dead letters.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Result, strings};
+
+/// A message that a subscription could not complete, with its own copy of the message `M`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeadLetter<M> {
+    /// Its id, which stays the same if a retry fails.
+    pub id: String,
+    /// Whether it is being retried.
+    pub status: DeadLetterStatus,
+    /// The subscription that it belongs to, which may have been deleted.
+    pub subscription: String,
+    /// That subscription's subscriber.
+    pub subscriber: String,
+    /// The message.
+    pub message: M,
+    /// Why it last failed.
+    pub reason: String,
+    /// The kind of that failure.
+    pub category: Category,
+    /// How many attempts have failed in all.
+    pub failure_count: u32,
+    /// When it first failed.
+    pub first_failed_at: Timestamp,
+    /// When it last failed.
+    pub last_failed_at: Timestamp,
+    /// When the bus will retry it unasked, if it will.
+    pub next_retry_at: Option<Timestamp>,
+    /// When it became a dead letter.
+    pub dead_lettered_at: Timestamp,
+}
+
+impl<M> DeadLetter<M> {
+    #[doc(hidden)]
+    pub fn new(id: String, category: Category, message: M) -> Self {
+        Self {
+            id,
+            status: DeadLetterStatus::Dead,
+            subscription: String::new(),
+            subscriber: String::new(),
+            message,
+            reason: String::new(),
+            category,
+            failure_count: 0,
+            first_failed_at: Timestamp::UNIX_EPOCH,
+            last_failed_at: Timestamp::UNIX_EPOCH,
+            next_retry_at: None,
+            dead_lettered_at: Timestamp::UNIX_EPOCH,
+        }
+    }
+}
+
+/// Whether a dead letter is being retried.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DeadLetterStatus {
+    /// It waits for a retry or an operator.
+    Dead,
+    /// It is back with its subscription; an ack will remove it.
+    Retrying,
+}
+
+/// The kind of failure that made a dead letter.
+// Stored by position: add new ones at the end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Category {
+    /// The consumer reported a failure.
+    Nacked,
+    /// The consumer asked for a dead letter.
+    Rejected,
+    /// The lease ran out.
+    Timeout,
+    /// The connection to a webhook failed.
+    Connection,
+    /// A webhook answered with a redirect.
+    #[serde(rename = "http_3xx")]
+    Http3xx,
+    /// A webhook answered with a client error.
+    #[serde(rename = "http_4xx")]
+    Http4xx,
+    /// A webhook answered with a server error.
+    #[serde(rename = "http_5xx")]
+    Http5xx,
+    /// The subscription's buffer was full.
+    Backpressure,
+    /// The payload breaks a schema that was set after it was published.
+    Schema,
+    /// Its `ttl` ran out.
+    Expired,
+}
+
+impl fmt::Display for Category {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl FromStr for Category {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
+            .map_err(|error: serde::de::value::Error| Error::invalid(format!("category: {error}")))
+    }
+}
+
+/// Which dead letters to list or act on: some ids, or all that pass every test that is set.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DeadLetterFilter {
+    /// Exactly these. It cannot be combined with the other fields.
+    pub ids: Option<Vec<String>>,
+    /// Those of the subscription with this name.
+    pub subscription: Option<String>,
+    /// Those of the topic with this name.
+    pub topic: Option<String>,
+    /// Those of this category.
+    pub category: Option<Category>,
+}
+
+impl DeadLetterFilter {
+    /// Sets `ids`.
+    #[must_use]
+    pub fn ids(mut self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.ids = Some(strings(ids));
+        self
+    }
+
+    setters!(
+        subscription: impl Into<String> => Some,
+        topic: impl Into<String> => Some,
+        category: Category => Some,
+    );
+}

@@ -1,0 +1,91 @@
+//! The one error type.
+
+use serde::{Deserialize, Serialize};
+
+/// The result of a call to the bus.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A refusal or a failure: a kind for programs, and a detail that names the cause for people.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{detail}")]
+pub struct Error {
+    kind: ErrorKind,
+    detail: String,
+}
+
+/// What kind of thing went wrong. Its JSON is the `code` of an HTTP error.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request is malformed or breaks a limit.
+    InvalidArgument,
+    /// The token is missing or wrong.
+    Unauthenticated,
+    /// The token does not allow this.
+    Forbidden,
+    /// Something that the request names does not exist.
+    NotFound,
+    /// The request does not fit the present state.
+    Conflict,
+    /// A payload, batch or request is over its size limit.
+    TooLarge,
+    /// A payload breaks its topic's schema.
+    SchemaViolation,
+    /// A webhook's endpoint cannot be connected to.
+    EndpointUnreachable,
+    /// The bus or a subscription has no room just now.
+    Overloaded,
+    /// The disk is full, or the topic is at its `max_bytes`.
+    DiskFull,
+    /// The bus or its storage cannot serve. A write may or may not have taken effect.
+    #[serde(other)]
+    Unavailable,
+}
+
+impl Error {
+    /// An error of any kind.
+    pub fn new(kind: ErrorKind, detail: impl Into<String>) -> Self {
+        Self { kind, detail: detail.into() }
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The cause, in words.
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, ErrorKind::Overloaded | ErrorKind::Unavailable | ErrorKind::DiskFull)
+    }
+}
+
+#[doc(hidden)]
+impl Error {
+    pub fn invalid(detail: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidArgument, detail)
+    }
+
+    pub fn conflict(detail: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Conflict, detail)
+    }
+
+    pub fn unavailable(detail: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, detail)
+    }
+
+    pub fn not_found(what: &str, name: &str) -> Self {
+        Self::new(ErrorKind::NotFound, format!("there is no {what} {}", crate::limits::quote(name)))
+    }
+
+    /// Says where the error arose.
+    #[must_use]
+    pub fn at(self, place: impl std::fmt::Display) -> Self {
+        Self::new(self.kind, format!("{place}: {}", self.detail))
+    }
+}

@@ -1,0 +1,63 @@
+//! Lists, a page at a time.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Result;
+use crate::limits;
+
+/// One page of a list.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// The items, in the list's order.
+    pub items: Vec<T>,
+    /// The cursor of the next page, if there may be one. A page can be short and still have one.
+    pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    #[doc(hidden)]
+    pub fn new(items: Vec<T>, next: Option<String>) -> Self {
+        Self { items, next }
+    }
+}
+
+/// Which page of a list to return.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Paging {
+    /// The most items to return: 100 by default, and at most 1,000.
+    pub limit: usize,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+}
+
+impl Default for Paging {
+    fn default() -> Self {
+        Self { limit: 100, cursor: None }
+    }
+}
+
+impl Paging {
+    setters!(limit: usize, cursor: impl Into<String> => Some);
+
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<()> {
+        limits::check_count("limit", self.limit as u64, limits::PAGE_ITEMS as u64)
+    }
+}
+
+/// Which of a topic's stored messages to list.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Browse {
+    /// Only those published at or after this time.
+    pub since: Option<Timestamp>,
+    /// Only those with this key.
+    pub key: Option<String>,
+}
+
+impl Browse {
+    setters!(since: Timestamp => Some, key: impl Into<String> => Some);
+}

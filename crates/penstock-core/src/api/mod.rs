@@ -1,0 +1,39 @@
+//! The types that the library, the HTTP API and the client share. Their JSON is the wire format.
+
+/// Defines a chainable setter for each field; `Some` marks an optional one.
+macro_rules! setters {
+    ($($field:ident: $type:ty $(=> $wrap:ident)?),* $(,)?) => {$(
+        #[doc = concat!("Sets `", stringify!($field), "`.")]
+        #[must_use]
+        pub fn $field(mut self, $field: $type) -> Self {
+            self.$field = $($wrap)?($field.into());
+            self
+        }
+    )*};
+}
+
+mod consume;
+mod dead_letter;
+mod error;
+mod list;
+mod message;
+mod subscription;
+mod topic;
+mod trace;
+
+pub use consume::{Nack, Pull, Pulled, Settle, Settled};
+pub use dead_letter::{Category, DeadLetter, DeadLetterFilter, DeadLetterStatus};
+pub use error::{Error, ErrorKind, Result};
+pub use jiff::Timestamp;
+pub use list::{Browse, Page, Paging};
+pub use message::{Message, Published};
+pub use subscription::{
+    Checkpoint, RetrySettings, Start, SubscriberInfo, SubscriptionInfo, SubscriptionSettings,
+    SubscriptionStats,
+};
+pub use topic::{TopicInfo, TopicSettings, TopicStats};
+pub use trace::{Failure, Trace, TraceState, TraceStep};
+
+fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    items.into_iter().map(Into::into).collect()
+}

@@ -1,0 +1,301 @@
+//! Subscriptions and subscribers.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Result, strings};
+use crate::limits::{self, quote};
+use crate::units;
+
+/// Which messages a subscription gets, and how they are delivered.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SubscriptionSettings {
+    /// Topic names or patterns: `*` is one whole segment; `**`, last only, is one or more.
+    pub topics: Vec<String>,
+    /// Whose cumulative counts it adds to. By default, its own name.
+    pub subscriber: Option<String>,
+    /// Where it begins in each topic. This counts at creation only.
+    pub start: Start,
+    /// If set, only messages with one of these event types match.
+    pub event_types: Option<Vec<String>>,
+    /// A CEL expression over `headers`, `key`, `event_type`, `topic` and `payload` that must be
+    /// true. Naming `payload` costs a parse of each message.
+    pub filter: Option<String>,
+    /// A dot-star pattern that the whole payload text must match.
+    pub body_pattern: Option<String>,
+    /// Subscriptions that must all ack a message before this one gets it.
+    pub after: Vec<String>,
+    /// How long a lease lasts before it counts as a failed attempt: 30 seconds by default.
+    #[serde(with = "units::duration")]
+    pub ack_timeout: Duration,
+    /// How failed attempts are retried.
+    pub retry: RetrySettings,
+    /// The most leases open at once: 1,000 by default.
+    pub max_in_flight: u32,
+    /// How many consecutive messages of a key one worker may have at once: 1 by default.
+    pub max_per_key: u32,
+    /// Whether later messages of a key wait while it has a dead letter, as they do by default.
+    pub hold_key: bool,
+}
+
+impl Default for SubscriptionSettings {
+    fn default() -> Self {
+        Self {
+            topics: Vec::new(),
+            subscriber: None,
+            start: Start::Latest,
+            event_types: None,
+            filter: None,
+            body_pattern: None,
+            after: Vec::new(),
+            ack_timeout: Duration::from_secs(30),
+            retry: RetrySettings::default(),
+            max_in_flight: 1000,
+            max_per_key: 1,
+            hold_key: true,
+        }
+    }
+}
+
+impl SubscriptionSettings {
+    /// Default settings for these topic names or patterns.
+    pub fn new(topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { topics: strings(topics), ..Self::default() }
+    }
+
+    /// Sets `event_types`.
+    #[must_use]
+    pub fn event_types(mut self, types: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.event_types = Some(strings(types));
+        self
+    }
+
+    /// Sets `after`.
+    #[must_use]
+    pub fn after(mut self, prerequisites: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.after = strings(prerequisites);
+        self
+    }
+
+    setters!(
+        subscriber: impl Into<String> => Some,
+        start: Start,
+        filter: impl Into<String> => Some,
+        body_pattern: impl Into<String> => Some,
+        ack_timeout: Duration,
+        retry: RetrySettings,
+        max_in_flight: u32,
+        max_per_key: u32,
+        hold_key: bool,
+    );
+
+    /// Checks counts, names and durations. Patterns and filters are checked by compiling them.
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<()> {
+        let most = limits::LIST_ENTRIES as u64;
+        limits::check_count("the number of topics", self.topics.len() as u64, most)?;
+        if let Some(subscriber) = &self.subscriber {
+            limits::check_name("subscriber", subscriber)?;
+        }
+        if let Some(types) = &self.event_types {
+            limits::check_count("the number of event_types", types.len() as u64, most)?;
+            types.iter().try_for_each(|name| limits::check_label("an event type", name))?;
+        }
+        let after = self.after.len().max(1) as u64;
+        limits::check_count("the length of after", after, limits::PREREQUISITES as u64)?;
+        let shortest = Duration::from_millis(1);
+        limits::check_duration("ack_timeout", self.ack_timeout, shortest, limits::LEASE)?;
+        limits::check_count("max_in_flight", self.max_in_flight.into(), limits::IN_FLIGHT.into())?;
+        limits::check_count("max_per_key", self.max_per_key.into(), limits::BATCH_MESSAGES as u64)?;
+        self.retry.validate()
+    }
+}
+
+/// How failed attempts are retried.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RetrySettings {
+    /// How many attempts fail before a message is dead-lettered: 8 by default.
+    pub max_attempts: u32,
+    /// The wait after the first failure, which then doubles, with jitter: 1 second by default.
+    #[serde(with = "units::duration")]
+    pub initial_backoff: Duration,
+    /// The longest wait: 5 minutes by default.
+    #[serde(with = "units::duration")]
+    pub max_backoff: Duration,
+}
+
+impl Default for RetrySettings {
+    fn default() -> Self {
+        Self {
+            max_attempts: 8,
+            initial_backoff: Duration::from_secs(1),
+            max_backoff: Duration::from_secs(300),
+        }
+    }
+}
+
+impl RetrySettings {
+    setters!(max_attempts: u32, initial_backoff: Duration, max_backoff: Duration);
+
+    fn validate(&self) -> Result<()> {
+        limits::check_count("retry.max_attempts", self.max_attempts.into(), u32::MAX.into())?;
+        let (least, most) = (Duration::ZERO, limits::DURATION);
+        limits::check_duration("retry.initial_backoff", self.initial_backoff, least, most)?;
+        limits::check_duration("retry.max_backoff", self.max_backoff, least, most)
+    }
+}
+
+/// Where a new subscription begins. As text: `latest`, `earliest` or an RFC 3339 time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+#[non_exhaustive]
+pub enum Start {
+    /// With the first message published after it is created.
+    #[default]
+    Latest,
+    /// With the oldest retained message.
+    Earliest,
+    /// With the first message published at or after this time.
+    At(Timestamp),
+}
+
+impl FromStr for Start {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "latest" => Ok(Self::Latest),
+            "earliest" => Ok(Self::Earliest),
+            _ => text.parse().map(Self::At).map_err(|_| {
+                Error::invalid(format!(
+                    "{} is not latest, earliest or an RFC 3339 time",
+                    quote(text)
+                ))
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Latest => f.write_str("latest"),
+            Self::Earliest => f.write_str("earliest"),
+            Self::At(time) => time.fmt(f),
+        }
+    }
+}
+
+impl TryFrom<String> for Start {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Start> for String {
+    fn from(start: Start) -> Self {
+        start.to_string()
+    }
+}
+
+/// A subscription as it is now.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SubscriptionInfo {
+    /// Its name.
+    pub name: String,
+    /// Its identity, which differs if the name is deleted and created again.
+    pub id: String,
+    /// When it was created.
+    pub created_at: Timestamp,
+    /// Its settings.
+    #[serde(flatten)]
+    pub settings: SubscriptionSettings,
+    /// The topics that its patterns cover.
+    pub matching_topics: Vec<String>,
+    /// Whether delivery is paused.
+    pub paused: bool,
+    /// Settings that are allowed and probably not meant.
+    pub warnings: Vec<String>,
+    /// How it is doing.
+    pub stats: SubscriptionStats,
+}
+
+/// How a subscription is doing.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SubscriptionStats {
+    /// Unsettled messages, dead letters aside.
+    pub backlog: u64,
+    /// Open leases.
+    pub in_flight: u64,
+    /// Messages that wait for a dead letter: their key's, or a prerequisite's.
+    pub held: u64,
+    /// Its dead letters, those being retried included.
+    pub dead_letters: u64,
+    /// Messages acked.
+    pub processed: u64,
+    /// Attempts that failed.
+    pub failed: u64,
+    /// Messages skipped because a prerequisite will not ack them.
+    pub skipped: u64,
+    /// Messages on which the filter could not be evaluated, and so did not match.
+    pub filter_errors: u64,
+    /// When the oldest unsettled message was published.
+    pub oldest_unsettled_at: Option<Timestamp>,
+    /// The mean time from delivery to ack, lately.
+    pub latency_avg_ms: f64,
+    /// The 99th percentile of that time.
+    pub latency_p99_ms: f64,
+    /// When it last acked a message.
+    pub last_message_at: Option<Timestamp>,
+    /// How many leases may be open just now.
+    pub in_flight_limit: u32,
+}
+
+/// How far a subscription has come in one partition.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// The partition's topic.
+    pub topic: String,
+    /// The partition.
+    pub partition: u16,
+    /// Everything below this sequence is settled.
+    pub sequence: u64,
+    /// The sequence that the next message will get.
+    pub head: u64,
+}
+
+/// A subscriber's counts, over every subscription that it has had.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SubscriberInfo {
+    /// Its name.
+    pub name: String,
+    /// Messages acked.
+    pub processed: u64,
+    /// Attempts that failed.
+    pub failed: u64,
+    /// The mean time from delivery to ack, lately.
+    pub latency_avg_ms: f64,
+    /// The 99th percentile of that time.
+    pub latency_p99_ms: f64,
+    /// When it last acked a message.
+    pub last_message_at: Option<Timestamp>,
+    /// How many subscriptions it has now.
+    pub active_subscriptions: u64,
+    /// Its dead letters, those of deleted subscriptions included.
+    pub dead_letters: u64,
+}

@@ -1,0 +1,94 @@
+//! What became of a message at each subscription.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// A message `M`, and what became of it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Trace<M> {
+    /// The message.
+    pub message: M,
+    /// One step for each subscription whose `topics` cover it, prerequisites first.
+    pub steps: Vec<TraceStep>,
+}
+
+impl<M> Trace<M> {
+    #[doc(hidden)]
+    pub fn new(message: M, steps: Vec<TraceStep>) -> Self {
+        Self { message, steps }
+    }
+}
+
+/// What became of a message at one subscription.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TraceStep {
+    /// The subscription's name.
+    pub subscription: String,
+    /// Where the message stands.
+    pub state: TraceState,
+    /// The test, prerequisite or event that decided that.
+    pub reason: Option<String>,
+    /// The last ten failed attempts, oldest first.
+    pub failures: Vec<Failure>,
+}
+
+impl TraceStep {
+    #[doc(hidden)]
+    pub fn new(subscription: String, state: TraceState, reason: Option<String>) -> Self {
+        Self { subscription, state, reason, failures: Vec::new() }
+    }
+}
+
+/// A failed attempt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// When it failed.
+    pub at: Timestamp,
+    /// Why.
+    pub reason: String,
+}
+
+impl Failure {
+    #[doc(hidden)]
+    pub fn new(at: Timestamp, reason: String) -> Self {
+        Self { at, reason }
+    }
+}
+
+/// Where a message stands at a subscription.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TraceState {
+    /// It failed one of the subscription's tests.
+    NotMatched,
+    /// It was published before the subscription began.
+    BeforeStart,
+    /// It waits for a prerequisite, its key, a delay or a backoff.
+    Waiting,
+    /// The next pull may get it.
+    Ready,
+    /// A worker has it.
+    InFlight,
+    /// It waits for a dead letter: its key's, or a prerequisite's.
+    Held,
+    /// It was handled.
+    Acked,
+    /// A prerequisite will not ack it.
+    Skipped,
+    /// It is a dead letter.
+    DeadLettered,
+    /// An operator discarded or redirected its dead letter.
+    Discarded,
+}
+
+impl fmt::Display for TraceState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,15 @@
+//! The parts of the Penstock event bus that need no I/O, clock, threads or global randomness.
+//!
+//! Programs depend on `penstock` or `penstock-client`, which re-export what is meant for them.
+//! The hidden modules serve those crates, and may change in any release.
+
+pub mod api;
+
+#[doc(hidden)]
+pub mod limits;
+#[doc(hidden)]
+pub mod payload;
+#[doc(hidden)]
+pub mod shelf;
+#[doc(hidden)]
+pub mod units;

@@ -1,0 +1,93 @@
+//! The limits that the API states, and the checks that several types share.
+
+use std::time::Duration;
+
+use crate::api::{Error, Result};
+
+/// The longest name of a topic, subscription or subscriber.
+pub const NAME_BYTES: usize = 255;
+/// The largest payload, unless the bus is configured otherwise.
+pub const DEFAULT_PAYLOAD_BYTES: usize = 1 << 20;
+/// The largest request body.
+pub const REQUEST_BYTES: usize = 32 << 20;
+/// The most messages in a batch or a pull.
+pub const BATCH_MESSAGES: usize = 10_000;
+/// The longest key, event type, idempotency key or content type.
+pub const LABEL_BYTES: usize = 1024;
+/// The most headers on a message.
+pub const HEADERS: usize = 64;
+/// The most bytes in a message's header names and values together.
+pub const HEADER_BYTES: usize = 16 << 10;
+/// The deepest nesting of arrays and objects in a JSON payload.
+pub const JSON_DEPTH: usize = 100;
+/// The most partitions of a topic.
+pub const PARTITIONS: u16 = 256;
+/// The most prerequisites of a subscription.
+pub const PREREQUISITES: usize = 100;
+/// The most entries in a subscription's `topics` or `event_types`.
+pub const LIST_ENTRIES: usize = 1000;
+/// The highest `max_in_flight`.
+pub const IN_FLIGHT: u32 = 1_000_000;
+/// How much of a failure's reason is kept.
+pub const REASON_BYTES: usize = 2048;
+/// The most items in a page of a list.
+pub const PAGE_ITEMS: usize = 1000;
+/// The longest that a pull may wait.
+pub const PULL_WAIT: Duration = Duration::from_secs(60);
+/// The longest that extensions can keep a lease.
+pub const LEASE: Duration = Duration::from_secs(12 * 3600);
+/// The longest duration in any setting or message: 100 years.
+pub const DURATION: Duration = Duration::from_secs(36_500 * 86_400);
+
+/// Shows a caller's text in an error: quoted, escaped and cut to a readable length.
+pub fn quote(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(300)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
+}
+
+/// Checks the name of a topic, subscription or subscriber; `what` says which.
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    let problem = if name.len() > NAME_BYTES {
+        "is longer than 255 bytes"
+    } else if !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        "must start with a letter"
+    } else if !name.bytes().all(is_name_byte) {
+        "may hold only letters, digits, '_', '.' and '-'"
+    } else if name.split('.').any(str::is_empty) {
+        "has an empty segment between dots"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(format!("{what} name {} {problem}", quote(name))))
+}
+
+pub(crate) fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'-')
+}
+
+/// Checks a key, event type or the like.
+pub fn check_label(field: &str, label: &str) -> Result<()> {
+    check_count(&format!("the length in bytes of {field}"), label.len() as u64, LABEL_BYTES as u64)
+}
+
+/// Checks that a count is from 1 to `most`.
+pub fn check_count(field: &str, count: u64, most: u64) -> Result<()> {
+    if (1..=most).contains(&count) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{field} must be from 1 to {most}, not {count}")))
+}
+
+/// Checks that a duration is from `least` to `most`.
+pub fn check_duration(field: &str, value: Duration, least: Duration, most: Duration) -> Result<()> {
+    if (least..=most).contains(&value) {
+        return Ok(());
+    }
+    let [least, most, value] = [least, most, value].map(crate::units::format_duration);
+    Err(Error::invalid(format!("{field} must be from {least} to {most}, not {value}")))
+}
+
+/// Checks that a duration is at least a millisecond and not absurdly long.
+pub fn check_positive(field: &str, value: Duration) -> Result<()> {
+    check_duration(field, value, Duration::from_millis(1), DURATION)
+}

@@ -1,0 +1,22 @@
+//! What can go wrong in a store.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::{Epoch, TopicId};
+
+pub(crate) type StoreResult<T> = Result<T, StoreError>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StoreError {
+    #[error("no space left to write {path}")]
+    Full { path: PathBuf },
+    #[error("cannot {action} {path}: {source}")]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("{path} is damaged at offset {offset}: {problem}")]
+    Damaged { path: PathBuf, offset: u64, problem: String },
+    #[error("partition {partition} of topic {topic:016x} has a newer owner than epoch {epoch}")]
+    Fenced { topic: TopicId, partition: u16, epoch: Epoch },
+    #[error("topic {topic:016x} has no log")]
+    NoLog { topic: TopicId },
+}

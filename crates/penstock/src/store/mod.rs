@@ -1,0 +1,18 @@
+//! Storage: a [`Log`] for messages and a [`State`] store for everything else.
+//!
+//! Both hold opaque bytes; sealing happens above them, so that every back end shares one path.
+//! Nothing needs a transaction across the two.
+
+mod error;
+mod log;
+mod state;
+
+pub(crate) use error::{StoreError, StoreResult};
+pub(crate) use log::{Extent, Log, Part, PartitionExtent, Record, Trim};
+pub(crate) use state::{Fence, KeyRange, State, Write, WriteBatch};
+
+/// A topic's random identity. A name that is deleted and created again gets a new one.
+pub(crate) type TopicId = u64;
+
+/// Counts the owners that a partition has had. A store refuses a write from an older owner.
+pub(crate) type Epoch = u64;

@@ -1,0 +1,60 @@
+//! The state store: an ordered map with atomic, durable write batches.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::{Epoch, StoreResult, TopicId};
+
+/// Keys from `start` up to, and not including, `end`, in byte order.
+pub(crate) type KeyRange = Range<Vec<u8>>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Write {
+    Put(Vec<u8>, Bytes),
+    Delete(Vec<u8>),
+    DeleteRange(KeyRange),
+}
+
+/// A claim to own a partition, checked in the same step as the writes that rely on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Fence {
+    pub topic: TopicId,
+    pub partition: u16,
+    pub epoch: Epoch,
+}
+
+/// Writes that take effect in order, and all together or not at all.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct WriteBatch {
+    pub fences: Vec<Fence>,
+    pub writes: Vec<Write>,
+}
+
+impl WriteBatch {
+    pub fn put(&mut self, key: Vec<u8>, value: impl Into<Bytes>) {
+        self.writes.push(Write::Put(key, value.into()));
+    }
+
+    pub fn delete(&mut self, key: Vec<u8>) {
+        self.writes.push(Write::Delete(key));
+    }
+
+    pub fn delete_range(&mut self, keys: KeyRange) {
+        self.writes.push(Write::DeleteRange(keys));
+    }
+}
+
+#[async_trait]
+pub(crate) trait State: Send + Sync + 'static {
+    /// Applies a batch, and returns once it would survive a power cut. Reads see it from then on.
+    /// Commits may be made concurrently, and a failed one may be tried again.
+    async fn commit(&self, batch: WriteBatch) -> StoreResult<()>;
+
+    /// The value of each key, in the order given.
+    async fn get(&self, keys: Vec<Vec<u8>>) -> StoreResult<Vec<Option<Bytes>>>;
+
+    /// The first `limit` entries of a range, in key order. Fewer means that there are no more.
+    async fn scan(&self, keys: KeyRange, limit: usize) -> StoreResult<Vec<(Vec<u8>, Bytes)>>;
+}
