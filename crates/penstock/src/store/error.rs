@@ -19,4 +19,16 @@ pub(crate) enum StoreError {
     Fenced { topic: TopicId, partition: u16, epoch: Epoch },
     #[error("topic {topic:016x} has no log")]
     NoLog { topic: TopicId },
+    #[error("topic {topic:016x} already has a log")]
+    LogExists { topic: TopicId },
+    #[error("cannot use partition {partition} of topic {topic:016x}: {problem}")]
+    Invalid { topic: TopicId, partition: u16, problem: String },
+    #[error("{path} takes no more writes until a restart, because one failed: {cause}")]
+    Halted { path: PathBuf, cause: String },
+    #[error("another process is using the data folder {path}")]
+    Locked { path: PathBuf },
+    #[error("{path} is not a Penstock data folder: it holds {entry:?}; use an empty folder")]
+    Foreign { path: PathBuf, entry: String },
+    #[error("{path} has storage format {found}, but this version reads format {supported}")]
+    NewerFormat { path: PathBuf, found: u32, supported: u32 },
 }

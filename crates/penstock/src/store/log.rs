@@ -22,6 +22,21 @@ pub(crate) struct Record {
     pub bodies: Bytes,
 }
 
+impl Record {
+    /// The sequence after its last message.
+    pub fn end(&self) -> u64 {
+        self.first_sequence + u64::from(self.count)
+    }
+
+    /// What it counts toward a read's `max_bytes`.
+    pub fn size(&self, part: Part) -> usize {
+        match part {
+            Part::Index => self.index.len(),
+            Part::Whole => self.index.len() + self.bodies.len(),
+        }
+    }
+}
+
 /// How much of each record a read returns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Part {

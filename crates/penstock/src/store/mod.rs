@@ -5,6 +5,8 @@
 
 mod error;
 mod log;
+pub(crate) mod memory;
+mod rules;
 mod state;
 
 pub(crate) use error::{StoreError, StoreResult};
