@@ -1,0 +1,98 @@
+//! How a command ends badly: what went wrong, what to do next, and the exit code.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use penstock_core::api::{Error, ErrorKind};
+
+use crate::output;
+
+/// The result of a command.
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+/// Why a command stopped.
+#[derive(Debug)]
+pub struct Failure {
+    kind: Kind,
+    message: String,
+    notes: Vec<String>,
+    hint: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Kind {
+    Failed,
+    Usage,
+    OutputClosed,
+}
+
+impl Failure {
+    /// The command could not do its job: exit code 1.
+    pub fn new(message: impl Display) -> Self {
+        Self { kind: Kind::Failed, message: message.to_string(), notes: Vec::new(), hint: None }
+    }
+
+    /// The command line is wrong: exit code 2.
+    pub fn usage(message: impl Display) -> Self {
+        Self { kind: Kind::Usage, ..Self::new(message) }
+    }
+
+    /// The reader of stdout has had enough, as `head` does: nothing is said, and the code is 0.
+    pub fn output_closed() -> Self {
+        Self { kind: Kind::OutputClosed, ..Self::new("") }
+    }
+
+    /// Says where it arose.
+    pub fn at(mut self, place: impl Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// Adds a line that says how far the command got.
+    pub fn note(mut self, note: impl Display) -> Self {
+        self.notes.push(note.to_string());
+        self
+    }
+
+    /// Says what to do next, in place of any earlier hint.
+    pub fn hint(mut self, hint: impl Display) -> Self {
+        self.hint = Some(hint.to_string());
+        self
+    }
+
+    /// Writes it to stderr.
+    pub fn report(self) -> ExitCode {
+        if self.kind == Kind::OutputClosed {
+            return ExitCode::SUCCESS;
+        }
+        output::status(format_args!("error: {}", self.message));
+        self.notes.iter().for_each(output::status);
+        if let Some(hint) = self.hint {
+            output::status(format_args!("hint: {hint}"));
+        }
+        ExitCode::from(if self.kind == Kind::Usage { 2 } else { 1 })
+    }
+}
+
+/// For refusals of a request to a server; the hints assume one.
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let hint = match error.kind() {
+            ErrorKind::Unauthenticated => {
+                "pass --token or set PENSTOCK_TOKEN; the admin token is in admin.token, in the \
+                 server's data folder"
+            }
+            ErrorKind::Forbidden => "use a token that allows this",
+            ErrorKind::NotFound => "`penstock topic list` and `penstock sub list` show what exists",
+            ErrorKind::Overloaded => "the server is busy; try again shortly",
+            ErrorKind::DiskFull => {
+                "free disk space on the server, or raise the topic's --max-bytes"
+            }
+            ErrorKind::Unavailable => {
+                "check that `penstock serve` is running, and that --url or PENSTOCK_URL names it"
+            }
+            _ => return Self::new(error),
+        };
+        Self::new(error).hint(hint)
+    }
+}
