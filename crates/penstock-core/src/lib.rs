@@ -10,6 +10,8 @@ pub mod limits;
 #[doc(hidden)]
 pub mod payload;
 #[doc(hidden)]
+pub mod routing;
+#[doc(hidden)]
 pub mod shelf;
 #[doc(hidden)]
 pub mod units;

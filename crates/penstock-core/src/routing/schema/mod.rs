@@ -1,0 +1,62 @@
+//! JSON Schemas for a topic's payloads.
+
+mod bounds;
+#[cfg(test)]
+mod tests;
+
+use jsonschema::json::JsonText;
+use jsonschema::{PatternOptions, ValidationError, Validator};
+use serde_json::Value;
+
+use crate::api::{Error, ErrorKind, Result};
+use crate::limits::quote;
+use crate::payload;
+
+/// The most memory for one regular expression, and for its cache.
+const REGEX_BYTES: usize = 1 << 20;
+
+/// A compiled schema.
+#[derive(Debug)]
+pub struct Schema(Validator<JsonText>);
+
+impl Schema {
+    /// Compiles a schema that refers to nothing outside itself.
+    pub fn compile(schema: &Value) -> Result<Self> {
+        let refuse = |problem| Error::invalid(format!("the schema is refused: {problem}"));
+        bounds::check(schema).map_err(refuse)?;
+        let patterns = PatternOptions::regex().size_limit(REGEX_BYTES).dfa_size_limit(REGEX_BYTES);
+        let options =
+            jsonschema::options_for::<JsonText>().offline().with_pattern_options(patterns);
+        options.build(schema).map(Self).map_err(|error| refuse(describe(&error, &error)))
+    }
+
+    /// Checks a payload. An error gives the path of the first fault, and none of the values.
+    pub fn check(&self, json: &[u8]) -> Result<()> {
+        let refuse = |problem| {
+            Error::new(
+                ErrorKind::SchemaViolation,
+                format!("the payload breaks the schema: {problem}"),
+            )
+        };
+        payload::check_depth(json).map_err(|error| refuse(error.to_string()))?;
+        let document =
+            JsonText::parse(json).map_err(|error| refuse(format!("it is not JSON: {error}")))?;
+        if self.0.is_valid(document.root()) {
+            return Ok(());
+        }
+        let outcome = self.0.validate(document.root());
+        outcome.map_err(|error| refuse(describe(&error, &error.masked_with("the value"))))
+    }
+}
+
+fn describe(error: &ValidationError, problem: &dyn std::fmt::Display) -> String {
+    let place = match error.instance_path().as_str() {
+        "" => "the top level".into(),
+        pointer => quote(pointer),
+    };
+    // The words may list the payload's field names, which can be long and hold anything.
+    let problem = problem.to_string();
+    let shown = &problem[..problem.floor_char_boundary(300)];
+    let more = if shown.len() < problem.len() { "..." } else { "" };
+    format!("at {place}, {}{more}", shown.replace(char::is_control, " "))
+}
