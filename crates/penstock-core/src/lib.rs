@@ -6,6 +6,8 @@
 pub mod api;
 
 #[doc(hidden)]
+pub mod delivery;
+#[doc(hidden)]
 pub mod limits;
 #[doc(hidden)]
 pub mod payload;

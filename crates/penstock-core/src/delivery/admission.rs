@@ -1,0 +1,211 @@
+//! How a lane's messages come to be ready: through their key's queue, and as there is room.
+
+use std::ops::Range;
+
+use super::lane::{Context, Lane, Ready};
+use super::{KeyHash, Meta, PAGE_LEN, PageNumber, Sequence, State, page_of, page_range};
+
+/// What stands first in a key's queue.
+enum Front {
+    Nothing,
+    Deliverable(Sequence),
+    NotResident(Sequence),
+}
+
+impl Lane {
+    /// Takes in consecutive messages from the log's index, as far as they are wanted.
+    pub fn admit(&mut self, cx: &mut Context, first: Sequence, metas: &[Meta]) {
+        let end = first + metas.len() as u64;
+        let meta = |sequence: Sequence| &metas[(sequence - first) as usize];
+        while self.ready.len() < self.policy.read_ahead
+            && let Some(sequence) = self.overflow.min().filter(|at| (first..end).contains(at))
+            && self.ledger.state(sequence).is_some()
+        {
+            self.overflow.remove(sequence);
+            self.wake(cx, sequence, self.key_of(sequence, meta(sequence)));
+        }
+
+        self.skip_settled();
+        // Going a page past the last deliverable message saves a read for each prerequisite's ack.
+        let end = end.min(self.summary.routed).min(self.deliverable_end + PAGE_LEN);
+        let counting = self.is_counting_held();
+        while (first..end).contains(&self.admitted) && (counting || self.has_room()) {
+            let sequence = self.admitted;
+            let Some(state) = self.ledger.state(sequence) else { break };
+            self.admitted += 1;
+            if state.is_queued() {
+                let key = self.key_of(sequence, meta(sequence));
+                self.enqueue(cx, sequence, key, state);
+            }
+        }
+    }
+
+    /// The messages whose index it wants next, if it is running low.
+    pub fn wanted_index(&mut self) -> Option<Range<Sequence>> {
+        let low = self.ready.len() <= self.policy.read_ahead / 2;
+        let routed = self.summary.routed;
+        let rest_of_page = |from: Sequence| from..page_range(page_of(from)).end.min(routed);
+        if low && let Some(from) = self.overflow.min() {
+            return Some(rest_of_page(from));
+        }
+        if !low && !self.is_counting_held() {
+            return None;
+        }
+        self.skip_settled();
+        (self.admitted < self.deliverable_end.min(routed)).then(|| rest_of_page(self.admitted))
+    }
+
+    fn has_room(&self) -> bool {
+        self.ready.len() < self.policy.read_ahead && self.overflow.is_empty()
+    }
+
+    /// What waits behind a dead letter is known only once admitted, so admission runs ahead while
+    /// there is one, as long as that is cheap.
+    fn is_counting_held(&self) -> bool {
+        !self.keys.has_shelved() && self.ledger.count(State::holds_key) > 0
+    }
+
+    fn skip_settled(&mut self) {
+        let routed = self.summary.routed;
+        if self.admitted < routed {
+            self.admitted = self.ledger.skip_to(self.admitted, State::is_queued).unwrap_or(routed);
+        }
+    }
+
+    pub fn key_of(&self, sequence: Sequence, meta: &Meta) -> Option<KeyHash> {
+        meta.key.or_else(|| self.ledger.detail(sequence)?.key)
+    }
+
+    fn enqueue(&mut self, cx: &mut Context, at: Sequence, key: Option<KeyHash>, state: State) {
+        let Some(key) = key else { return self.wake(cx, at, None) };
+        let is_first = self.keys.with(key, |queue, shelf| {
+            let is_first = queue.positions.is_empty();
+            queue.positions.insert(at, key, shelf);
+            queue.deliverable += u64::from(state.is_deliverable());
+            is_first
+        });
+        if is_first {
+            self.advance(cx, key);
+        }
+    }
+
+    /// Brings the ready set and the key's queue into line with an admitted message's new state.
+    pub fn requeue(
+        &mut self,
+        cx: &mut Context,
+        sequence: Sequence,
+        key: Option<KeyHash>,
+        old: State,
+        new: State,
+    ) {
+        // An acked message was leased, so it is in neither set.
+        if old.is_deliverable() && new != State::Acked {
+            self.ready.remove(&sequence);
+            self.overflow.remove(sequence);
+        }
+        let Some(key) = key else {
+            if new.is_deliverable() {
+                self.wake(cx, sequence, None);
+            }
+            return;
+        };
+        self.keys.with(key, |queue, shelf| {
+            queue.deliverable += u64::from(new.is_deliverable());
+            queue.deliverable = queue.deliverable.saturating_sub(old.is_deliverable().into());
+            if new.is_queued() && !old.is_queued() {
+                // It may go ahead of the message that is ready now.
+                if let Some(first) = queue.positions.get(0, key, shelf) {
+                    self.ready.remove(&first);
+                }
+                queue.positions.insert(sequence, key, shelf);
+            }
+        });
+        self.advance(cx, key);
+    }
+
+    /// Makes a message ready if nothing stands in its way. Calling it needlessly is harmless.
+    pub fn wake(&mut self, cx: &mut Context, sequence: Sequence, key: Option<KeyHash>) {
+        if sequence >= self.admitted {
+            return;
+        }
+        if let Some(key) = key {
+            self.advance(cx, key);
+        } else if self.ledger.state(sequence).is_some_and(State::is_deliverable)
+            && !self.leases.contains(sequence)
+        {
+            self.offer(cx, sequence, None);
+        }
+    }
+
+    /// Makes a key's first message ready, if it is deliverable and no worker has the key.
+    pub fn advance(&mut self, cx: &mut Context, key: KeyHash) {
+        let front = self.keys.with(key, |queue, shelf| {
+            queue.blocked = false;
+            while queue.leased == 0
+                && let Some(first) = queue.positions.get(0, key, shelf)
+            {
+                match self.ledger.state(first) {
+                    None => return Front::NotResident(first),
+                    Some(state) if state.is_deliverable() => return Front::Deliverable(first),
+                    Some(state) if state.is_queued() => {
+                        queue.blocked = state.holds_key();
+                        break;
+                    }
+                    Some(_) => queue.positions.pop(),
+                }
+            }
+            Front::Nothing
+        });
+        match front {
+            Front::Nothing => {}
+            Front::Deliverable(sequence) => self.offer(cx, sequence, Some(key)),
+            Front::NotResident(sequence) => drop(self.stalled.insert((sequence, key))),
+        }
+    }
+
+    fn offer(&mut self, cx: &Context, sequence: Sequence, key: Option<KeyHash>) {
+        let detail = self.ledger.detail(sequence);
+        if detail.is_some_and(|detail| detail.retry_at.is_some()) {
+            return;
+        }
+        if self.ready.len() >= 2 * self.policy.read_ahead {
+            if !self.ready.contains_key(&sequence) {
+                self.overflow.insert(sequence);
+            }
+            return;
+        }
+        let follows_a_change = key.is_some() || detail.is_some() || !self.prerequisites.is_empty();
+        let after_generation = if follows_a_change { cx.barrier } else { 0 };
+        self.ready.entry(sequence).or_insert(Ready { key, after_generation });
+    }
+
+    /// Moves on the keys that were waiting for a page.
+    pub fn unstall(&mut self, cx: &mut Context, page: PageNumber) {
+        let Range { start, end } = page_range(page);
+        let on_page = (start, KeyHash::MIN)..(end, KeyHash::MIN);
+        let keys: Vec<_> = self.stalled.extract_if(on_page, |_| true).collect();
+        for (_, key) in keys {
+            self.advance(cx, key);
+        }
+    }
+
+    /// Ends the backoffs that are due, as far as their pages are resident.
+    pub fn end_backoffs(&mut self, cx: &mut Context) {
+        while let Some(number) = self.ledger.retries.due(cx.now)
+            && self.ledger.page(number).is_some()
+        {
+            let page = self.ledger.change(number, cx.generation);
+            let mut due = Vec::new();
+            for (offset, detail) in &mut page.details {
+                if detail.retry_at.take_if(|at| *at <= cx.now).is_some() {
+                    due.push((page_range(number).start + u64::from(*offset), detail.key));
+                }
+            }
+            let next = page.next_retry_at();
+            self.ledger.retries.set(number, next);
+            for (sequence, key) in due {
+                self.wake(cx, sequence, key);
+            }
+        }
+    }
+}

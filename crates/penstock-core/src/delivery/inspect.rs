@@ -1,0 +1,139 @@
+//! Questions about a partition that change nothing.
+
+use std::collections::BTreeSet;
+
+use super::lane::Lane;
+use super::state::Signal;
+use super::{KeyHash, LaneId, Millis, PageNumber, Partition, Sequence, State, page_range};
+
+/// One lane's counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct LaneStatus {
+    /// Whether a lease would get anything.
+    pub has_ready: bool,
+    /// Open leases.
+    pub in_flight: u64,
+    /// Unsettled messages, dead letters aside.
+    pub backlog: u64,
+    /// Messages that wait for a dead letter: their key's, or a prerequisite's.
+    pub held: u64,
+    /// Dead letters, those being retried included.
+    pub dead_letters: u64,
+}
+
+/// Where one message stands at one lane, and why.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Standing {
+    /// Its state; `None` until it is routed.
+    pub state: Option<State>,
+    /// Whether a worker has it.
+    pub leased: bool,
+    /// When its backoff ends.
+    pub retry_at: Option<Millis>,
+    /// The earlier message of its key that it waits for.
+    pub behind: Option<KeyWait>,
+    /// The prerequisite that is furthest from acking it, and its state there.
+    pub prerequisite: Option<(LaneId, State)>,
+}
+
+/// The message of a key that others wait for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct KeyWait {
+    /// That message.
+    pub sequence: Sequence,
+    /// Whether a dead letter has stopped it.
+    pub blocked: bool,
+}
+
+impl Lane {
+    fn checkpoint(&self) -> Sequence {
+        self.ledger.first_unsettled().unwrap_or(self.summary.routed)
+    }
+}
+
+impl Partition {
+    /// The end of the durable log.
+    pub fn head(&self) -> Sequence {
+        self.head
+    }
+
+    /// Each lane and the next sequence that it will route, prerequisites first.
+    pub fn lanes(&self) -> impl Iterator<Item = (LaneId, Sequence)> {
+        self.lanes.iter().map(|lane| (lane.id, lane.summary.routed))
+    }
+
+    /// Each lane's counts, in the order of [`Self::lanes`].
+    pub fn statuses(&self) -> impl Iterator<Item = LaneStatus> {
+        self.lanes.iter().map(|lane| LaneStatus {
+            has_ready: !lane.ready.is_empty(),
+            in_flight: lane.leases.len() as u64,
+            backlog: lane.ledger.count(State::is_unsettled),
+            held: lane.ledger.count(|state| matches!(state, State::Held | State::HeldAside))
+                + lane.keys.held(),
+            dead_letters: lane.ledger.count(State::has_dead_letter),
+        })
+    }
+
+    /// The sequence below which everything is settled for a lane.
+    pub fn checkpoint(&self, lane: LaneId) -> Option<Sequence> {
+        self.lane(lane).map(Lane::checkpoint)
+    }
+
+    /// A lane's first unsettled message, among those that it has routed.
+    pub fn first_unsettled(&self, lane: LaneId) -> Option<Sequence> {
+        self.lane(lane)?.ledger.first_unsettled()
+    }
+
+    /// The pages that any lane still needs. The others may go once the log has dropped them.
+    pub fn live_pages(&self) -> BTreeSet<PageNumber> {
+        self.lanes.iter().flat_map(|lane| lane.ledger.pages_with(0, State::is_live)).collect()
+    }
+
+    /// Whether a lease is still open.
+    pub fn is_leased(&self, lane: LaneId, sequence: Sequence, token: u64) -> bool {
+        self.lane(lane).is_some_and(|lane| lane.leases.is_current(sequence, token))
+    }
+
+    /// The pages on which a lane has messages that wait for prerequisites.
+    pub fn pages_awaiting_prerequisites(&self, lane: LaneId) -> Vec<PageNumber> {
+        let pages = self.lane(lane).map(|it| it.ledger.pages_with(0, State::awaits_prerequisites));
+        pages.into_iter().flatten().collect()
+    }
+
+    /// How many messages on a resident page wait, at `lane`, for any of these prerequisites.
+    pub fn count_waiting(&self, lane: LaneId, prerequisites: &[LaneId], page: PageNumber) -> u64 {
+        let Some(lane) = self.lane(lane) else { return 0 };
+        let waits = |sequence: &Sequence| {
+            lane.ledger.state(*sequence).is_some_and(State::awaits_prerequisites)
+                && (self.prerequisite_states(lane, *sequence))
+                    .any(|(id, state)| prerequisites.contains(&id) && state.signal() != Signal::Go)
+        };
+        page_range(page).filter(waits).count() as u64
+    }
+
+    /// Where a message stands, given that its page is resident.
+    pub fn explain(
+        &mut self,
+        lane: LaneId,
+        at: Sequence,
+        key: Option<KeyHash>,
+    ) -> Option<Standing> {
+        let index = self.index_of(lane)?;
+        let states = self.prerequisite_states(&self.lanes[index], at);
+        let prerequisite = states.max_by_key(|(_, state)| state.signal());
+        let lane = &mut self.lanes[index];
+        let behind = key.and_then(|key| {
+            lane.keys.with(key, |queue, shelf| {
+                let sequence = queue.positions.get(0, key, shelf).filter(|first| *first < at)?;
+                Some(KeyWait { sequence, blocked: queue.blocked })
+            })
+        });
+        Some(Standing {
+            state: lane.ledger.state(at).filter(|_| at < lane.summary.routed),
+            leased: lane.leases.contains(at),
+            retry_at: lane.ledger.detail(at).and_then(|detail| detail.retry_at),
+            behind,
+            prerequisite: prerequisite.filter(|(_, state)| state.signal() != Signal::Go),
+        })
+    }
+}

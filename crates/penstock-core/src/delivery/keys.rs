@@ -1,0 +1,118 @@
+//! The queue of each key that has admitted messages. Idle queues move to a shelf.
+
+use std::collections::hash_map::Entry;
+
+use foldhash::fast::FixedState;
+use serde::{Deserialize, Serialize};
+
+use super::positions::{BLOCK_LEN, Positions, shelf_key};
+use super::{KeyHash, Sequence};
+use crate::shelf::Shelf;
+
+/// The shelf slot of a whole queue; the lower ones are its blocks.
+const QUEUE_SLOT: u64 = u64::MAX;
+/// About what a queue costs in the map, without its positions.
+const QUEUE_BYTES: usize = 128;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct KeyQueue {
+    /// Includes messages that have since been settled, until they reach the front.
+    pub positions: Positions,
+    /// How many of them a worker has.
+    pub leased: u32,
+    /// How many of them are deliverable.
+    pub deliverable: u64,
+    /// Whether the first is stopped by a dead letter.
+    pub blocked: bool,
+}
+
+impl KeyQueue {
+    fn held(&self) -> u64 {
+        if self.blocked { self.deliverable } else { 0 }
+    }
+
+    fn bytes(&self) -> usize {
+        QUEUE_BYTES + self.positions.capacity() * size_of::<Sequence>()
+    }
+}
+
+pub(super) struct Keys {
+    /// Keys are hashed with a secret seed already, so a fixed one is safe here.
+    hot: std::collections::HashMap<KeyHash, KeyQueue, FixedState>,
+    hot_bytes: usize,
+    /// What could not be shelved last time, so that trying again stays cheap on average.
+    pinned_bytes: usize,
+    shelf: Box<dyn Shelf>,
+    shelved: u64,
+    /// Deliverable messages behind a dead letter.
+    held: u64,
+}
+
+impl Keys {
+    pub fn new(shelf: Box<dyn Shelf>) -> Self {
+        Self { hot: Default::default(), hot_bytes: 0, pinned_bytes: 0, shelf, shelved: 0, held: 0 }
+    }
+
+    /// Works on a key's queue, which is created if need be and dropped if it ends up empty.
+    pub fn with<T>(
+        &mut self,
+        key: KeyHash,
+        work: impl FnOnce(&mut KeyQueue, &mut dyn Shelf) -> T,
+    ) -> T {
+        let mut entry = match self.hot.entry(key) {
+            Entry::Occupied(entry) => {
+                self.hot_bytes -= entry.get().bytes();
+                entry
+            }
+            Entry::Vacant(entry) => {
+                let cold = (self.shelved > 0).then(|| self.shelf.take(shelf_key(key, QUEUE_SLOT)));
+                let cold = cold.flatten().and_then(|bytes| postcard::from_bytes(&bytes).ok());
+                self.shelved -= u64::from(cold.is_some());
+                entry.insert_entry(cold.unwrap_or_default())
+            }
+        };
+        let queue = entry.get_mut();
+        self.held = self.held.saturating_sub(queue.held());
+        let result = work(queue, self.shelf.as_mut());
+        if queue.positions.is_empty() && queue.leased == 0 {
+            entry.remove();
+        } else {
+            self.held += queue.held();
+            self.hot_bytes += queue.bytes();
+        }
+        result
+    }
+
+    /// Shelves the queues that are not about to be used, if memory is over the limit.
+    pub fn shed(&mut self, limit_bytes: usize, is_ready: impl Fn(Sequence) -> bool) {
+        self.pinned_bytes = self.pinned_bytes.min(self.hot_bytes);
+        if self.hot_bytes <= limit_bytes.max(self.pinned_bytes * 2) {
+            return;
+        }
+        let is_idle = |_: &KeyHash, queue: &mut KeyQueue| {
+            // A long front would cost more to move back and forth than to keep.
+            queue.leased == 0
+                && queue.positions.capacity() <= 8 * BLOCK_LEN
+                && !queue.positions.peek().is_some_and(&is_ready)
+        };
+        for (key, queue) in self.hot.extract_if(is_idle) {
+            let bytes = postcard::to_stdvec(&queue).expect("plain data always encodes");
+            self.shelf.put(shelf_key(key, QUEUE_SLOT), &bytes);
+            self.shelved += 1;
+            self.hot_bytes -= queue.bytes();
+        }
+        self.pinned_bytes = self.hot_bytes;
+    }
+
+    pub fn held(&self) -> u64 {
+        self.held
+    }
+
+    pub fn has_shelved(&self) -> bool {
+        self.shelved > 0
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.shelf.is_broken()
+    }
+}

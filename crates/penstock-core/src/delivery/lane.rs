@@ -1,0 +1,240 @@
+//! One subscription's progress in one partition, and the one place where a message changes state.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
+
+use super::keys::Keys;
+use super::leases::Leases;
+use super::ledger::Ledger;
+use super::page::{Detail, Page};
+use super::{
+    Corrupt, Effect, EffectKind, KeyHash, LaneChanges, LaneId, LaneSpec, Millis, PageNumber,
+    Policy, Prerequisite, Sequence, State, Tally, page_range,
+};
+use crate::api::Category;
+use crate::shelf::Shelf;
+
+/// What the lanes of a partition share.
+pub(super) struct Context {
+    pub now: Millis,
+    /// The generation that the next `Changes` will have.
+    pub generation: u64,
+    /// The last generation with a change that is more than routing, and so cannot be derived again.
+    pub barrier: u64,
+    pub effects: Vec<Effect>,
+    /// Changes of state that dependents have yet to hear of: the lane's index, and the message.
+    pub signals: Vec<(usize, Sequence, Option<KeyHash>)>,
+    pub random: fastrand::Rng,
+}
+
+/// The durable part of a lane that is not in its pages.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Summary {
+    /// The next sequence to route.
+    pub routed: Sequence,
+    pub edges: Vec<Edge>,
+    /// The setting that the dead letters' states agree with, once `review_from` is done.
+    pub hold_key: bool,
+    /// Live pages from this one on must be reviewed, because a setting changed.
+    pub review_from: Option<PageNumber>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Edge {
+    pub prerequisite: Prerequisite,
+    /// The first sequence that it applies to, once routing has come that far.
+    pub from: Option<Sequence>,
+}
+
+/// Where a lane begins: at a sequence, or from what was stored.
+#[derive(Debug)]
+pub struct LaneOrigin {
+    summary: Summary,
+    stored: Option<Summary>,
+    ledger: Ledger,
+}
+
+impl LaneOrigin {
+    /// A new lane, which routes from this sequence on.
+    pub fn at(sequence: Sequence) -> Self {
+        let summary = Summary { routed: sequence, ..Summary::default() };
+        Self { summary, stored: None, ledger: Ledger::default() }
+    }
+
+    /// A stored lane, whose log now begins at `log_start`. Its live pages must be added.
+    pub fn stored(summary: &[u8], log_start: Sequence) -> Result<Self, Corrupt> {
+        let stored: Summary = postcard::from_bytes(summary).map_err(|_| Corrupt)?;
+        let summary = Summary { routed: stored.routed.max(log_start), ..stored.clone() };
+        Ok(Self { summary, stored: Some(stored), ledger: Ledger::default() })
+    }
+
+    /// Adds a stored live page.
+    pub fn add_page(&mut self, number: PageNumber, bytes: &[u8]) -> Result<(), Corrupt> {
+        self.ledger.restore(number, Page::decode(bytes)?);
+        Ok(())
+    }
+
+    /// The next sequence that it will route.
+    pub fn routed(&self) -> Sequence {
+        self.summary.routed
+    }
+}
+
+/// A message that the next lease may take.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Ready {
+    pub key: Option<KeyHash>,
+    pub after_generation: u64,
+}
+
+pub(super) struct Lane {
+    pub id: LaneId,
+    /// Its place among the partition's lanes.
+    pub index: usize,
+    /// For each edge, the index of the prerequisite's lane, if it has one here.
+    pub prerequisites: Vec<Option<usize>>,
+    pub dependents: Vec<usize>,
+    pub policy: Policy,
+    pub summary: Summary,
+    stored_summary: Option<Summary>,
+    pub ledger: Ledger,
+    /// The next sequence to admit. Every queued message below it is in its key's queue.
+    pub admitted: Sequence,
+    /// No message at or past this is deliverable, so admission need not go much further.
+    pub deliverable_end: Sequence,
+    pub keys: Keys,
+    pub ready: BTreeMap<Sequence, Ready>,
+    /// Messages that would be ready, if the ready set had room.
+    pub overflow: RoaringTreemap,
+    /// Keys whose first message is on a page that is not resident.
+    pub stalled: BTreeSet<(Sequence, KeyHash)>,
+    pub leases: Leases,
+    pub tally: Tally,
+}
+
+impl Lane {
+    pub fn new(spec: &LaneSpec, origin: LaneOrigin, shelf: Box<dyn Shelf>) -> Self {
+        let LaneOrigin { summary, stored, ledger } = origin;
+        let last_deliverable = ledger.pages_with(0, State::is_deliverable).next_back();
+        Self {
+            id: spec.id,
+            index: 0,
+            prerequisites: Vec::new(),
+            dependents: Vec::new(),
+            policy: spec.policy,
+            summary,
+            stored_summary: stored,
+            ledger,
+            admitted: 0,
+            deliverable_end: last_deliverable.map_or(0, |page| page_range(page).end),
+            keys: Keys::new(shelf),
+            ready: BTreeMap::new(),
+            overflow: RoaringTreemap::new(),
+            stalled: BTreeSet::new(),
+            leases: Leases::default(),
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn configure(&mut self, spec: &LaneSpec) {
+        self.policy = spec.policy;
+        let old = std::mem::take(&mut self.summary.edges);
+        let lost_edge = old.iter().any(|edge| !spec.prerequisites.contains(&edge.prerequisite));
+        if lost_edge || self.summary.hold_key != spec.policy.hold_key {
+            self.summary.review_from = Some(0);
+        }
+        self.summary.hold_key = spec.policy.hold_key;
+        self.summary.edges.extend(spec.prerequisites.iter().map(|&prerequisite| {
+            let kept = old.iter().find(|edge| edge.prerequisite == prerequisite);
+            kept.copied().unwrap_or(Edge { prerequisite, from: None })
+        }));
+    }
+
+    /// Forgets all that is derived from the ledger, as a restart does.
+    pub fn rewind(&mut self, shelf: Box<dyn Shelf>) {
+        self.keys = Keys::new(shelf);
+        self.admitted = 0;
+        self.ready.clear();
+        self.overflow.clear();
+        self.stalled.clear();
+        self.leases = Leases::default();
+    }
+
+    /// Changes the state of a message that no worker has, and does all that follows from it.
+    pub fn transition(&mut self, cx: &mut Context, at: Sequence, key: Option<KeyHash>, new: State) {
+        let old = self.ledger.set(at, new, cx.generation);
+        cx.barrier = cx.generation;
+        self.note_entered(at, new);
+        if old.has_dead_letter() && !new.is_live() {
+            self.emit(cx, at, EffectKind::Removed { acked: new == State::Acked });
+        }
+        if !self.dependents.is_empty() && old.signal() != new.signal() {
+            cx.signals.push((self.index, at, key));
+        }
+        if at < self.admitted {
+            self.requeue(cx, at, key, old, new);
+        }
+    }
+
+    pub fn note_entered(&mut self, sequence: Sequence, state: State) {
+        match state {
+            State::Open | State::Retrying => {
+                self.deliverable_end = self.deliverable_end.max(sequence + 1);
+            }
+            State::Acked | State::Resolved => self.tally.processed += 1,
+            State::Skipped => self.tally.skipped += 1,
+            State::FilterFailed => self.tally.filter_errors += 1,
+            _ => {}
+        }
+    }
+
+    pub fn dead_state(&self) -> State {
+        if self.policy.hold_key { State::Dead } else { State::DeadAside }
+    }
+
+    pub fn dead_letter(
+        &mut self,
+        cx: &mut Context,
+        sequence: Sequence,
+        key: Option<KeyHash>,
+        category: Category,
+        reason: String,
+    ) {
+        let before = self.detail_or_new(cx, sequence, key);
+        let detail = Detail { attempts: 0, retry_at: None, ..before };
+        self.ledger.set_detail(sequence, detail, cx.generation);
+        let Detail { failures, first_failed_at, .. } = detail;
+        let kind = EffectKind::DeadLettered { category, reason, failures, first_failed_at };
+        self.emit(cx, sequence, kind);
+        let state = if category == Category::Expired { State::Expired } else { self.dead_state() };
+        self.transition(cx, sequence, key, state);
+    }
+
+    pub fn detail_or_new(&self, cx: &Context, sequence: Sequence, key: Option<KeyHash>) -> Detail {
+        let new = Detail { key, first_failed_at: cx.now, ..Detail::default() };
+        self.ledger.detail(sequence).copied().unwrap_or(new)
+    }
+
+    pub fn emit(&self, cx: &mut Context, sequence: Sequence, kind: EffectKind) {
+        cx.barrier = cx.generation;
+        cx.effects.push(Effect { lane: self.id, sequence, at: cx.now, kind });
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.ledger.dirty_pages() > 0 || self.stored_summary.as_ref() != Some(&self.summary)
+    }
+
+    pub fn take_changes(&mut self) -> Option<LaneChanges> {
+        if !self.has_changes() {
+            return None;
+        }
+        let summary = (self.stored_summary.as_ref() != Some(&self.summary)).then(|| {
+            self.stored_summary = Some(self.summary.clone());
+            postcard::to_stdvec(&self.summary).expect("plain data always encodes")
+        });
+        let (pages, tally) = (self.ledger.take_writes(), std::mem::take(&mut self.tally));
+        Some(LaneChanges { lane: self.id, summary, pages, tally })
+    }
+}

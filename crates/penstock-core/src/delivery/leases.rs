@@ -1,0 +1,222 @@
+//! Leases: granting them, and each way that they end.
+
+use foldhash::fast::FixedState;
+
+use super::lane::{Context, Lane, Ready};
+use super::{EffectKind, Fault, Grant, KeyHash, Millis, NextTry, Sequence, State};
+use crate::api::Category;
+use crate::{limits, units};
+
+#[derive(Debug, Clone, Copy)]
+struct Lease {
+    token: u64,
+    key: Option<KeyHash>,
+    began_at: Millis,
+    ends_at: Millis,
+    /// Its neighbours in a run of one key, while they are leased.
+    previous: Option<Sequence>,
+    next: Option<Sequence>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Leases {
+    open: std::collections::HashMap<Sequence, Lease, FixedState>,
+    /// No lease ends before this. Acks leave it alone, so that they cost no timer work.
+    check_at: Option<Millis>,
+}
+
+impl Leases {
+    pub fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn contains(&self, sequence: Sequence) -> bool {
+        self.open.contains_key(&sequence)
+    }
+
+    pub fn is_current(&self, sequence: Sequence, token: u64) -> bool {
+        self.open.get(&sequence).is_some_and(|lease| lease.token == token)
+    }
+
+    pub fn sequences(&self) -> impl Iterator<Item = Sequence> {
+        self.open.keys().copied()
+    }
+
+    pub fn check_at(&self) -> Option<Millis> {
+        self.check_at
+    }
+
+    fn check_by(&mut self, at: Millis) {
+        self.check_at = Some(self.check_at.map_or(at, |old| old.min(at)));
+    }
+}
+
+impl Lane {
+    /// Leases up to `most` messages, oldest first, with each key's run in order.
+    pub fn lease(&mut self, cx: &mut Context, most: usize) -> Vec<Grant> {
+        let mut grants = Vec::with_capacity(most.min(self.ready.len()));
+        let mut run = Vec::new();
+        while grants.len() < most
+            && let Some((first, ready)) = self.ready.pop_first()
+        {
+            run.clear();
+            run.push(first);
+            if let Some(key) = ready.key {
+                let longest = (most - grants.len()).min(self.policy.max_per_key as usize);
+                self.take_run(key, longest, &mut run);
+            }
+            // The rest of a run may have become deliverable after its first did.
+            let after_generation = if run.len() > 1 { cx.barrier } else { ready.after_generation };
+            let ready = Ready { after_generation, ..ready };
+            grants.extend((0..run.len()).map(|index| self.grant(cx, &run, index, ready)));
+        }
+        grants
+    }
+
+    fn take_run(&mut self, key: KeyHash, longest: usize, run: &mut Vec<Sequence>) {
+        self.keys.with(key, |queue, shelf| {
+            let mut index = 1;
+            while run.len() < longest
+                && let Some(next) = queue.positions.get(index, key, shelf)
+                && let Some(state) = self.ledger.state(next)
+            {
+                let resting = self.ledger.detail(next).is_some_and(|it| it.retry_at.is_some());
+                if state.is_deliverable() && !resting {
+                    run.push(next);
+                } else if state.is_queued() {
+                    break;
+                }
+                index += 1;
+            }
+            queue.leased = run.len() as u32;
+        });
+    }
+
+    fn grant(&mut self, cx: &mut Context, run: &[Sequence], index: usize, ready: Ready) -> Grant {
+        let (sequence, token) = (run[index], cx.random.u64(..));
+        // The clock is rounded down, so one more tick keeps a lease from ending early.
+        let ends_at = cx.now + self.policy.ack_timeout + 1;
+        let previous = index.checked_sub(1).map(|index| run[index]);
+        let next = run.get(index + 1).copied();
+        let lease = Lease { token, key: ready.key, began_at: cx.now, ends_at, previous, next };
+        self.leases.open.insert(sequence, lease);
+        self.leases.check_by(ends_at);
+        let detail = self.ledger.detail(sequence);
+        Grant {
+            sequence,
+            token,
+            attempt: detail.map_or(0, |detail| detail.attempts).saturating_add(1),
+            from_dead_letter: detail.is_some()
+                && self.ledger.state(sequence) == Some(State::Retrying),
+            after_generation: ready.after_generation,
+        }
+    }
+
+    /// Returns how long the lease lasted, or `None` if the ack is stale.
+    pub fn ack(&mut self, cx: &mut Context, sequence: Sequence, token: u64) -> Option<Millis> {
+        let lease = *self.leases.open.get(&sequence)?;
+        if lease.token != token || lease.previous.is_some() {
+            return None;
+        }
+        self.leases.open.remove(&sequence);
+        if let Some(next) = lease.next.and_then(|next| self.leases.open.get_mut(&next)) {
+            next.previous = None;
+        }
+        self.free_key(lease.key, 1);
+        self.transition(cx, sequence, lease.key, State::Acked);
+        Some(cx.now - lease.began_at)
+    }
+
+    pub fn extend(&mut self, cx: &Context, sequence: Sequence, token: u64) -> bool {
+        let lease = self.leases.open.get_mut(&sequence);
+        let Some(lease) = lease.filter(|lease| lease.token == token) else { return false };
+        let latest = lease.began_at + units::millis(limits::LEASE);
+        lease.ends_at = latest.min(cx.now + self.policy.ack_timeout) + 1;
+        let ends_at = lease.ends_at;
+        self.leases.check_by(ends_at);
+        true
+    }
+
+    pub fn release(&mut self, cx: &mut Context, sequence: Sequence, token: u64) -> bool {
+        let Some(key) = self.end_run_at(sequence, token) else { return false };
+        self.wake(cx, sequence, key);
+        true
+    }
+
+    pub fn fail(&mut self, cx: &mut Context, sequence: Sequence, token: u64, fault: Fault) -> bool {
+        let Some(key) = self.end_run_at(sequence, token) else { return false };
+        let Fault { category, mut reason, counted, next_try } = fault;
+        reason.truncate(reason.floor_char_boundary(limits::REASON_BYTES));
+        let mut detail = self.detail_or_new(cx, sequence, key);
+        if counted {
+            detail.attempts = detail.attempts.saturating_add(1);
+            detail.failures = detail.failures.saturating_add(1);
+            self.tally.failed += 1;
+            let kind = EffectKind::Failed { number: detail.failures, reason: reason.clone() };
+            self.emit(cx, sequence, kind);
+        }
+        let wait = match next_try {
+            _ if counted && detail.attempts >= self.policy.max_attempts => None,
+            NextTry::Never => None,
+            NextTry::After(wait) => Some(wait),
+            NextTry::Backoff => Some(self.backoff(cx, detail.attempts)),
+        };
+        detail.retry_at = wait.filter(|wait| *wait > 0).map(|wait| cx.now + wait);
+        self.ledger.set_detail(sequence, detail, cx.generation);
+        match wait {
+            Some(_) => self.wake(cx, sequence, key),
+            None => self.dead_letter(cx, sequence, key, category, reason),
+        }
+        true
+    }
+
+    /// Jitter adds up to a quarter, or takes off up to a fifth once the wait is at its cap.
+    fn backoff(&self, cx: &mut Context, attempts: u32) -> Millis {
+        let plain = self.policy.initial_backoff.saturating_mul(1 << (attempts.clamp(1, 60) - 1));
+        let longest = plain.saturating_add(plain / 4).min(self.policy.max_backoff);
+        cx.random.u64(longest - longest / 5..=longest)
+    }
+
+    /// Ends a lease and those behind it in its run. Returns its key, or `None` if it is stale.
+    fn end_run_at(&mut self, sequence: Sequence, token: u64) -> Option<Option<KeyHash>> {
+        let lease = *self.leases.open.get(&sequence).filter(|lease| lease.token == token)?;
+        if let Some(previous) = lease.previous.and_then(|at| self.leases.open.get_mut(&at)) {
+            previous.next = None;
+        }
+        let (mut next, mut ended) = (Some(sequence), 0);
+        while let Some(lease) = next.and_then(|at| self.leases.open.remove(&at)) {
+            (next, ended) = (lease.next, ended + 1);
+        }
+        self.free_key(lease.key, ended);
+        Some(lease.key)
+    }
+
+    fn free_key(&mut self, key: Option<KeyHash>, ended: u32) {
+        if let Some(key) = key {
+            self.keys.with(key, |queue, _| queue.leased = queue.leased.saturating_sub(ended));
+        }
+    }
+
+    /// Fails the leases that have run out.
+    pub fn time_out(&mut self, cx: &mut Context) {
+        if self.leases.check_at.is_none_or(|at| at > cx.now) {
+            return;
+        }
+        let overdue = self.leases.open.iter().filter(|(_, lease)| lease.ends_at <= cx.now);
+        let mut overdue: Vec<_> = overdue.map(|(at, lease)| (*at, *lease)).collect();
+        // In order, so that only the first of a run pays.
+        overdue.sort_unstable_by_key(|(sequence, _)| *sequence);
+        for (sequence, lease) in overdue {
+            let waited = std::time::Duration::from_millis(lease.ends_at - 1 - lease.began_at);
+            let reason = format!("not acked within {}", units::format_duration(waited));
+            let (category, next_try) = (Category::Timeout, NextTry::Backoff);
+            self.fail(
+                cx,
+                sequence,
+                lease.token,
+                Fault { category, reason, counted: true, next_try },
+            );
+        }
+        self.leases.check_at = self.leases.open.values().map(|lease| lease.ends_at).min();
+    }
+}

@@ -1,0 +1,40 @@
+//! The delivery state machine: which message each subscription may have next, and what became of
+//! the rest. It does no I/O, and reads no clock.
+//!
+//! A [`Partition`] has a *lane* for each subscription. A lane's only durable data is its *ledger*:
+//! one [`State`] per sequence, in pages that are written when they change and dropped from memory
+//! when unused. Key queues, the ready set and leases are derived from the ledger and from the
+//! log's index, and are rebuilt the same way after a restart.
+//!
+//! A message moves through two cursors. *Routing* follows the log's head and gives each message
+//! its first state. *Admission* follows demand, and puts routed messages in their key's queue or
+//! the ready set, so that a backlog costs no memory until it is about to be delivered.
+//!
+//! Its driver feeds it events and the time, serves each [`Need`], wakes it at
+//! [`Partition::next_deadline`], and stores each [`Changes`] atomically and in order.
+
+mod admission;
+mod inspect;
+mod keys;
+mod lane;
+mod leases;
+mod ledger;
+mod needs;
+mod page;
+mod partition;
+mod positions;
+mod routing;
+mod state;
+mod types;
+
+pub use inspect::{KeyWait, LaneStatus, Standing};
+pub use lane::LaneOrigin;
+pub use page::{PAGE_LEN, page_of, page_range};
+pub use partition::Partition;
+pub use routing::EXPIRED;
+pub use state::{State, Test};
+pub use types::{
+    Action, Changes, Corrupt, Effect, EffectKind, Fault, Grant, KeyHash, LaneChanges, LaneId,
+    LaneSpec, Meta, Millis, Need, NextTry, PageNumber, PageWrite, Policy, Prerequisite, Revision,
+    Sequence, Tally, Verdict,
+};

@@ -1,0 +1,180 @@
+//! One page of a ledger, and its stored form.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::state::Census;
+use super::{Corrupt, KeyHash, Millis, PageNumber, Sequence, State};
+
+/// How many sequences a page covers. This is part of the stored format; this crate's tests use
+/// short pages, so that a few messages cross many.
+pub const PAGE_LEN: u64 = if cfg!(test) { 16 } else { 4096 };
+
+/// The page that covers a sequence.
+pub fn page_of(sequence: Sequence) -> PageNumber {
+    sequence / PAGE_LEN
+}
+
+/// The sequences that a page covers.
+pub fn page_range(page: PageNumber) -> Range<Sequence> {
+    page * PAGE_LEN..(page + 1) * PAGE_LEN
+}
+
+pub(super) fn offset_of(sequence: Sequence) -> u16 {
+    (sequence % PAGE_LEN) as u16
+}
+
+/// What is kept of a message that has failed or is a dead letter, until it is done with.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Detail {
+    /// Kept here because a dead letter outlives the log's index.
+    pub key: Option<KeyHash>,
+    /// Attempts failed since it was published, or its dead letter was last retried.
+    pub attempts: u32,
+    /// Attempts failed in all.
+    pub failures: u32,
+    pub first_failed_at: Millis,
+    /// When its backoff ends, if it is in one.
+    pub retry_at: Option<Millis>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Page {
+    /// By offset. Sequences past the end are `Outside`.
+    states: Vec<State>,
+    pub details: BTreeMap<u16, Detail>,
+    pub census: Census<u16>,
+    /// No delay or `ttl` on the page ends before this.
+    pub review_at: Option<Millis>,
+    /// The generation that stores, or stored, its last change.
+    pub changed_in: u64,
+    /// Whether it was live when last stored; `None` if it never was stored.
+    pub stored_live: Option<bool>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    /// Each state's number and how many times it repeats, since most pages are a few long runs.
+    runs: Vec<u8>,
+    details: Vec<(u16, Detail)>,
+    review_at: Option<Millis>,
+}
+
+/// Marks a state that is followed by a 16-bit count. A lone state takes one byte.
+const REPEATED: u8 = 0x80;
+
+impl Page {
+    pub fn state(&self, offset: u16) -> State {
+        self.states.get(usize::from(offset)).copied().unwrap_or_default()
+    }
+
+    /// Sets a state, and returns the one before.
+    pub fn set(&mut self, offset: u16, state: State) -> State {
+        let offset = usize::from(offset);
+        if offset >= self.states.len() {
+            self.census.0[State::Outside as usize] += (offset + 1 - self.states.len()) as u16;
+            self.states.resize(offset + 1, State::Outside);
+        }
+        let old = std::mem::replace(&mut self.states[offset], state);
+        self.census.0[old as usize] -= 1;
+        self.census.0[state as usize] += 1;
+        old
+    }
+
+    /// The first offset at or after `from` whose state is wanted.
+    pub fn find(&self, from: u16, wanted: impl Fn(State) -> bool) -> Option<u16> {
+        let found = self.states.get(usize::from(from)..)?.iter().position(|state| wanted(*state));
+        found.map(|distance| from + distance as u16)
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.census.count(State::is_live) > 0
+    }
+
+    pub fn next_retry_at(&self) -> Option<Millis> {
+        self.details.values().filter_map(|detail| detail.retry_at).min()
+    }
+
+    /// Forgets the backlog, and keeps the dead letters.
+    pub fn drop_unsettled(&mut self) {
+        let mut from = 0;
+        while let Some(offset) = self.find(from, State::is_unsettled) {
+            self.set(offset, State::Outside);
+            self.details.remove(&offset);
+            from = offset + 1;
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut runs = Vec::new();
+        for run in self.states.chunk_by(|a, b| a == b) {
+            if run.len() <= 3 {
+                runs.extend(run.iter().map(|state| *state as u8));
+            } else {
+                runs.push(run[0] as u8 | REPEATED);
+                runs.extend((run.len() as u16).to_le_bytes());
+            }
+        }
+        let details = self.details.iter().map(|(offset, detail)| (*offset, *detail)).collect();
+        postcard::to_stdvec(&Stored { runs, details, review_at: self.review_at })
+            .expect("plain data always encodes")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
+        let stored: Stored = postcard::from_bytes(bytes).map_err(|_| Corrupt)?;
+        let mut page = Self { review_at: stored.review_at, ..Self::default() };
+        let mut runs = stored.runs.into_iter();
+        while let Some(code) = runs.next() {
+            let state = *State::ALL.get(usize::from(code & !REPEATED)).ok_or(Corrupt)?;
+            let count = match code & REPEATED {
+                0 => 1,
+                _ => u16::from_le_bytes([runs.next().ok_or(Corrupt)?, runs.next().ok_or(Corrupt)?]),
+            };
+            let length = page.states.len() + usize::from(count);
+            if length as u64 > PAGE_LEN {
+                return Err(Corrupt);
+            }
+            page.states.resize(length, state);
+            page.census.0[state as usize] += count;
+        }
+        page.details = stored.details.into_iter().collect();
+        page.stored_live = Some(page.is_live());
+        Ok(page)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_state_keeps_its_number() {
+        assert!(State::ALL.iter().enumerate().all(|(number, state)| *state as usize == number));
+    }
+
+    #[test]
+    fn a_page_reads_back_as_it_was_written() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut page = Page { review_at: Some(7), ..Page::default() };
+        let mut state = State::Open;
+        for offset in 5..PAGE_LEN as u16 {
+            if random.u8(..4) == 0 {
+                state = random.choice(State::ALL).unwrap();
+            }
+            page.set(offset, state);
+        }
+        page.details.insert(9, Detail { attempts: 2, retry_at: Some(5), ..Detail::default() });
+        let read = Page::decode(&page.encode()).unwrap();
+        assert_eq!((&read.states, &read.details), (&page.states, &page.details));
+        assert_eq!((read.census, read.review_at), (page.census, page.review_at));
+    }
+
+    #[test]
+    fn a_settled_page_takes_a_few_bytes() {
+        let mut page = Page::default();
+        (0..PAGE_LEN as u16).for_each(|offset| _ = page.set(offset, State::Acked));
+        assert!(page.encode().len() < 10);
+    }
+}

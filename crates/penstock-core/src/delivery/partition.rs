@@ -1,0 +1,250 @@
+//! One partition's lanes: their settings, their leases, and what must be stored.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::lane::{Context, Lane, LaneOrigin};
+use super::page::Page;
+use super::{
+    Changes, Corrupt, Fault, Grant, LaneId, LaneSpec, Millis, PageNumber, Sequence, page_of,
+};
+use crate::shelf::Shelf;
+
+/// How many pages stay in memory beyond those that are pinned. Tests keep few, to exercise loading.
+const SPARE_PAGES: usize = if cfg!(test) { 1 } else { 4 };
+
+/// The delivery state of one partition, for all its subscriptions.
+pub struct Partition {
+    /// Prerequisites come before their dependents.
+    pub(super) lanes: Vec<Lane>,
+    pub(super) cx: Context,
+    /// The end of the durable log.
+    pub(super) head: Sequence,
+    /// Which lane's needs are served first, so that a long scan starves no other.
+    pub(super) turn: usize,
+    indexes: foldhash::HashMap<LaneId, usize>,
+    /// The pages that every lane has in memory, oldest first.
+    resident: VecDeque<PageNumber>,
+    /// No page from this one on has ever been stored.
+    fresh_from: PageNumber,
+    durable_generation: u64,
+    new_shelf: Box<dyn Fn() -> Box<dyn Shelf> + Send>,
+}
+
+impl Partition {
+    /// A partition with no lanes, whose log ends at `head`. `seed` must differ at each start, so
+    /// that old receipts are stale.
+    pub fn new(
+        head: Sequence,
+        seed: u64,
+        new_shelf: impl Fn() -> Box<dyn Shelf> + Send + 'static,
+    ) -> Self {
+        let cx = Context {
+            now: 0,
+            generation: 1,
+            barrier: 0,
+            effects: Vec::new(),
+            signals: Vec::new(),
+            random: fastrand::Rng::with_seed(seed),
+        };
+        Self {
+            lanes: Vec::new(),
+            cx,
+            head,
+            turn: 0,
+            indexes: foldhash::HashMap::default(),
+            resident: VecDeque::new(),
+            fresh_from: head.div_ceil(super::PAGE_LEN),
+            durable_generation: 0,
+            new_shelf: Box::new(new_shelf),
+        }
+    }
+
+    /// Replaces the lanes' settings, given prerequisites first. A lane that is left out is dropped,
+    /// and `origin` is asked for each new one. Stored lanes must all come in the first call.
+    pub fn set_lanes(&mut self, specs: &[LaneSpec], mut origin: impl FnMut(LaneId) -> LaneOrigin) {
+        let mut old: HashMap<_, _> = self.lanes.drain(..).map(|lane| (lane.id, lane)).collect();
+        self.indexes.clear();
+        for (index, spec) in specs.iter().enumerate() {
+            let mut lane = old.remove(&spec.id).unwrap_or_else(|| {
+                let mut lane = Lane::new(spec, origin(spec.id), (self.new_shelf)());
+                self.resident.iter().for_each(|page| lane.ledger.install(*page, Page::default()));
+                lane
+            });
+            lane.configure(spec);
+            let prerequisites = spec.prerequisites.iter();
+            lane.prerequisites =
+                prerequisites.map(|it| self.indexes.get(&it.lane).copied()).collect();
+            for prerequisite in lane.prerequisites.iter().flatten() {
+                self.lanes[*prerequisite].dependents.push(index);
+            }
+            lane.index = index;
+            lane.dependents.clear();
+            self.indexes.insert(spec.id, index);
+            self.lanes.push(lane);
+        }
+    }
+
+    /// Drops every unsettled message, as the topic is deleted. Dead letters can still be retried.
+    pub fn abandon(&mut self) {
+        for lane in &mut self.lanes {
+            lane.ledger.abandon();
+            lane.rewind((self.new_shelf)());
+            lane.summary.routed = self.head;
+            lane.summary.review_from = Some(0);
+        }
+    }
+
+    /// Moves time on, ending the leases and backoffs that are due. Call it before anything else.
+    pub fn advance_to(&mut self, now: Millis) {
+        self.cx.now = self.cx.now.max(now);
+        for lane in &mut self.lanes {
+            if lane.keys.is_broken() {
+                lane.rewind((self.new_shelf)());
+            }
+            lane.time_out(&mut self.cx);
+            lane.end_backoffs(&mut self.cx);
+            lane.keys.shed(lane.policy.key_memory_bytes, |at| lane.ready.contains_key(&at));
+        }
+        self.propagate();
+    }
+
+    /// Leases up to `most` messages.
+    pub fn lease(&mut self, lane: LaneId, most: usize) -> Vec<Grant> {
+        self.on_lane(lane, |lane, cx| {
+            let grants = lane.lease(cx, most);
+            // Order is in doubt. The next `advance_to` takes these leases back.
+            if lane.keys.is_broken() { Vec::new() } else { grants }
+        })
+    }
+
+    /// Settles a message. Returns how long its lease lasted, or `None` if the ack is stale.
+    pub fn ack(&mut self, lane: LaneId, sequence: Sequence, token: u64) -> Option<Millis> {
+        self.on_lane(lane, |lane, cx| lane.ack(cx, sequence, token))
+    }
+
+    /// Ends a lease with a failure. Returns false if it had ended already.
+    pub fn fail(&mut self, lane: LaneId, sequence: Sequence, token: u64, fault: Fault) -> bool {
+        self.on_lane(lane, |lane, cx| lane.fail(cx, sequence, token, fault))
+    }
+
+    /// Gives a message back at no cost. Returns false if its lease had ended already.
+    pub fn release(&mut self, lane: LaneId, sequence: Sequence, token: u64) -> bool {
+        self.on_lane(lane, |lane, cx| lane.release(cx, sequence, token))
+    }
+
+    /// Starts a lease's timeout again. Returns false if it had ended already.
+    pub fn extend(&mut self, lane: LaneId, sequence: Sequence, token: u64) -> bool {
+        self.on_lane(lane, |lane, cx| lane.extend(cx, sequence, token))
+    }
+
+    fn on_lane<T: Default>(
+        &mut self,
+        lane: LaneId,
+        work: impl FnOnce(&mut Lane, &mut Context) -> T,
+    ) -> T {
+        let Some(index) = self.index_of(lane) else { return T::default() };
+        let result = work(&mut self.lanes[index], &mut self.cx);
+        self.propagate();
+        result
+    }
+
+    pub(super) fn index_of(&self, lane: LaneId) -> Option<usize> {
+        self.indexes.get(&lane).copied()
+    }
+
+    pub(super) fn lane(&self, lane: LaneId) -> Option<&Lane> {
+        Some(&self.lanes[self.index_of(lane)?])
+    }
+
+    /// Whether a page can be used without reading it from the store.
+    pub fn has_page(&mut self, page: PageNumber) -> bool {
+        if self.lanes.first().is_none_or(|lane| lane.ledger.page(page).is_some()) {
+            return true;
+        }
+        let fresh = page >= self.fresh_from;
+        fresh && self.install_page(page, |_| None).is_ok()
+    }
+
+    /// Brings a page into memory, given what each lane has stored of it. Reading and installing
+    /// must not overlap with another install of that page.
+    pub fn install_page<'a>(
+        &mut self,
+        number: PageNumber,
+        stored: impl Fn(LaneId) -> Option<&'a [u8]>,
+    ) -> Result<(), Corrupt> {
+        if self.resident.contains(&number) {
+            return Ok(());
+        }
+        let decode = |lane: &Lane| stored(lane.id).map_or(Ok(Page::default()), Page::decode);
+        let pages: Vec<Page> = self.lanes.iter().map(decode).collect::<Result<_, _>>()?;
+        self.evict_spare_pages();
+        self.resident.push_back(number);
+        self.fresh_from = self.fresh_from.max(number + 1);
+        for (lane, page) in self.lanes.iter_mut().zip(pages) {
+            lane.ledger.install(number, page);
+            lane.unstall(&mut self.cx, number);
+            lane.end_backoffs(&mut self.cx);
+        }
+        Ok(())
+    }
+
+    fn evict_spare_pages(&mut self) {
+        if self.resident.len() <= 2 * SPARE_PAGES {
+            return;
+        }
+        let mut pinned = foldhash::HashSet::default();
+        for lane in &self.lanes {
+            pinned.extend(lane.leases.sequences().map(page_of));
+            pinned.extend([lane.admitted, lane.summary.routed].map(page_of));
+        }
+        let is_spare = |number: &PageNumber| {
+            !pinned.contains(number)
+                && self.lanes.iter().all(|lane| {
+                    let changed_in = lane.ledger.page(*number).map_or(0, |page| page.changed_in);
+                    changed_in <= self.durable_generation
+                        && lane.ready.range(super::page_range(*number)).next().is_none()
+                })
+        };
+        let mut spare: Vec<_> = self.resident.iter().copied().filter(is_spare).collect();
+        spare.truncate(spare.len().saturating_sub(SPARE_PAGES));
+        spare.sort_unstable();
+        self.resident.retain(|number| spare.binary_search(number).is_err());
+        for lane in &mut self.lanes {
+            spare.iter().for_each(|number| lane.ledger.evict(*number));
+        }
+    }
+
+    /// The generation that must be durable before anything done so far is confirmed.
+    pub fn barrier(&self) -> u64 {
+        self.cx.barrier
+    }
+
+    /// Whether there are changes that should be stored at once. Routing alone can wait, as it can
+    /// be done again, until its pages take up memory.
+    pub fn must_store(&self) -> bool {
+        self.cx.barrier == self.cx.generation
+            || self.lanes.iter().any(|lane| lane.ledger.dirty_pages() > 4 * SPARE_PAGES)
+    }
+
+    /// Whether there is anything to store.
+    pub fn has_changes(&self) -> bool {
+        self.must_store() || self.lanes.iter().any(Lane::has_changes)
+    }
+
+    /// Takes all that must be stored.
+    pub fn take_changes(&mut self) -> Changes {
+        let generation = self.cx.generation;
+        self.cx.generation += 1;
+        let lanes = self.lanes.iter_mut().filter_map(Lane::take_changes).collect();
+        Changes { generation, lanes, effects: std::mem::take(&mut self.cx.effects) }
+    }
+
+    /// Notes that a generation of changes is durable.
+    pub fn confirm(&mut self, generation: u64) {
+        self.durable_generation = self.durable_generation.max(generation);
+        // Installing evicts too, so this is only for pages that piled up while they were unstored.
+        if self.resident.len() > 4 * SPARE_PAGES && generation.is_multiple_of(4) {
+            self.evict_spare_pages();
+        }
+    }
+}

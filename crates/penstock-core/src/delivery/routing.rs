@@ -1,0 +1,229 @@
+//! The changes of state that depend on other lanes or on time: routing, prerequisites, delays,
+//! expiry and an operator's actions.
+
+use super::lane::Lane;
+use super::state::Signal;
+use super::{
+    Action, EffectKind, KeyHash, LaneId, Meta, Millis, Partition, Revision, Sequence, State,
+    Verdict, page_of, page_range,
+};
+use crate::api::Category;
+
+/// The least time between two reviews of a page, each of which reads its whole index.
+const REVIEW_GAP: Millis = 20;
+/// How often to look at a message that expired while a worker had it.
+const IN_FLIGHT_REVIEW_GAP: Millis = 250;
+
+impl Partition {
+    /// Notes that the log is durable up to `head`.
+    pub fn set_head(&mut self, head: Sequence) {
+        self.head = self.head.max(head);
+    }
+
+    /// Gives a lane the messages of one batch, from `first`, with its verdict on each by index.
+    /// Lanes should be given a batch prerequisites first. What a lane cannot take yet, or has
+    /// had already, is left out.
+    pub fn route(
+        &mut self,
+        lane: LaneId,
+        first: Sequence,
+        metas: &[Meta],
+        revision: Revision,
+        verdict: impl Fn(usize) -> Verdict,
+    ) {
+        let Some(index) = self.index_of(lane) else { return };
+        let from = self.lanes[index].summary.routed;
+        let end = (first + metas.len() as u64).min(self.routable_end(&self.lanes[index]));
+        if !(first..end).contains(&from) {
+            return;
+        }
+        for edge in &mut self.lanes[index].summary.edges {
+            if revision >= edge.prerequisite.since {
+                edge.from.get_or_insert(from);
+            }
+        }
+        for sequence in from..end {
+            let new_page = sequence == from || sequence == page_range(page_of(sequence)).start;
+            if new_page && !self.has_page(page_of(sequence)) {
+                break;
+            }
+            let place = (sequence - first) as usize;
+            self.route_one(index, sequence, &metas[place], verdict(place));
+            self.lanes[index].summary.routed = sequence + 1;
+        }
+        self.lanes[index].admit(&mut self.cx, first, metas);
+    }
+
+    fn route_one(&mut self, index: usize, sequence: Sequence, meta: &Meta, verdict: Verdict) {
+        let state = match verdict {
+            Verdict::Outside => return,
+            Verdict::Failed(test) => State::failing(test),
+            Verdict::Match => self.standing(index, sequence, meta.not_before),
+        };
+        let lane = &mut self.lanes[index];
+        lane.ledger.set(sequence, state, self.cx.generation);
+        lane.note_entered(sequence, state);
+        if let Some(at) = next_review(state, meta) {
+            lane.ledger.review_by(page_of(sequence), at, self.cx.generation);
+        }
+    }
+
+    /// A lane is routed no further than its prerequisites, so that it can read their states.
+    pub(super) fn routable_end(&self, lane: &Lane) -> Sequence {
+        let prerequisites = lane.prerequisites.iter().flatten();
+        prerequisites.map(|index| self.lanes[*index].summary.routed).fold(self.head, Sequence::min)
+    }
+
+    /// Each prerequisite that applies to a message, and the message's state there.
+    pub(super) fn prerequisite_states(
+        &self,
+        lane: &Lane,
+        sequence: Sequence,
+    ) -> impl Iterator<Item = (LaneId, State)> {
+        let edges = lane.summary.edges.iter().zip(&lane.prerequisites);
+        edges.filter(move |(edge, _)| edge.from.is_some_and(|from| from <= sequence)).map(
+            move |(edge, index)| {
+                let state = index.and_then(|index| self.lanes[index].ledger.state(sequence));
+                (edge.prerequisite.lane, state.unwrap_or(State::Outside))
+            },
+        )
+    }
+
+    fn signal(&self, index: usize, sequence: Sequence) -> Signal {
+        let states = self.prerequisite_states(&self.lanes[index], sequence);
+        states.map(|(_, state)| state.signal()).max().unwrap_or(Signal::Go)
+    }
+
+    /// The state of a matched message that has not been delivered.
+    fn standing(&self, index: usize, sequence: Sequence, not_before: Millis) -> State {
+        match self.signal(index, sequence) {
+            Signal::Go if not_before > self.cx.now => State::Delayed,
+            Signal::Go => State::Open,
+            Signal::Wait => State::Waiting,
+            Signal::Hold if self.lanes[index].policy.hold_key => State::Held,
+            Signal::Hold => State::HeldAside,
+            Signal::Skip => State::Skipped,
+        }
+    }
+
+    /// The state of a dead letter that is retried. It may never have had its prerequisites' acks.
+    fn retry_standing(&self, index: usize, sequence: Sequence) -> State {
+        match self.signal(index, sequence) {
+            Signal::Go => State::Retrying,
+            Signal::Wait | Signal::Hold => State::RetryWaiting,
+            Signal::Skip => State::Skipped,
+        }
+    }
+
+    /// Works out again a state that depends on prerequisites, a delay or `hold_key`.
+    fn reconsider(&mut self, index: usize, at: Sequence, key: Option<KeyHash>, not_before: Millis) {
+        let Some(old) = self.lanes[index].ledger.state(at) else { return };
+        let new = match old {
+            State::RetryWaiting => self.retry_standing(index, at),
+            State::Dead | State::DeadAside => self.lanes[index].dead_state(),
+            State::Delayed => self.standing(index, at, not_before),
+            _ if old.awaits_prerequisites() => self.standing(index, at, not_before),
+            _ => old,
+        };
+        if new != old {
+            self.lanes[index].transition(&mut self.cx, at, key, new);
+        }
+    }
+
+    /// Tells dependents of their prerequisites' changes, and so on down the graph.
+    pub(super) fn propagate(&mut self) {
+        while let Some((index, sequence, key)) = self.cx.signals.pop() {
+            for place in 0..self.lanes[index].dependents.len() {
+                let dependent = self.lanes[index].dependents[place];
+                let state = self.lanes[dependent].ledger.state(sequence);
+                // A prerequisite's ack shows that any delay is over.
+                if state.is_some_and(State::awaits_prerequisites) {
+                    self.reconsider(dependent, sequence, key, 0);
+                }
+            }
+        }
+    }
+
+    /// Serves [`Need::Review`](super::Need::Review): applies delays, expiry and changed settings
+    /// to a page, given its index from its start. What the log no longer has is `Meta::default()`.
+    pub fn review(&mut self, first: Sequence, metas: &[Meta]) {
+        let number = page_of(first);
+        if !self.has_page(number) {
+            return;
+        }
+        for index in 0..self.lanes.len() {
+            let mut next = None;
+            for (sequence, meta) in (first..).zip(metas) {
+                next = earlier(next, self.review_one(index, sequence, meta));
+            }
+            let (lane, now) = (&mut self.lanes[index], self.cx.now);
+            let routed_since =
+                lane.summary.routed.min(page_range(number).end) > first + metas.len() as u64;
+            if routed_since {
+                next = earlier(next, lane.ledger.page(number).and_then(|page| page.review_at));
+            }
+            let next = next.map(|at| at.max(now + REVIEW_GAP));
+            lane.ledger.set_review(number, next, self.cx.generation);
+            if lane.page_to_review_for_settings() == Some(number) {
+                lane.summary.review_from = Some(number + 1);
+            }
+        }
+    }
+
+    /// Returns when the message next needs a review.
+    fn review_one(&mut self, index: usize, sequence: Sequence, meta: &Meta) -> Option<Millis> {
+        let lane = &mut self.lanes[index];
+        let state = lane.ledger.state(sequence).filter(|state| state.is_live())?;
+        let key = lane.key_of(sequence, meta);
+        if !(state.is_unsettled() && meta.is_expired(self.cx.now)) {
+            self.reconsider(index, sequence, key, meta.not_before);
+        } else if lane.leases.contains(sequence) {
+            return Some(self.cx.now + IN_FLIGHT_REVIEW_GAP);
+        } else {
+            lane.dead_letter(&mut self.cx, sequence, key, Category::Expired, EXPIRED.to_owned());
+        }
+        self.propagate();
+        next_review(self.lanes[index].ledger.state(sequence)?, meta)
+    }
+
+    /// Acts on a dead letter whose page is resident. Returns false if there is none, if it is being
+    /// retried already, or if a worker has it.
+    pub fn act(&mut self, lane: LaneId, sequence: Sequence, action: Action) -> bool {
+        let Some(index) = self.index_of(lane) else { return false };
+        let lane = &self.lanes[index];
+        let (Some(old), Some(detail)) = (lane.ledger.state(sequence), lane.ledger.detail(sequence))
+        else {
+            return false;
+        };
+        if !old.has_dead_letter() || lane.leases.contains(sequence) {
+            return false;
+        }
+        let key = detail.key;
+        let new = match action {
+            Action::Retry if !old.is_dead() => return false,
+            Action::Retry => self.retry_standing(index, sequence),
+            Action::Resolve => State::Resolved,
+            Action::Discard => State::Discarded,
+            Action::Redirect => State::Redirected,
+        };
+        let lane = &mut self.lanes[index];
+        if new.is_live() {
+            lane.emit(&mut self.cx, sequence, EffectKind::Retrying);
+        }
+        lane.transition(&mut self.cx, sequence, key, new);
+        self.propagate();
+        true
+    }
+}
+
+/// The reason of a dead letter whose `ttl` ran out.
+pub const EXPIRED: &str = "its ttl ran out before it was acked";
+
+fn next_review(state: State, meta: &Meta) -> Option<Millis> {
+    let expiry = meta.expires_at.filter(|_| state.is_unsettled()).map(u64::from);
+    earlier(expiry, (state == State::Delayed).then_some(meta.not_before))
+}
+
+pub(super) fn earlier(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
+    a.into_iter().chain(b).min()
+}

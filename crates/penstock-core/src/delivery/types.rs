@@ -1,0 +1,265 @@
+//! What goes into the state machine, and what comes out.
+
+use std::num::NonZeroU64;
+use std::ops::{AddAssign, Range};
+
+use serde::{Deserialize, Serialize};
+
+use super::Test;
+use crate::api::Category;
+
+/// A message's place in its partition.
+pub type Sequence = u64;
+/// A time or a duration on the bus's monotonic clock.
+pub type Millis = u64;
+/// A subscription's identity.
+pub type LaneId = u64;
+/// Counts changes of settings. Each batch is stamped with the one that it was published under.
+pub type Revision = u64;
+/// Numbers the pages of a ledger.
+pub type PageNumber = u64;
+/// Stands for a key. Two keys that collide are merely ordered together.
+pub type KeyHash = NonZeroU64;
+
+/// All that scheduling needs to know of a message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Meta {
+    /// Its key.
+    pub key: Option<KeyHash>,
+    /// When its delay ends, or 0.
+    pub not_before: Millis,
+    /// When its `ttl` runs out.
+    pub expires_at: Option<NonZeroU64>,
+}
+
+impl Meta {
+    /// Whether its `ttl` has run out.
+    pub fn is_expired(&self, now: Millis) -> bool {
+        self.expires_at.is_some_and(|at| at.get() <= now)
+    }
+}
+
+/// A subscription, as one partition needs to know it.
+#[derive(Debug, Clone)]
+pub struct LaneSpec {
+    /// Its identity.
+    pub id: LaneId,
+    /// How it delivers.
+    pub policy: Policy,
+    /// What it comes after. One that has no lane in this partition matches nothing here.
+    pub prerequisites: Vec<Prerequisite>,
+}
+
+/// An edge of the prerequisite graph.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prerequisite {
+    /// The subscription that must ack first.
+    pub lane: LaneId,
+    /// The edge applies to messages published under this revision or a later one.
+    pub since: Revision,
+}
+
+/// How a lane delivers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Policy {
+    /// How long a lease lasts.
+    pub ack_timeout: Millis,
+    /// How many failed attempts make a dead letter.
+    pub max_attempts: u32,
+    /// The wait after a first failure.
+    pub initial_backoff: Millis,
+    /// The longest wait.
+    pub max_backoff: Millis,
+    /// The longest run of one key in one lease call.
+    pub max_per_key: u32,
+    /// Whether a dead letter holds its key.
+    pub hold_key: bool,
+    /// How many messages to keep ready. At least 1.
+    pub read_ahead: usize,
+    /// Past about this much memory, key queues move to the shelf.
+    pub key_memory_bytes: usize,
+}
+
+/// What a subscription's tests say of a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// It was published before the subscription began, or covered this topic.
+    Outside,
+    /// It failed this test.
+    Failed(Test),
+    /// It matches.
+    Match,
+}
+
+/// A lease on a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Grant {
+    /// The message.
+    pub sequence: Sequence,
+    /// Tells this lease from every other on the message.
+    pub token: u64,
+    /// Counts from 1.
+    pub attempt: u32,
+    /// Whether it is a retried dead letter, whose body the log may no longer have.
+    pub from_dead_letter: bool,
+    /// It must not be handed out until this generation of [`Changes`] is durable, since a crash
+    /// could undo the ack that made it ready.
+    pub after_generation: u64,
+}
+
+/// Why a lease ends without an ack.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    /// The category, should it become a dead letter.
+    pub category: Category,
+    /// The cause, in words.
+    pub reason: String,
+    /// Whether it costs an attempt.
+    pub counted: bool,
+    /// When to try again, if attempts are left.
+    pub next_try: NextTry,
+}
+
+/// When a failed message comes again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NextTry {
+    /// After the policy's backoff.
+    Backoff,
+    /// After this long.
+    After(Millis),
+    /// It is dead-lettered now.
+    Never,
+}
+
+/// What can be done with a dead letter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    /// Deliver it again, with fresh attempts.
+    Retry,
+    /// Count it as acked.
+    Resolve,
+    /// Drop it.
+    Discard,
+    /// Drop it, as it has been published elsewhere.
+    Redirect,
+}
+
+/// A read that the machine is waiting for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Need {
+    /// Call `install_page`.
+    Page(PageNumber),
+    /// With their page installed, call `route` with these messages, or the first of them.
+    Route(Range<Sequence>),
+    /// With their page installed, call `admit` with the index of these messages.
+    Admit(Range<Sequence>),
+    /// With their page installed, call `review` with the index of these messages.
+    Review(Range<Sequence>),
+}
+
+/// What must be stored, in one atomic write.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// Pass this to `confirm` once the write is durable.
+    pub generation: u64,
+    /// The lanes that changed.
+    pub lanes: Vec<LaneChanges>,
+    /// What happened to failing messages, in order.
+    pub effects: Vec<Effect>,
+}
+
+/// What changed in one lane.
+#[derive(Debug)]
+pub struct LaneChanges {
+    /// The lane.
+    pub lane: LaneId,
+    /// Its new summary, if that changed.
+    pub summary: Option<Vec<u8>>,
+    /// Its pages that changed.
+    pub pages: Vec<PageWrite>,
+    /// What to add to its counts.
+    pub tally: Tally,
+}
+
+/// A page to store.
+#[derive(Debug)]
+pub struct PageWrite {
+    /// Which page.
+    pub number: PageNumber,
+    /// Whether it has unsettled messages or dead letters, and so must be given to a restored lane.
+    pub live: bool,
+    /// Whether that differs from when it was last stored.
+    pub moved: bool,
+    /// Its content.
+    pub bytes: Vec<u8>,
+}
+
+/// A subscription's cumulative counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Messages acked or resolved.
+    pub processed: u64,
+    /// Attempts that failed.
+    pub failed: u64,
+    /// Messages skipped.
+    pub skipped: u64,
+    /// Messages that the filter could not evaluate.
+    pub filter_errors: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, more: Self) {
+        self.processed += more.processed;
+        self.failed += more.failed;
+        self.skipped += more.skipped;
+        self.filter_errors += more.filter_errors;
+    }
+}
+
+/// Something to record about one message, outside the ledger.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Effect {
+    /// The subscription.
+    pub lane: LaneId,
+    /// The message.
+    pub sequence: Sequence,
+    /// When it happened.
+    pub at: Millis,
+    /// What happened.
+    pub kind: EffectKind,
+}
+
+/// What happened to a failing message.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum EffectKind {
+    /// An attempt failed.
+    Failed {
+        /// Counts the message's failures from 1, across retries of its dead letter.
+        number: u32,
+        /// Why.
+        reason: String,
+    },
+    /// It became a dead letter, for the first time or again.
+    DeadLettered {
+        /// The kind of failure.
+        category: Category,
+        /// Why.
+        reason: String,
+        /// How many attempts have failed in all.
+        failures: u32,
+        /// When the first did.
+        first_failed_at: Millis,
+    },
+    /// Its dead letter is being retried.
+    Retrying,
+    /// Its dead letter is gone.
+    Removed {
+        /// Whether that is because a delivery was acked.
+        acked: bool,
+    },
+}
+
+/// Stored bytes that are not what this module wrote.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("a subscription's stored progress is malformed")]
+pub struct Corrupt;
