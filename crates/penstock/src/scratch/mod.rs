@@ -1,0 +1,151 @@
+//! Shelves that share a memory budget, and move to temporary files beyond it.
+//!
+//! Each shelf is a small log-structured merge tree (`table`): recent changes in a hash map, and
+//! older ones in sorted files (`run`) that are merged a step at a time (`merge`) by the calls that
+//! write. A hash table in a file would be simpler, but would dirty a page for every entry.
+//!
+//! Half of the budget is for recent changes, and half for the runs' directories. A directory that
+//! does not fit is read from its file, so memory does not grow with the number of entries.
+
+mod disk;
+mod merge;
+mod run;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use penstock_core::shelf::{Shelf, ShelfKey};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use self::disk::Disk;
+use self::table::Table;
+
+/// The most recent changes that one shelf keeps, so that writing them out is a short pause.
+const MOST_RECENT_BYTES: usize = 4 << 20;
+
+/// A source of shelves. Clones share one budget.
+#[derive(Clone)]
+pub(crate) struct Scratch(Arc<Shared>);
+
+struct Shared {
+    disk: Arc<Disk>,
+    seed: u64,
+    /// The memory that all shelves' recent changes take, and may take.
+    recent_bytes: AtomicUsize,
+    recent_budget: usize,
+    /// Every shelf, by its address. The lock is held while making room, so that writers wait.
+    members: Mutex<HashMap<usize, Arc<Member>>>,
+}
+
+#[derive(Default)]
+struct Member {
+    table: Mutex<Table>,
+    /// Its part of `Shared::recent_bytes`, readable without its lock.
+    recent_bytes: AtomicUsize,
+}
+
+impl Scratch {
+    /// Nothing is made in `folder` until it is needed, and what is made has no name there.
+    pub(crate) fn new(folder: PathBuf, memory_bytes: usize) -> Self {
+        Self(Arc::new(Shared {
+            disk: Arc::new(Disk::new(folder, memory_bytes / 2)),
+            seed: RandomState::new().hash_one(0),
+            recent_bytes: AtomicUsize::new(0),
+            recent_budget: memory_bytes / 2,
+            members: Mutex::default(),
+        }))
+    }
+
+    /// An empty shelf. Dropping it frees all that it holds.
+    pub(crate) fn shelf(&self) -> Box<dyn Shelf> {
+        let member = Arc::<Member>::default();
+        self.0.members.lock().insert(Arc::as_ptr(&member).addr(), Arc::clone(&member));
+        Box::new(ScratchShelf { shared: Arc::clone(&self.0), member })
+    }
+}
+
+impl Shared {
+    /// Changes a shelf, and keeps the account of memory.
+    fn change<T>(&self, member: &Member, work: impl FnOnce(&mut Table) -> T) -> T {
+        let mut table = member.table.lock();
+        let result = work(&mut table);
+        if table.recent_bytes() > MOST_RECENT_BYTES {
+            table.flush(&self.disk);
+        }
+        let now = table.recent_bytes();
+        let before = member.recent_bytes.swap(now, Relaxed);
+        self.recent_bytes.fetch_add(now.wrapping_sub(before), Relaxed);
+        result
+    }
+
+    /// Writes out the largest shelves if the budget is spent. The caller must hold no shelf's lock.
+    fn make_room(&self) {
+        let is_over = |limit| self.recent_bytes.load(Relaxed) > limit && self.disk.is_writable();
+        if !is_over(self.recent_budget) {
+            return;
+        }
+        let members = self.members.lock();
+        let mut largest: Vec<_> =
+            members.values().map(|m| (m.recent_bytes.load(Relaxed), m)).collect();
+        largest.sort_unstable_by_key(|(bytes, _)| Reverse(*bytes));
+        // Going a little under the budget spreads the cost of the search over many writes.
+        let goal = self.recent_budget - self.recent_budget / 32;
+        for (_, member) in largest.into_iter().take_while(|_| is_over(goal)) {
+            self.change(member, |table| table.flush(&self.disk));
+        }
+    }
+
+    /// Spreads keys evenly. A Feistel network is one-to-one, so the result can stand for the key.
+    fn scatter(&self, key: ShelfKey) -> u128 {
+        let mix = |half: u64| xxh3_64_with_seed(&half.to_le_bytes(), self.seed);
+        let (mut high, mut low) = ((key >> 64) as u64, key as u64);
+        low ^= mix(high);
+        high ^= mix(low);
+        low ^= mix(high);
+        u128::from(high) << 64 | u128::from(low)
+    }
+}
+
+struct ScratchShelf {
+    shared: Arc<Shared>,
+    member: Arc<Member>,
+}
+
+impl Shelf for ScratchShelf {
+    fn get(&mut self, key: ShelfKey) -> Option<Vec<u8>> {
+        self.member.table.lock().get(self.shared.scatter(key))
+    }
+
+    fn put(&mut self, key: ShelfKey, value: &[u8]) {
+        let Self { shared, member } = self;
+        shared.change(member, |table| table.put(shared.scatter(key), value, &shared.disk));
+        shared.make_room();
+    }
+
+    fn take(&mut self, key: ShelfKey) -> Option<Vec<u8>> {
+        let Self { shared, member } = self;
+        let value = shared.change(member, |table| table.take(shared.scatter(key), &shared.disk));
+        shared.make_room();
+        value
+    }
+
+    fn is_broken(&self) -> bool {
+        self.member.table.lock().is_broken()
+    }
+}
+
+impl Drop for ScratchShelf {
+    fn drop(&mut self) {
+        self.shared.members.lock().remove(&Arc::as_ptr(&self.member).addr());
+        self.shared.change(&self.member, std::mem::take);
+    }
+}
