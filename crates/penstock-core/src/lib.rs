@@ -4,6 +4,7 @@
 //! The hidden modules serve those crates, and may change in any release.
 
 pub mod api;
+pub mod local;
 
 #[doc(hidden)]
 pub mod delivery;

@@ -4,3 +4,6 @@
 mod scratch;
 #[cfg(feature = "bus")]
 mod store;
+
+#[doc(inline)]
+pub use penstock_core::local;

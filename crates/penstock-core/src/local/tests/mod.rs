@@ -1,0 +1,2 @@
+mod delivery_queue;
+mod event_queue;
