@@ -1,1 +1,47 @@
-//! A typed HTTP client for the Penstock event bus.
+//! A typed, async client for the Penstock event bus. It runs on Tokio.
+//!
+//! ```no_run
+//! use penstock_client::{Client, Message, Pull, Settle, SubscriptionSettings, TopicSettings};
+//!
+//! # async fn example() -> penstock_client::Result<()> {
+//! let client = Client::builder("http://127.0.0.1:7411").token("the token").build()?;
+//! client.create_topic("orders", &TopicSettings::default()).await?;
+//! client.create_subscription("charge", &SubscriptionSettings::new(["orders"])).await?;
+//! client.publish("orders", &Message::json(&[1, 2, 3])?.key("order-7")).await?;
+//!
+//! for delivery in client.pull("charge", &Pull::default()).await?.messages {
+//!     let items: Vec<u32> = delivery.message.json()?;
+//!     client.settle("charge", &Settle::default().ack(delivery.receipt)).await?;
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! # Retries
+//! A request is sent again only when that can neither duplicate nor reorder anything. Waits grow,
+//! are never shorter than `Retry-After`, and end after [`Client::retry_for`].
+//!
+//! | Failure | Sent again |
+//! |---|---|
+//! | No connection, or 429 | Always: nothing took effect. |
+//! | A timeout, a broken connection, or a 5xx other than 507 | Unless it is a dead-letter action, or a publish in which some message has no idempotency key. |
+//! | Any other refusal | Never. |
+
+mod client;
+mod consume;
+mod dead_letters;
+mod publish;
+mod received;
+mod request;
+mod subscriptions;
+mod topics;
+mod transport;
+
+pub use client::{Client, ClientBuilder};
+pub use penstock_core::api::{
+    Browse, Category, Checkpoint, DeadLetter, DeadLetterFilter, DeadLetterStatus, Error, ErrorKind,
+    Failure, Message, Nack, Page, Paging, Published, Pull, Pulled, Result, RetrySettings, Settle,
+    Settled, Start, SubscriberInfo, SubscriptionInfo, SubscriptionSettings, SubscriptionStats,
+    Timestamp, TopicInfo, TopicSettings, TopicStats, Trace, TraceState, TraceStep,
+};
+pub use publish::PartlyPublished;
+pub use received::{Delivery, StoredMessage};

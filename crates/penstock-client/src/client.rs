@@ -1,0 +1,120 @@
+//! The client, and its rules for sending a request again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use penstock_core::limits;
+use serde::de::DeserializeOwned;
+
+use crate::request::Request;
+use crate::transport::{Failed, Transport};
+use crate::{Error, ErrorKind, Result};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+
+/// A connection pool to one server. Clones are cheap and share it.
+#[derive(Debug, Clone)]
+pub struct Client {
+    transport: Arc<Transport>,
+    retry_for: Duration,
+}
+
+/// The settings of a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    url: String,
+    token: Option<String>,
+    timeout: Duration,
+}
+
+impl ClientBuilder {
+    /// Sets the bearer token.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.token = Some(token.into());
+        self
+    }
+
+    /// Sets how long one attempt may take, beyond a pull's `wait`: 30 seconds by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(limits::DURATION);
+        self
+    }
+
+    /// Checks the settings. Nothing connects until the first request.
+    pub fn build(self) -> Result<Client> {
+        let transport = Transport::new(&self.url, self.token.as_deref(), self.timeout)?;
+        Ok(Client { transport: Arc::new(transport), retry_for: Duration::from_secs(10) })
+    }
+}
+
+impl Client {
+    /// Begins a client for the server at a URL such as `http://127.0.0.1:7411`.
+    pub fn builder(url: impl Into<String>) -> ClientBuilder {
+        ClientBuilder { url: url.into(), token: None, timeout: Duration::from_secs(30) }
+    }
+
+    /// A client on the same pool that begins no retry later than this after a call began:
+    /// 10 seconds by default. Zero turns retries off. With idempotency keys, keep it well inside
+    /// the topic's `dedup_window`.
+    #[must_use]
+    pub fn retry_for(&self, limit: Duration) -> Self {
+        Self { transport: self.transport.clone(), retry_for: limit.min(limits::DURATION) }
+    }
+
+    /// The server's URL.
+    pub fn url(&self) -> &str {
+        self.transport.url()
+    }
+
+    /// Sends a request and reads its JSON reply.
+    pub(crate) async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        self.parse(&self.send(&request).await.map_err(|failed| failed.error)?)
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self, reply: &[u8]) -> Result<T> {
+        serde_json::from_slice(reply).map_err(|error| {
+            Error::unavailable(format!("the reply from {} is not Penstock's: {error}", self.url()))
+        })
+    }
+
+    pub(crate) async fn remove(&self, request: Request) -> Result<()> {
+        match self.send(&request).await {
+            Ok(_) => Ok(()),
+            // An attempt whose reply was lost has removed it.
+            Err(failed) if failed.in_doubt && failed.error.kind() == ErrorKind::NotFound => Ok(()),
+            Err(failed) => Err(failed.error),
+        }
+    }
+
+    /// Sends a request until it is answered or may not be sent again. The failure is the last
+    /// attempt's, and is in doubt if any attempt was.
+    pub(crate) async fn send(&self, request: &Request) -> Result<Bytes, Failed> {
+        let began = Instant::now();
+        let mut waited = None;
+        let (mut backoff, mut in_doubt) = (FIRST_BACKOFF, false);
+        loop {
+            let failed = match self.transport.attempt(request).await {
+                Ok(reply) => return Ok(reply),
+                Err(failed) => failed,
+            };
+            in_doubt |= failed.in_doubt;
+            // A full disk is not freed in the seconds that retries last.
+            let may_pass =
+                matches!(failed.error.kind(), ErrorKind::Overloaded | ErrorKind::Unavailable);
+            let is_safe = request.repeatable || !failed.in_doubt;
+            let jittered = backoff.mul_f64(fastrand::f64() / 2.0 + 0.5);
+            let pause = failed.retry_after.saturating_add(jittered);
+            // A pull's first wait for messages is not time spent retrying.
+            let waited = *waited.get_or_insert_with(|| began.elapsed().min(request.wait));
+            let spent = began.elapsed().saturating_sub(waited);
+            if !may_pass || !is_safe || pause.saturating_add(spent) > self.retry_for {
+                return Err(Failed { in_doubt, ..failed });
+            }
+            tokio::time::sleep(pause).await;
+            backoff = LONGEST_BACKOFF.min(backoff * 2);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Pulling messages and settling their leases.
+
+use http::Method;
+
+use crate::request::Request;
+use crate::{Client, Delivery, Pull, Pulled, Result, Settle, Settled};
+
+impl Client {
+    /// Leases up to `max` messages: those that are ready as soon as any is, or none after `wait`.
+    ///
+    /// If the reply is lost or this future is dropped, what it had leased comes again after the
+    /// ack timeout.
+    pub async fn pull(&self, subscription: &str, pull: &Pull) -> Result<Pulled<Delivery>> {
+        pull.validate()?;
+        let request = Request::new(Method::POST, &["subscriptions", subscription, "pull"])?;
+        self.call(Request { wait: pull.wait, ..request.json(pull)?.repeatable() }).await
+    }
+
+    /// Acks, nacks, extends and releases leases. After a retry, a receipt that the lost attempt
+    /// settled is reported as stale.
+    pub async fn settle(&self, subscription: &str, settle: &Settle) -> Result<Settled> {
+        let request = Request::new(Method::POST, &["subscriptions", subscription, "ack"])?;
+        self.call(request.json(settle)?.repeatable()).await
+    }
+}

@@ -1,0 +1,158 @@
+//! Messages as the server sends them.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use penstock_core::payload;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::value::RawValue;
+
+use crate::{Error, Result, Timestamp};
+
+/// A message that was published. Its payload is the bytes that were sent.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct StoredMessage {
+    /// Its id.
+    pub id: String,
+    /// Its topic.
+    pub topic: String,
+    /// Its partition.
+    pub partition: u16,
+    /// Its place in that partition.
+    pub sequence: u64,
+    /// The key that orders it.
+    pub key: Option<String>,
+    /// What kind of event it is.
+    pub event_type: Option<String>,
+    /// The names and values that travel with it.
+    pub headers: BTreeMap<String, String>,
+    /// The payload's media type.
+    pub content_type: String,
+    #[serde(flatten)]
+    payload: Payload,
+    /// When it was stored.
+    pub published_at: Timestamp,
+    /// When its `ttl` runs out.
+    pub expires_at: Option<Timestamp>,
+    /// The W3C trace that it belongs to.
+    pub trace_id: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+enum Payload {
+    #[serde(rename = "payload")]
+    Json(Box<RawValue>),
+    #[serde(rename = "payload_base64", serialize_with = "as_base64")]
+    Bytes(Vec<u8>),
+}
+
+fn as_base64<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+impl StoredMessage {
+    /// The payload.
+    pub fn payload(&self) -> &[u8] {
+        match &self.payload {
+            Payload::Json(json) => json.get().as_bytes(),
+            Payload::Bytes(bytes) => bytes,
+        }
+    }
+
+    /// Whether the payload is JSON.
+    pub fn is_json(&self) -> bool {
+        payload::is_json_type(&self.content_type)
+    }
+
+    /// Parses the payload.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        serde_json::from_slice(self.payload()).map_err(|error| {
+            Error::invalid(format!("the payload of message {} cannot be read: {error}", self.id))
+        })
+    }
+}
+
+/// A message on lease to this client.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Delivery {
+    /// The message.
+    #[serde(flatten)]
+    pub message: StoredMessage,
+    /// Which attempt this is, from 1.
+    pub attempt: u32,
+    /// Whether a replay sent it.
+    pub replay: bool,
+    /// What to settle the lease with.
+    pub receipt: String,
+}
+
+/// The fields of both types, side by side: read through `flatten`, a payload would lose its bytes.
+#[derive(Deserialize)]
+struct Wire {
+    id: String,
+    topic: String,
+    partition: u16,
+    sequence: u64,
+    key: Option<String>,
+    event_type: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    content_type: String,
+    #[serde(default, deserialize_with = "even_null")]
+    payload: Option<Box<RawValue>>,
+    payload_base64: Option<String>,
+    published_at: Timestamp,
+    expires_at: Option<Timestamp>,
+    trace_id: String,
+    #[serde(default)]
+    attempt: u32,
+    #[serde(default)]
+    replay: bool,
+    receipt: Option<String>,
+}
+
+/// `null` is a payload like any other.
+fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Box::deserialize(from).map(Some)
+}
+
+impl Wire {
+    fn into_message<E: de::Error>(self) -> Result<StoredMessage, E> {
+        let payload = match (self.payload_base64, self.payload) {
+            (Some(text), _) => Payload::Bytes(BASE64_STANDARD.decode(text).map_err(E::custom)?),
+            (None, Some(json)) => Payload::Json(json),
+            (None, None) => return Err(E::missing_field("payload")),
+        };
+        Ok(StoredMessage {
+            id: self.id,
+            topic: self.topic,
+            partition: self.partition,
+            sequence: self.sequence,
+            key: self.key,
+            event_type: self.event_type,
+            headers: self.headers,
+            content_type: self.content_type,
+            payload,
+            published_at: self.published_at,
+            expires_at: self.expires_at,
+            trace_id: self.trace_id,
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for StoredMessage {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Wire::deserialize(from)?.into_message()
+    }
+}
+
+impl<'de> Deserialize<'de> for Delivery {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut wire = Wire::deserialize(from)?;
+        let receipt = wire.receipt.take().ok_or_else(|| de::Error::missing_field("receipt"))?;
+        let (attempt, replay) = (wire.attempt, wire.replay);
+        Ok(Self { message: wire.into_message()?, attempt, replay, receipt })
+    }
+}

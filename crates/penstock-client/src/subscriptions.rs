@@ -1,0 +1,105 @@
+//! Subscriptions and subscribers.
+
+use http::Method;
+use serde::Serialize;
+
+use crate::request::Request;
+use crate::{
+    Checkpoint, Client, ErrorKind, Page, Paging, Result, SubscriberInfo, SubscriptionInfo,
+    SubscriptionSettings,
+};
+
+impl Client {
+    /// Creates a subscription, or returns the one that has these very settings. One with other
+    /// settings is left as it is, and is a [`ErrorKind::Conflict`].
+    pub async fn create_subscription(
+        &self,
+        name: &str,
+        settings: &SubscriptionSettings,
+    ) -> Result<SubscriptionInfo> {
+        let request = Request::new(Method::PUT, &["subscriptions", name])?.json(settings)?;
+        match self.call(request.create_only()).await {
+            Err(error) if error.kind() == ErrorKind::Conflict => {
+                let mut wanted = settings.clone();
+                wanted.subscriber.get_or_insert_with(|| name.to_owned());
+                match self.subscription(name).await {
+                    Ok(subscription) if subscription.settings == wanted => Ok(subscription),
+                    _ => Err(error),
+                }
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Creates a subscription, or replaces all of its settings. Dropping a prerequisite that
+    /// messages wait for needs `force`.
+    pub async fn put_subscription(
+        &self,
+        name: &str,
+        settings: &SubscriptionSettings,
+        force: bool,
+    ) -> Result<SubscriptionInfo> {
+        self.call(change(Method::PUT, name, force)?.json(settings)?).await
+    }
+
+    /// Changes the settings that a JSON merge patch names; `null` restores a default. Dropping a
+    /// prerequisite that messages wait for needs `force`.
+    pub async fn patch_subscription(
+        &self,
+        name: &str,
+        patch: &impl Serialize,
+        force: bool,
+    ) -> Result<SubscriptionInfo> {
+        self.call(change(Method::PATCH, name, force)?.json(patch)?).await
+    }
+
+    /// A subscription's settings and stats.
+    pub async fn subscription(&self, name: &str) -> Result<SubscriptionInfo> {
+        self.call(Request::new(Method::GET, &["subscriptions", name])?).await
+    }
+
+    /// A page of the subscriptions.
+    pub async fn subscriptions(&self, paging: &Paging) -> Result<Page<SubscriptionInfo>> {
+        self.call(Request::new(Method::GET, &["subscriptions"])?.paged(paging)).await
+    }
+
+    /// Deletes a subscription and drops its backlog. While a dependent's messages wait for it,
+    /// this needs `force`.
+    pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
+        self.remove(change(Method::DELETE, name, force)?).await
+    }
+
+    /// Stops delivery. Messages go on gathering.
+    pub async fn pause(&self, name: &str) -> Result<SubscriptionInfo> {
+        self.call(Request::new(Method::POST, &["subscriptions", name, "pause"])?.repeatable()).await
+    }
+
+    /// Starts delivery again.
+    pub async fn resume(&self, name: &str) -> Result<SubscriptionInfo> {
+        let request = Request::new(Method::POST, &["subscriptions", name, "resume"])?;
+        self.call(request.repeatable()).await
+    }
+
+    /// How far a subscription has come in each partition.
+    pub async fn checkpoints(&self, name: &str) -> Result<Vec<Checkpoint>> {
+        let (mut checkpoints, mut cursor) = (Vec::new(), None);
+        loop {
+            let request = Request::new(Method::GET, &["subscriptions", name, "checkpoints"])?;
+            let page: Page<Checkpoint> = self.call(request.query("cursor", cursor)).await?;
+            checkpoints.extend(page.items);
+            cursor = page.next;
+            if cursor.is_none() {
+                return Ok(checkpoints);
+            }
+        }
+    }
+
+    /// A subscriber's counts, over every subscription that it has had.
+    pub async fn subscriber(&self, name: &str) -> Result<SubscriberInfo> {
+        self.call(Request::new(Method::GET, &["subscribers", name])?).await
+    }
+}
+
+fn change(method: Method, name: &str, force: bool) -> Result<Request> {
+    Ok(Request::new(method, &["subscriptions", name])?.query("force", force.then_some(true)))
+}

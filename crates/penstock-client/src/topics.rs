@@ -1,0 +1,76 @@
+//! Topics, and the messages stored in them.
+
+use http::Method;
+use serde::{Deserialize, Serialize};
+
+use crate::request::Request;
+use crate::{
+    Browse, Client, ErrorKind, Page, Paging, Result, StoredMessage, TopicInfo, TopicSettings,
+    Trace, TraceStep,
+};
+
+impl Client {
+    /// Creates a topic, or returns the one that has these very settings. One with other settings
+    /// is left as it is, and is a [`ErrorKind::Conflict`].
+    pub async fn create_topic(&self, name: &str, settings: &TopicSettings) -> Result<TopicInfo> {
+        let request = Request::new(Method::PUT, &["topics", name])?.json(settings)?;
+        match self.call(request.create_only()).await {
+            Err(error) if error.kind() == ErrorKind::Conflict => match self.topic(name).await {
+                Ok(topic) if topic.settings == *settings => Ok(topic),
+                _ => Err(error),
+            },
+            outcome => outcome,
+        }
+    }
+
+    /// Creates a topic, or replaces all of its settings.
+    pub async fn put_topic(&self, name: &str, settings: &TopicSettings) -> Result<TopicInfo> {
+        self.call(Request::new(Method::PUT, &["topics", name])?.json(settings)?).await
+    }
+
+    /// Changes the settings that a JSON merge patch names; `null` restores a default.
+    pub async fn patch_topic(&self, name: &str, patch: &impl Serialize) -> Result<TopicInfo> {
+        self.call(Request::new(Method::PATCH, &["topics", name])?.json(patch)?).await
+    }
+
+    /// A topic's settings and stats.
+    pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
+        self.call(Request::new(Method::GET, &["topics", name])?).await
+    }
+
+    /// A page of the topics.
+    pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
+        self.call(Request::new(Method::GET, &["topics"])?.paged(paging)).await
+    }
+
+    /// Deletes a topic and its messages. While any is unsettled, this needs `force`.
+    pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
+        let request = Request::new(Method::DELETE, &["topics", name])?;
+        self.remove(request.query("force", force.then_some(true))).await
+    }
+
+    /// A page of a topic's stored messages. Nothing is consumed.
+    pub async fn browse(
+        &self,
+        topic: &str,
+        browse: &Browse,
+        paging: &Paging,
+    ) -> Result<Page<StoredMessage>> {
+        let request = Request::new(Method::GET, &["topics", topic, "messages"])?;
+        let request = request.query("since", browse.since).query("key", browse.key.as_ref());
+        self.call(request.paged(paging)).await
+    }
+
+    /// A message, and what became of it at each subscription.
+    pub async fn trace(&self, id: &str) -> Result<Trace<StoredMessage>> {
+        #[derive(Deserialize)]
+        struct Steps {
+            trace: Vec<TraceStep>,
+        }
+
+        let request = Request::new(Method::GET, &["messages", id])?;
+        let reply = self.send(&request).await.map_err(|failed| failed.error)?;
+        // Read twice, because a flattened field cannot keep a payload's bytes.
+        Ok(Trace::new(self.parse(&reply)?, self.parse::<Steps>(&reply)?.trace))
+    }
+}

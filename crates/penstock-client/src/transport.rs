@@ -1,0 +1,206 @@
+//! One attempt at a request, over HTTP.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, IF_NONE_MATCH, RETRY_AFTER, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::client::legacy::{Client as Pool, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use penstock_core::limits::quote;
+use serde::Deserialize;
+
+use crate::request::Request;
+use crate::{Error, ErrorKind, Result, Timestamp};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Short, so that the client drops an idle connection before a server or proxy does: a request
+/// that crosses their close is in doubt.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// Far above any reply of Penstock's; it stops an endless one from some other server.
+const REPLY_BYTES: usize = 1 << 30;
+
+#[derive(Debug)]
+pub(crate) struct Transport {
+    /// With no slash at its end.
+    url: String,
+    authorization: Option<HeaderValue>,
+    timeout: Duration,
+    pool: Pool<HttpConnector, Full<Bytes>>,
+}
+
+/// An attempt that did not succeed.
+pub(crate) struct Failed {
+    pub error: Error,
+    /// Whether the request may have taken effect all the same.
+    pub in_doubt: bool,
+    /// How long the server asked to be left alone.
+    pub retry_after: Duration,
+}
+
+impl Failed {
+    pub fn certainly(error: Error) -> Self {
+        Self { error, in_doubt: false, retry_after: Duration::ZERO }
+    }
+
+    pub fn in_doubt(error: Error) -> Self {
+        Self { error, in_doubt: true, retry_after: Duration::ZERO }
+    }
+}
+
+impl Transport {
+    pub fn new(url: &str, token: Option<&str>, timeout: Duration) -> Result<Self> {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT.min(timeout / 2)));
+        let pool = Pool::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .build(connector);
+        let authorization = token.map(bearer).transpose()?;
+        Ok(Self { url: checked_url(url)?, authorization, timeout, pool })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub async fn attempt(&self, request: &Request) -> Result<Bytes, Failed> {
+        let limit = self.timeout.saturating_add(request.wait);
+        tokio::time::timeout(limit, self.exchange(request)).await.unwrap_or_else(|_| {
+            let limit = penstock_core::units::format_duration(limit);
+            let detail = format!("Penstock at {} did not answer within {limit}", self.url);
+            Err(Failed::in_doubt(Error::unavailable(detail)))
+        })
+    }
+
+    async fn exchange(&self, request: &Request) -> Result<Bytes, Failed> {
+        let request = self.encode(request).map_err(Failed::certainly)?;
+        let reply = self.pool.request(request).await.map_err(|error| {
+            if !error.is_connect() {
+                return self.broken(&error);
+            }
+            let detail = format!("cannot reach Penstock at {}: {}", self.url, root_cause(&error));
+            Failed::certainly(Error::unavailable(detail))
+        })?;
+        let (head, body) = reply.into_parts();
+        let body = Limited::new(body, REPLY_BYTES).collect().await;
+        let body = body.map_err(|error| self.broken(&*error))?.to_bytes();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(Failed {
+            error: self.refusal(head.status, &body),
+            in_doubt: head.status.is_server_error()
+                && head.status != StatusCode::INSUFFICIENT_STORAGE,
+            retry_after: retry_after(&head.headers).unwrap_or_default(),
+        })
+    }
+
+    fn encode(&self, request: &Request) -> Result<http::Request<Full<Bytes>>> {
+        let mut builder = http::Request::builder()
+            .method(&request.method)
+            .uri(format!("{}{}", self.url, request.target))
+            .header(USER_AGENT, concat!("penstock-client/", env!("CARGO_PKG_VERSION")));
+        if let Some(authorization) = &self.authorization {
+            builder = builder.header(AUTHORIZATION, authorization);
+        }
+        if request.method == Method::PATCH {
+            builder = builder.header(CONTENT_TYPE, "application/merge-patch+json");
+        } else if !request.body.is_empty() {
+            builder = builder.header(CONTENT_TYPE, "application/json");
+        }
+        if request.create_only {
+            builder = builder.header(IF_NONE_MATCH, "*");
+        }
+        builder
+            .body(Full::new(request.body.clone()))
+            .map_err(|error| Error::invalid(format!("the request cannot be sent: {error}")))
+    }
+
+    fn broken(&self, error: &dyn std::error::Error) -> Failed {
+        let detail = format!("the connection to {} broke: {}", self.url, root_cause(error));
+        Failed::in_doubt(Error::unavailable(detail))
+    }
+
+    fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {
+        #[derive(Deserialize)]
+        struct Problem {
+            code: ErrorKind,
+            detail: String,
+        }
+
+        match serde_json::from_slice::<Problem>(body) {
+            // A code from a newer server reads as `Unavailable`, which a refusal is not.
+            Ok(Problem { code: ErrorKind::Unavailable, detail }) => {
+                Error::new(kind_of(status), detail)
+            }
+            Ok(Problem { code, detail }) => Error::new(code, detail),
+            // A proxy answered, or some other program.
+            Err(_) => {
+                let body = quote(String::from_utf8_lossy(body).trim());
+                let detail =
+                    format!("{} answered {status}, not as Penstock does: {body}", self.url);
+                Error::new(kind_of(status), detail)
+            }
+        }
+    }
+}
+
+fn kind_of(status: StatusCode) -> ErrorKind {
+    match status.as_u16() {
+        401 => ErrorKind::Unauthenticated,
+        403 => ErrorKind::Forbidden,
+        409 => ErrorKind::Conflict,
+        413 => ErrorKind::TooLarge,
+        429 => ErrorKind::Overloaded,
+        507 => ErrorKind::DiskFull,
+        408 | 500.. => ErrorKind::Unavailable,
+        // A stranger's 404 means a wrong URL, not a missing topic.
+        _ => ErrorKind::InvalidArgument,
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    if let Ok(seconds) = text.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+    time.duration_since(Timestamp::now()).try_into().ok()
+}
+
+fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+fn bearer(token: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+        .map_err(|_| Error::invalid("the token holds a line break or a control character"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn checked_url(url: &str) -> Result<String> {
+    let url = url.trim().trim_end_matches('/');
+    if url.contains('@') {
+        // Not shown, since it may hold a password.
+        return Err(Error::invalid("the URL may not hold a user or password: give a token"));
+    }
+    let has_valid_port = |uri: &Uri| {
+        uri.port().is_some() || uri.authority().is_some_and(|it| it.as_str() == it.host())
+    };
+    let problem = match url.parse::<Uri>() {
+        Ok(uri) if uri.scheme_str() == Some("https") => "uses HTTPS, which this client lacks",
+        Ok(uri) if uri.scheme_str() != Some("http") => "must begin with http://",
+        Ok(uri) if !has_valid_port(&uri) => "has no valid port",
+        Ok(_) if url.contains(['?', '#']) => "may not have a query or a fragment",
+        Ok(_) => return Ok(url.to_owned()),
+        Err(_) => "is not one such as http://127.0.0.1:7411",
+    };
+    Err(Error::invalid(format!("the URL {} {problem}", quote(url))))
+}
