@@ -1,6 +1,6 @@
 //! How a command ends badly: what went wrong, what to do next, and the exit code.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::process::ExitCode;
 
 use penstock_core::api::{Error, ErrorKind};
@@ -42,10 +42,20 @@ impl Failure {
         Self { kind: Kind::OutputClosed, ..Self::new("") }
     }
 
+    /// Converts a server's refusal, with a hint of its own for one kind.
+    pub fn hinting(kind: ErrorKind, hint: impl Display) -> impl FnOnce(Error) -> Self {
+        move |error| if error.kind() == kind { Self::new(error).hint(hint) } else { error.into() }
+    }
+
     /// Says where it arose.
     pub fn at(mut self, place: impl Display) -> Self {
         self.message = format!("{place}: {}", self.message);
         self
+    }
+
+    /// Says on which line of the input it arose.
+    pub fn on_line(self, line: u64) -> Self {
+        self.at(format_args!("line {line}"))
     }
 
     /// Adds a line that says how far the command got.
@@ -65,12 +75,18 @@ impl Failure {
         if self.kind == Kind::OutputClosed {
             return ExitCode::SUCCESS;
         }
-        output::status(format_args!("error: {}", self.message));
+        output::status(format_args!("error: {self}"));
         self.notes.iter().for_each(output::status);
         if let Some(hint) = self.hint {
             output::status(format_args!("hint: {hint}"));
         }
         ExitCode::from(if self.kind == Kind::Usage { 2 } else { 1 })
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
     }
 }
 

@@ -1,8 +1,13 @@
 //! The `penstock` command.
 
 mod commands;
+mod connection;
 mod failure;
+mod input;
 mod output;
+mod patch;
+mod signals;
+mod table;
 mod units;
 
 use std::process::ExitCode;
@@ -28,5 +33,22 @@ fn main() -> ExitCode {
     match Cli::parse().command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    fn assert_has_examples(command: &clap::Command) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        assert!(help.contains("penstock "), "{} has no example", command.get_name());
+        command.get_subcommands().for_each(assert_has_examples);
+    }
+
+    #[test]
+    fn every_command_is_well_formed_and_has_an_example() {
+        super::Cli::command().debug_assert();
+        assert_has_examples(&super::Cli::command());
     }
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
 
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
@@ -48,6 +49,21 @@ pub fn status(text: impl Display) {
 /// Writes a warning to stderr.
 pub fn warn(text: impl Display) {
     status(format_args!("warning: {text}"));
+}
+
+/// A progress bar that is drawn on stderr if that is a terminal.
+pub fn progress(total: Option<u64>, template: &str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::with_draw_target(total, ProgressDrawTarget::stderr()).with_style(style)
+}
+
+/// The start of a text that may be too long for a table.
+pub fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(200) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 /// Escapes, as JSON would, the characters that could move a terminal's cursor or reorder its text.

@@ -1,12 +1,30 @@
 //! A file per command. Each has its `Args` and a blocking `run`, and picks its own runtime.
 
+mod consume;
+mod publish;
+mod sub;
+mod topic;
+mod trace;
+
 use crate::failure::Outcome;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Topic(topic::Args),
+    Sub(sub::Args),
+    Publish(publish::Args),
+    Consume(consume::Args),
+    Trace(trace::Args),
+}
 
 impl Command {
     pub fn run(self) -> Outcome {
-        match self {}
+        match self {
+            Self::Topic(args) => topic::run(args),
+            Self::Sub(args) => sub::run(args),
+            Self::Publish(args) => publish::run(args),
+            Self::Consume(args) => consume::run(args),
+            Self::Trace(args) => trace::run(args),
+        }
     }
 }

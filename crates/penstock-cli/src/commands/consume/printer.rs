@@ -1,0 +1,85 @@
+//! Printing messages, and acking those that were written whole.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, Once};
+
+use penstock_client::{Delivery, Settle};
+
+use super::leases::Leases;
+use super::puller::Done;
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+#[derive(Clone, Copy)]
+pub struct Format {
+    whole_message: bool,
+    is_terminal: bool,
+}
+
+impl Format {
+    pub fn new(whole_message: bool) -> Self {
+        Self { whole_message, is_terminal: io::stdout().is_terminal() }
+    }
+
+    fn append(self, delivery: &Delivery, text: &mut Vec<u8>) -> Outcome {
+        let (start, payload) = (text.len(), delivery.message.payload());
+        if self.whole_message {
+            text.extend_from_slice(output::json_line(delivery)?.as_bytes());
+        } else if memchr::memchr2(b'\r', b'\n', payload).is_none() {
+            text.extend_from_slice(payload);
+        } else if delivery.message.is_json() {
+            text.extend(payload.iter().filter(|byte| !matches!(byte, b'\r' | b'\n')));
+        } else {
+            static WARNED: Once = Once::new();
+            let warning = "a payload that is not JSON has line breaks; --json keeps it on one line";
+            WARNED.call_once(|| output::warn(warning));
+            text.extend_from_slice(payload);
+        }
+        if self.is_terminal {
+            let raw = text.split_off(start);
+            text.extend_from_slice(output::printable(&String::from_utf8_lossy(&raw)).as_bytes());
+        }
+        text.push(b'\n');
+        Ok(())
+    }
+}
+
+pub async fn print(leases: Arc<Leases>, format: Format, deliveries: Vec<Delivery>) -> Done {
+    let mut receipts: Vec<_> = deliveries.iter().map(|delivery| delivery.receipt.clone()).collect();
+    // On its own thread, so that leases are extended while a slow reader keeps the pipe full.
+    let writing = tokio::task::spawn_blocking(move || write_lines(format, &deliveries));
+    let (written, outcome) = writing.await.unwrap_or_else(|error| (0, Err(Failure::new(error))));
+    let mut settle = Settle::default();
+    settle.release = receipts.split_off(written);
+    settle.ack = receipts;
+    let unhandled = settle.release.len() as u64;
+    Done { unhandled, failed: leases.settle(settle).await, fatal: outcome.err() }
+}
+
+/// Returns how many lines were written whole, and why no more were.
+fn write_lines(format: Format, deliveries: &[Delivery]) -> (usize, Outcome) {
+    let (mut text, mut line_ends) = (Vec::new(), Vec::with_capacity(deliveries.len()));
+    for delivery in deliveries {
+        if let Err(failure) = format.append(delivery, &mut text) {
+            return (0, Err(failure));
+        }
+        line_ends.push(text.len());
+    }
+    let mut flushed = 0;
+    let outcome = write_counting(&text, &mut flushed).map_err(output::write_failure);
+    (line_ends.partition_point(|end| *end <= flushed), outcome)
+}
+
+fn write_counting(text: &[u8], flushed: &mut usize) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    while *flushed < text.len() {
+        let count = match stdout.write(&text[*flushed..]) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            written => written?,
+        };
+        stdout.flush()?;
+        *flushed += count;
+    }
+    Ok(())
+}

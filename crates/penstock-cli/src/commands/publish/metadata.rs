@@ -1,0 +1,93 @@
+//! The flags that give each message its key, event type, headers and times.
+
+use std::time::Duration;
+
+use penstock_client::Message;
+use penstock_core::limits;
+use serde_json::value::RawValue;
+
+use crate::failure::{Failure, Outcome};
+use crate::input::FieldPath;
+use crate::units::parse_duration;
+
+#[derive(clap::Args)]
+pub struct Metadata {
+    /// The key of every message; messages that share a key complete in order
+    #[arg(long, short)]
+    key: Option<String>,
+    /// Take each message's key from this field, such as customer.id
+    #[arg(long, value_name = "PATH", conflicts_with = "key")]
+    key_field: Option<FieldPath>,
+    /// The event type of every message
+    #[arg(long, value_name = "TYPE")]
+    event_type: Option<String>,
+    /// Take each message's event type from this field
+    #[arg(long, value_name = "PATH", conflicts_with = "event_type")]
+    event_type_field: Option<FieldPath>,
+    /// A header for every message; repeat it for more
+    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = parse_header)]
+    headers: Vec<(String, String)>,
+    /// Dead-letter a message that is still unsettled after this long, such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    ttl: Option<Duration>,
+    /// Keep each message back for this long; it cannot have a key
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(conflicts_with_all = ["key", "key_field"])]
+    delay: Option<Duration>,
+    /// Make the command safe to repeat: the messages get KEY, KEY#2, KEY#3 and so on
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Take each message's idempotency key from this field
+    #[arg(long, value_name = "PATH", conflicts_with = "idempotency_key")]
+    idempotency_key_field: Option<FieldPath>,
+}
+
+/// Reads `NAME=VALUE`, or `NAME: VALUE` as curl has it.
+fn parse_header(text: &str) -> Result<(String, String), String> {
+    let at = text.find(['=', ':']).ok_or("write it as NAME=VALUE")?;
+    let (name, rest) = text.split_at(at);
+    let value = rest.strip_prefix(':').map_or(&rest[1..], str::trim_start);
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+impl Metadata {
+    pub fn has_key(&self) -> bool {
+        self.key.is_some() || self.key_field.is_some()
+    }
+
+    /// Checks the flags alone, so that their mistakes are not blamed on a line of the input.
+    pub fn validate(&self) -> Outcome {
+        let message = self.add_fixed(Message::raw_json(RawValue::NULL), 1);
+        message.validate(limits::REQUEST_BYTES).map_err(Failure::usage)
+    }
+
+    /// Completes and checks the input's `number`th message, from 1, whose payload is `json`.
+    pub fn add_to(&self, message: Message, json: &RawValue, number: u64) -> Outcome<Message> {
+        let mut message = self.add_fixed(message, number);
+        for (label, path) in [
+            (&mut message.key, &self.key_field),
+            (&mut message.event_type, &self.event_type_field),
+            (&mut message.idempotency_key, &self.idempotency_key_field),
+        ] {
+            if let Some(path) = path {
+                *label = Some(path.text_in(json)?);
+            }
+        }
+        message.validate(limits::REQUEST_BYTES)?;
+        Ok(message)
+    }
+
+    fn add_fixed(&self, mut message: Message, number: u64) -> Message {
+        message.key = self.key.clone();
+        message.event_type = self.event_type.clone();
+        message.headers = self.headers.clone();
+        message.ttl = self.ttl;
+        message.delay = self.delay;
+        // With one key for all, every message after the first would be dropped as its duplicate.
+        message.idempotency_key = match (&self.idempotency_key, number) {
+            (Some(key), 2..) => Some(format!("{key}#{number}")),
+            (key, _) => key.clone(),
+        };
+        message
+    }
+}

@@ -1,0 +1,149 @@
+//! `penstock publish`.
+
+mod metadata;
+mod queue;
+mod sender;
+mod source;
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use penstock_client::{Client, ErrorKind, Message};
+use penstock_core::payload::JSON_TYPE;
+use serde_json::value::RawValue;
+
+use crate::connection::Connection;
+use crate::failure::{Failure, Outcome};
+use crate::input::{Arrays, Values};
+use crate::units::parse_size;
+use metadata::Metadata;
+use queue::Queue;
+use source::Source;
+
+/// Publish JSON messages from an argument, a file or stdin
+///
+/// A file or stdin holds JSON Lines, one array (a message per element) or indented documents, in
+/// UTF-8 or UTF-16. A file is checked whole before any of it is published. Lines from a pipe are
+/// published as they arrive.
+#[derive(clap::Args)]
+#[command(after_help = r#"Examples:
+  penstock publish orders '{"id": 7, "total": 19.90}' --key order-7
+  penstock publish orders --file orders.jsonl --key-field customer.id
+  tail -f events.log | penstock publish events --event-type-field type"#)]
+pub struct Args {
+    /// The topic to publish to
+    topic: String,
+    /// One message's payload; with neither this nor --file, stdin is read
+    #[arg(value_name = "JSON", allow_negative_numbers = true)]
+    payload: Option<String>,
+    /// Read the messages from this file
+    #[arg(long, short, conflicts_with = "payload")]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    metadata: Metadata,
+    /// What a top-level array in a file or stdin is
+    #[arg(long, value_name = "HOW", default_value = "auto", conflicts_with = "payload")]
+    arrays: Arrays,
+    /// The server's limit on a payload, if it is not the usual one
+    #[arg(long, value_name = "SIZE", env = "PENSTOCK_MAX_MESSAGE", default_value = "1MiB")]
+    #[arg(value_parser = parse_size)]
+    max_message: u64,
+    /// Print each message's confirmation as a line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+const KEY_HINT: &str = "give --key, or --key-field with the field that orders the messages";
+
+pub fn run(args: Args) -> Outcome {
+    args.metadata.validate()?;
+    let args = Arc::new(args);
+    args.connection.run(async |client| match &args.payload {
+        Some(payload) => publish_argument(&client, &args, payload).await,
+        None => publish_stream(&client, args.clone()).await,
+    })
+}
+
+async fn publish_argument(client: &Client, args: &Args, payload: &str) -> Outcome {
+    let json: &RawValue = serde_json::from_str(payload).map_err(|error| {
+        let hint = if std::path::Path::new(payload).is_file() {
+            "to publish a file, put --file before its name"
+        } else {
+            r#"quote it for the shell, as in '{"id": 7}' or '"some text"'"#
+        };
+        Failure::new(format!("the payload is not JSON: {error}")).hint(hint)
+    })?;
+    let message = Message::bytes(payload.to_owned(), JSON_TYPE)?;
+    let message = args.metadata.add_to(message, json, 1)?;
+    match client.publish_all(&args.topic, &[message]).await {
+        Ok(published) => published.iter().try_for_each(|one| sender::show_single(one, args.json)),
+        Err(partly) if partly.in_doubt > 0 => {
+            Err(Failure::from(partly.error).note("The message may or may not have been published."))
+        }
+        Err(partly) => {
+            // Asked only after a refusal, so that a publish is one request.
+            if partly.error.kind() == ErrorKind::InvalidArgument && lacks_key(client, args).await? {
+                return Err(Failure::new(partly.error).hint(KEY_HINT));
+            }
+            Err(partly.error.into())
+        }
+    }
+}
+
+async fn publish_stream(client: &Client, args: Arc<Args>) -> Outcome {
+    let mut source = Source::open(args.file.as_deref())?;
+    let lacks_key = lacks_key(client, &args).await?;
+    let name = source.name().to_owned();
+    let mut total = None;
+    if let Some((file, progress)) = source.first_pass() {
+        let checked = read_messages(file, &args, lacks_key, |_, _| ());
+        progress.finish_and_clear();
+        total = Some(checked.map_err(|failure| failure.at(&name).note("Nothing was published."))?);
+    }
+
+    let queue = Arc::new(Queue::new(total.is_none()));
+    let (input, reader_queue, reader_args) = (source.into_reader()?, queue.clone(), args.clone());
+    // Never joined: a read from a pipe cannot be interrupted.
+    std::thread::spawn(move || {
+        let push = |line, message| reader_queue.push(line, message);
+        let read = read_messages(input, &reader_args, lacks_key, push);
+        reader_queue.close(read.map(drop));
+    });
+    sender::send(client, &args, &name, &queue, total).await
+}
+
+/// Whether the topic would refuse these messages for having no key. Asking also finds a wrong
+/// URL, token or topic before any input is read.
+async fn lacks_key(client: &Client, args: &Args) -> Outcome<bool> {
+    match client.topic(&args.topic).await {
+        Ok(topic) => Ok(topic.settings.ordered && !args.metadata.has_key()),
+        // A token may be allowed to publish and not to inspect.
+        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Hands each valid message and its line to `take`, and returns how many there were.
+fn read_messages(
+    input: impl Read,
+    args: &Args,
+    lacks_key: bool,
+    mut take: impl FnMut(u64, Message),
+) -> Outcome<u64> {
+    let max_bytes = args.max_message.min(penstock_core::limits::REQUEST_BYTES as u64) as usize;
+    let mut values = Values::new(input, args.arrays, max_bytes);
+    let mut count = 0;
+    while let Some((line, json)) = values.next()? {
+        if lacks_key {
+            let problem = format!("topic {} is ordered, and the message has no key", args.topic);
+            return Err(Failure::new(problem).on_line(line).hint(KEY_HINT));
+        }
+        count += 1;
+        let message = args.metadata.add_to(Message::raw_json(&json), &json, count);
+        take(line, message.map_err(|failure| failure.on_line(line))?);
+    }
+    Ok(count)
+}

@@ -1,0 +1,75 @@
+//! The flags that `sub create` and `sub update` share.
+
+use std::time::Duration;
+
+use crate::patch::Patch;
+use crate::units::parse_duration;
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Topic names or patterns, with commas between: * is one segment, a last ** is one or more
+    #[arg(long, alias = "topic", value_name = "PATTERNS", value_delimiter = ',')]
+    topics: Option<Vec<String>>,
+    /// Match only these event types, with commas between
+    #[arg(long, alias = "event-type", value_name = "TYPES", value_delimiter = ',')]
+    event_types: Option<Vec<String>>,
+    /// Match only where this is true: CEL over headers, key, event_type, topic and payload
+    #[arg(long, value_name = "EXPRESSION")]
+    filter: Option<String>,
+    /// Match only payloads whose whole text fits this dot-star pattern
+    #[arg(long, value_name = "PATTERN")]
+    body_pattern: Option<String>,
+    /// Subscriptions that must all ack a message first, with commas between
+    #[arg(long, value_name = "SUBSCRIPTIONS", value_delimiter = ',')]
+    after: Option<Vec<String>>,
+    /// Whose cumulative counts it adds to [default: its own name]
+    #[arg(long, value_name = "NAME")]
+    subscriber: Option<String>,
+    /// How long a lease lasts before it is a failed attempt [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    ack_timeout: Option<Duration>,
+    /// How many attempts fail before a message is dead-lettered [default: 8]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+    /// The wait after the first failure, which then doubles [default: 1s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    initial_backoff: Option<Duration>,
+    /// The longest wait between attempts [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    max_backoff: Option<Duration>,
+    /// The most leases open at once [default: 1000]
+    #[arg(long, value_name = "N")]
+    max_in_flight: Option<u32>,
+    /// How many consecutive messages of a key one worker may have at once [default: 1]
+    #[arg(long, value_name = "N")]
+    max_per_key: Option<u32>,
+    /// Whether a key's later messages wait while it has a dead letter [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    hold_key: Option<bool>,
+}
+
+impl Settings {
+    pub fn into_patch(self) -> Patch {
+        let mut patch = Patch::new();
+        patch.set("topics", self.topics.map(trimmed));
+        patch.set("event_types", self.event_types.map(trimmed));
+        patch.set("filter", self.filter);
+        patch.set("body_pattern", self.body_pattern);
+        patch.set("after", self.after.map(trimmed));
+        patch.set("subscriber", self.subscriber);
+        patch.set_duration("ack_timeout", self.ack_timeout);
+        patch.set("retry.max_attempts", self.max_attempts);
+        patch.set_duration("retry.initial_backoff", self.initial_backoff);
+        patch.set_duration("retry.max_backoff", self.max_backoff);
+        patch.set("max_in_flight", self.max_in_flight);
+        patch.set("max_per_key", self.max_per_key);
+        patch.set("hold_key", self.hold_key);
+        patch
+    }
+}
+
+/// People type `a, b`, and an event type that began with a space would silently match nothing.
+fn trimmed(items: Vec<String>) -> Vec<String> {
+    items.iter().map(|item| item.trim().to_owned()).collect()
+}

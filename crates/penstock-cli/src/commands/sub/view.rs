@@ -1,0 +1,95 @@
+//! Subscriptions as tables.
+
+use penstock_client::SubscriptionInfo;
+use penstock_core::units::format_duration;
+
+use crate::failure::Outcome;
+use crate::output;
+use crate::table::Table;
+use crate::units::{format_count, format_time};
+
+pub fn list(subs: &[SubscriptionInfo]) -> Outcome {
+    if subs.is_empty() {
+        output::status(
+            "There are no subscriptions. `penstock sub create NAME --topics TOPIC` makes one.",
+        );
+        return Ok(());
+    }
+    let mut table =
+        Table::new(&["NAME", "TOPICS", "AFTER", "STATE", "BACKLOG", "IN FLIGHT", "DEAD", "ACKED"]);
+    for sub in subs {
+        table.row(&[
+            &sub.name,
+            &joined(&sub.settings.topics),
+            &joined(&sub.settings.after),
+            &state(sub),
+            &format_count(sub.stats.backlog),
+            &format_count(sub.stats.in_flight),
+            &format_count(sub.stats.dead_letters),
+            &format_count(sub.stats.processed),
+        ]);
+    }
+    table.print()
+}
+
+pub fn show(sub: &SubscriptionInfo) -> Outcome {
+    let mut table = Table::fields();
+    table.field("Name", &sub.name);
+    table.field("State", state(sub));
+    table.field("Created", format_time(sub.created_at));
+    add_settings(&mut table, sub);
+    table.field("", "");
+    add_stats(&mut table, sub);
+    table.print()
+}
+
+fn add_settings(table: &mut Table, sub: &SubscriptionInfo) {
+    let settings = &sub.settings;
+    table.optional("Subscriber", settings.subscriber.as_ref());
+    table.field("Topics", joined(&settings.topics));
+    if sub.matching_topics != settings.topics {
+        table.field("Matching topics", joined(&sub.matching_topics));
+    }
+    table.field("Start", settings.start);
+    table.optional("Event types", settings.event_types.as_deref().map(joined));
+    table.optional("Filter", settings.filter.as_ref());
+    table.optional("Body pattern", settings.body_pattern.as_ref());
+    table.field("After", joined(&settings.after));
+    table.field("Ack timeout", format_duration(settings.ack_timeout));
+    table.field("Max attempts", settings.retry.max_attempts);
+    let backoffs = [settings.retry.initial_backoff, settings.retry.max_backoff];
+    table.field("Backoff", backoffs.map(format_duration).join(" to "));
+    table.field("Max in flight", format_count(settings.max_in_flight.into()));
+    table.field("Max per key", format_count(settings.max_per_key.into()));
+    table.field("Hold key", settings.hold_key);
+}
+
+fn add_stats(table: &mut Table, sub: &SubscriptionInfo) {
+    let stats = &sub.stats;
+    for (name, count) in [
+        ("Backlog", stats.backlog),
+        ("In flight", stats.in_flight),
+        ("Held", stats.held),
+        ("Dead letters", stats.dead_letters),
+        ("Acked", stats.processed),
+        ("Failed attempts", stats.failed),
+        ("Skipped", stats.skipped),
+        ("Filter errors", stats.filter_errors),
+    ] {
+        table.field(name, format_count(count));
+    }
+    table.optional("Oldest unsettled", stats.oldest_unsettled_at.map(format_time));
+    if let Some(time) = stats.last_message_at {
+        table.field("Last ack", format_time(time));
+        let (mean, p99) = (stats.latency_avg_ms, stats.latency_p99_ms);
+        table.field("Time to ack", format!("{mean:.1} ms mean, {p99:.1} ms p99"));
+    }
+}
+
+fn state(sub: &SubscriptionInfo) -> &'static str {
+    if sub.paused { "paused" } else { "active" }
+}
+
+fn joined(items: &[String]) -> String {
+    if items.is_empty() { "-".to_owned() } else { items.join(", ") }
+}

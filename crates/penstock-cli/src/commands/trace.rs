@@ -1,0 +1,133 @@
+//! `penstock trace`.
+
+use penstock_client::{Client, ErrorKind, StoredMessage, SubscriptionInfo, TraceState, TraceStep};
+use serde::Serialize;
+
+use crate::connection::{Connection, all_pages};
+use crate::failure::{Failure, Outcome};
+use crate::output::{self, excerpt, printable};
+use crate::table::Table;
+use crate::units::{format_size, format_time};
+
+/// How many of a subscription's failures fit the screen; `--json` has them all.
+const FAILURES_SHOWN: usize = 3;
+
+/// Show what became of a message at each subscription, and why
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  penstock trace \"$(penstock publish orders '{\"id\": 7}')\"")]
+pub struct Args {
+    /// The message's id, as `publish` or `consume --json` prints it
+    #[arg(allow_hyphen_values = true)]
+    id: String,
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Serialize)]
+struct Traced<'a> {
+    #[serde(flatten)]
+    message: &'a StoredMessage,
+    trace: &'a [TraceStep],
+}
+
+pub fn run(args: Args) -> Outcome {
+    args.connection.run(async |client| {
+        let hint = "check the id; a message can be traced only while its topic retains it";
+        let trace = client.trace(args.id.trim()).await;
+        let trace = trace.map_err(Failure::hinting(ErrorKind::NotFound, hint))?;
+        if args.json {
+            return output::json(&Traced { message: &trace.message, trace: &trace.steps });
+        }
+        show_message(&trace.message)?;
+        show_steps(&trace.message.topic, &trace.steps, &subscriptions(&client).await)
+    })
+}
+
+/// They only add to the answer, so a token that may not list them still gets the trace.
+async fn subscriptions(client: &Client) -> Vec<SubscriptionInfo> {
+    all_pages(async |paging| client.subscriptions(paging).await).await.unwrap_or_default()
+}
+
+fn show_message(message: &StoredMessage) -> Outcome {
+    let StoredMessage { topic, partition, sequence, .. } = message;
+    let mut table = Table::fields();
+    table.field("Message", &message.id);
+    table.field("Topic", format!("{topic}, partition {partition}, sequence {sequence}"));
+    table.field("Published", format_time(message.published_at));
+    table.optional("Expires", message.expires_at.map(format_time));
+    table.optional("Key", message.key.as_deref().map(excerpt));
+    table.optional("Event type", message.event_type.as_deref().map(excerpt));
+    let headers: Vec<_> =
+        message.headers.iter().map(|(name, text)| format!("{name}={text}")).collect();
+    table.optional("Headers", (!headers.is_empty()).then(|| excerpt(&headers.join(", "))));
+    table.field("Payload", preview(message));
+    table.print()
+}
+
+fn preview(message: &StoredMessage) -> String {
+    match std::str::from_utf8(message.payload()) {
+        Ok(json) if message.is_json() => {
+            excerpt(&json.lines().map(str::trim).collect::<Vec<_>>().join(" "))
+        }
+        Ok(text) => excerpt(text),
+        Err(_) => {
+            format!("{} of {}", format_size(message.payload().len() as u64), message.content_type)
+        }
+    }
+}
+
+fn show_steps(topic: &str, steps: &[TraceStep], subs: &[SubscriptionInfo]) -> Outcome {
+    output::line("")?;
+    let mut table = Table::new(&["SUBSCRIPTION", "STATE", "WHY"]);
+    for step in steps {
+        let paused = subs.iter().any(|sub| sub.name == step.subscription && sub.paused);
+        table.row(&[&step.subscription, &step.state, &why(step, paused)]);
+        let hidden = step.failures.len().saturating_sub(FAILURES_SHOWN);
+        if hidden > 0 {
+            table.row(&[&"", &"", &format!("(--json shows {hidden} earlier failed attempts)")]);
+        }
+        for failure in &step.failures[hidden..] {
+            table.row(&[
+                &"",
+                &"",
+                &format!("failed {:.0}: {}", failure.at, ending(&failure.reason)),
+            ]);
+        }
+    }
+    if steps.is_empty() {
+        return output::line(printable(&format!("No subscription's topics cover {topic}.")));
+    }
+    table.print()?;
+    let is_elsewhere =
+        |sub: &&SubscriptionInfo| !sub.matching_topics.iter().any(|name| name == topic);
+    let others: Vec<_> = subs.iter().filter(is_elsewhere).map(|sub| sub.name.as_str()).collect();
+    if others.is_empty() {
+        return Ok(());
+    }
+    let others = excerpt(&others.join(", "));
+    output::line(format!("\n{}", printable(&format!("Not subscribed to {topic}: {others}"))))
+}
+
+fn why(step: &TraceStep, paused: bool) -> String {
+    let reason = step.reason.as_deref().map(excerpt);
+    match step.state {
+        TraceState::Ready if paused => {
+            format!("paused; `penstock sub resume {}` delivers it", step.subscription)
+        }
+        TraceState::Ready => reason.unwrap_or("no consumer has pulled it yet".to_owned()),
+        TraceState::InFlight => reason.unwrap_or("a consumer has it now".to_owned()),
+        TraceState::BeforeStart => reason.unwrap_or("published before it began".to_owned()),
+        _ => reason.unwrap_or_default(),
+    }
+}
+
+/// The last line of a failure's reason, which in a stack trace or a log is the one that matters.
+fn ending(reason: &str) -> String {
+    match reason.trim().rsplit_once('\n') {
+        Some((_, last)) => format!("... {}", excerpt(last.trim())),
+        None => excerpt(reason.trim()),
+    }
+}

@@ -1,0 +1,98 @@
+//! Finding the server, and the token for it.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, io};
+
+use penstock_client::{Client, Page, Paging};
+use penstock_core::limits;
+
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+/// Short, so that a server that is not running is reported at once.
+const RETRY_FOR: Duration = Duration::from_millis(1500);
+
+/// The flags of every command that talks to a server.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// The server's URL
+    #[arg(long, global = true, env = "PENSTOCK_URL", default_value = "http://127.0.0.1:7411")]
+    url: String,
+    /// The token [default for a loopback URL: the one in ./penstock-data/admin.token]
+    #[arg(long, global = true, env = "PENSTOCK_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+impl Connection {
+    /// Runs a command on one thread, with a client for the server.
+    pub fn run(&self, command: impl AsyncFnOnce(Client) -> Outcome) -> Outcome {
+        let client = self.client()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| Failure::new(error).at("cannot start a runtime"))?;
+        let outcome = runtime.block_on(command(client));
+        // A write to a full pipe may never return.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    fn client(&self) -> Outcome<Client> {
+        let mut builder = Client::builder(&self.url);
+        let given = self.token.clone().filter(|token| !token.is_empty());
+        if let Some(token) = given.or_else(|| is_loopback(&self.url).then(admin_token)?) {
+            builder = builder.token(token);
+        }
+        Ok(builder.build().map_err(Failure::usage)?.retry_for(RETRY_FOR))
+    }
+}
+
+fn is_loopback(url: &str) -> bool {
+    let Ok(uri) = url.trim().parse::<http::Uri>() else { return false };
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+fn admin_token() -> Option<String> {
+    let folder = env::var_os("PENSTOCK_DATA").map_or("penstock-data".into(), PathBuf::from);
+    let path = Path::new(&folder).join("admin.token");
+    match fs::read_to_string(&path) {
+        Ok(token) => Some(token),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) => {
+            output::warn(format_args!("cannot read {}: {error}", path.display()));
+            None
+        }
+    }
+}
+
+/// Every item of a list.
+pub async fn all_pages<T>(
+    page: impl AsyncFn(&Paging) -> penstock_client::Result<Page<T>>,
+) -> Outcome<Vec<T>> {
+    let (mut items, mut paging) = (Vec::new(), Paging::default().limit(limits::PAGE_ITEMS));
+    loop {
+        let page = page(&paging).await?;
+        items.extend(page.items);
+        paging.cursor = page.next;
+        if paging.cursor.is_none() {
+            return Ok(items);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_loopback_url_gets_the_local_admin_token() {
+        for host in ["127.0.0.1:7411", "LOCALHOST", "[::1]:80"] {
+            assert!(is_loopback(&format!("http://{host}")), "{host}");
+        }
+        for host in ["bus.example", "127.0.0.1.example", "localhost@bus.example", "192.0.2.1"] {
+            assert!(!is_loopback(&format!("http://{host}")), "{host}");
+        }
+    }
+}

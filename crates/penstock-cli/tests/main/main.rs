@@ -1,0 +1,5 @@
+//! The real binary, against a real server on loopback.
+#![cfg(unix)]
+
+mod harness;
+mod usage;
