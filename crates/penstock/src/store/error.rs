@@ -2,17 +2,18 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::{Epoch, TopicId};
 
 pub(crate) type StoreResult<T> = Result<T, StoreError>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub(crate) enum StoreError {
     #[error("no space left to write {path}")]
     Full { path: PathBuf },
     #[error("cannot {action} {path}: {source}")]
-    Io { action: &'static str, path: PathBuf, source: io::Error },
+    Io { action: &'static str, path: PathBuf, source: Arc<io::Error> },
     #[error("{path} is damaged at offset {offset}: {problem}")]
     Damaged { path: PathBuf, offset: u64, problem: String },
     #[error("partition {partition} of topic {topic:016x} has a newer owner than epoch {epoch}")]
@@ -23,8 +24,10 @@ pub(crate) enum StoreError {
     LogExists { topic: TopicId },
     #[error("cannot use partition {partition} of topic {topic:016x}: {problem}")]
     Invalid { topic: TopicId, partition: u16, problem: String },
-    #[error("{path} takes no more writes until a restart, because one failed: {cause}")]
-    Halted { path: PathBuf, cause: String },
+    #[error("a write of {bytes} bytes is over the store's limit of {limit}")]
+    TooLarge { bytes: u64, limit: u64 },
+    #[error("the store stopped before it finished the call")]
+    Stopped,
     #[error("another process is using the data folder {path}")]
     Locked { path: PathBuf },
     #[error("{path} is not a Penstock data folder: it holds {entry:?}; use an empty folder")]

@@ -3,11 +3,15 @@
 //! Both hold opaque bytes; sealing happens above them, so that every back end shares one path.
 //! Nothing needs a transaction across the two.
 
+pub(crate) mod disk;
 mod error;
+pub(crate) mod files;
 mod log;
 pub(crate) mod memory;
 mod rules;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use error::{StoreError, StoreResult};
 pub(crate) use log::{Extent, Log, Part, PartitionExtent, Record, Trim};

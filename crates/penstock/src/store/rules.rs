@@ -1,11 +1,12 @@
 //! The checks that every back end makes before it writes.
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{Epoch, Fence, Record, StoreError, StoreResult, TopicId};
 
 /// Where a partition's last record left off.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Tip {
     pub end: u64,
     pub epoch: Epoch,

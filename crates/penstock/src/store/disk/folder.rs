@@ -1,0 +1,189 @@
+//! The data folder: its lock, its format version, and the making of its stores.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::dir::{Dir, io_error};
+use super::{DiskLog, DiskState, Tuning};
+use crate::store::files::{FileSystem, LockGuard};
+use crate::store::{StoreError, StoreResult};
+
+const FORMAT: u32 = 1;
+const FORMAT_FILE: &str = "format";
+const FORMAT_PREFIX: &str = "penstock ";
+const LOG: &str = "log";
+const STATE: &str = "state";
+/// Renaming this to [`STATE`] is the one step that brings both stores into being.
+const NEW_STATE: &str = "state.new";
+/// What a volume or an operator may put in a folder before its first use, besides dot-files.
+const HARMLESS: [&str; 3] = ["lost+found", "admin.token", "master.key"];
+
+/// A locked data folder. Its methods block.
+pub(crate) struct Folder {
+    dir: Dir,
+    progress: Mutex<Progress>,
+    lock: Arc<LockGuard>,
+}
+
+struct Progress {
+    has_format: bool,
+    has_data: bool,
+}
+
+impl Folder {
+    /// Locks a folder, making it if it is missing. An existing one is not changed.
+    pub fn open(files: Arc<dyn FileSystem>, path: &Path) -> StoreResult<Folder> {
+        // An empty path would otherwise be taken for a missing folder.
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let dir = Dir { files, path: path.to_owned() };
+        make_with_parents(&dir)?;
+        let lock = dir.files.lock(path).map_err(|error| io_error("lock", path, error))?;
+        let lock = lock.ok_or_else(|| StoreError::Locked { path: path.to_owned() })?;
+
+        let names = dir.list()?.unwrap_or_default();
+        let has = |wanted: &str| names.iter().any(|name| name == wanted);
+        let has_format = has(FORMAT_FILE);
+        if has_format {
+            check_format(&dir)?;
+        } else if has(STATE) && has(LOG) {
+            return Err(dir.missing(FORMAT_FILE));
+        } else if let Some(entry) = names.iter().find(|name| !is_harmless(name)) {
+            return Err(StoreError::Foreign { path: path.to_owned(), entry: entry.clone() });
+        }
+        let has_topics = || dir.child(LOG).list().map(|names| names.is_some_and(|n| !n.is_empty()));
+        let has_data = has(STATE) || (has(LOG) && (!has(NEW_STATE) || has_topics()?));
+        let progress = Mutex::new(Progress { has_format, has_data });
+        Ok(Folder { dir, progress, lock: Arc::new(lock) })
+    }
+
+    /// Whether the stores were ever created.
+    pub fn has_data(&self) -> bool {
+        self.progress.lock().has_data
+    }
+
+    pub fn free_bytes(&self) -> StoreResult<u64> {
+        let Dir { files, path } = &self.dir;
+        files.free_bytes(path).map_err(|error| io_error("measure the free space of", path, error))
+    }
+
+    pub fn read_file(&self, name: &str) -> StoreResult<Option<Vec<u8>>> {
+        self.dir.read(name)
+    }
+
+    /// Atomically and durably replaces a small file, which only its owner can read.
+    pub fn write_file(&self, name: &str, contents: &[u8]) -> StoreResult<()> {
+        let mut progress = self.progress.lock();
+        self.claim(&mut progress)?;
+        self.replace(name, contents)
+    }
+
+    /// Recovers and opens the stores, creating them the first time. They share the folder's lock.
+    pub fn stores(&self) -> StoreResult<(DiskLog, DiskState)> {
+        self.tuned_stores(Tuning::default())
+    }
+
+    pub(in crate::store) fn tuned_stores(
+        &self,
+        tuning: Tuning,
+    ) -> StoreResult<(DiskLog, DiskState)> {
+        let mut progress = self.progress.lock();
+        if Arc::strong_count(&self.lock) > 1 {
+            return Err(StoreError::Locked { path: self.dir.path.clone() });
+        }
+        self.claim(&mut progress)?;
+        if !progress.has_data {
+            self.create_stores(tuning)?;
+            progress.has_data = true;
+        }
+        // Also covers whatever a killed process renamed here and did not sync.
+        self.dir.sync()?;
+        let state = DiskState::open(self.dir.child(STATE), tuning, self.lock.clone())?;
+        let log = DiskLog::open(self.dir.child(LOG), tuning, self.lock.clone())?;
+        Ok((log, state))
+    }
+
+    fn create_stores(&self, tuning: Tuning) -> StoreResult<()> {
+        let state = self.dir.child(NEW_STATE);
+        state.make()?;
+        self.dir.sync()?;
+        DiskState::create(&state, tuning)?;
+        self.dir.child(LOG).make()?;
+        self.dir.sync()?;
+        self.dir.rename(NEW_STATE, STATE)
+    }
+
+    /// Marks the folder as ours before anything else is put in it.
+    fn claim(&self, progress: &mut Progress) -> StoreResult<()> {
+        if !progress.has_format {
+            sync_parent(&self.dir)?;
+            self.replace(FORMAT_FILE, format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())?;
+            progress.has_format = true;
+            return Ok(());
+        }
+        if !progress.has_data {
+            // The process that wrote the format file may not have lived to sync it.
+            self.dir.sync()?;
+        }
+        Ok(())
+    }
+
+    fn replace(&self, name: &str, contents: &[u8]) -> StoreResult<()> {
+        let draft = format!(".{name}.tmp");
+        let file = self.dir.create(&draft)?;
+        file.write(0, [contents])?;
+        file.sync()?;
+        self.dir.rename(&draft, name)?;
+        self.dir.sync()
+    }
+}
+
+fn is_harmless(name: &str) -> bool {
+    name.starts_with('.') || HARMLESS.contains(&name)
+}
+
+fn check_format(dir: &Dir) -> StoreResult<()> {
+    let contents = dir.read(FORMAT_FILE)?.unwrap_or_default();
+    let text = String::from_utf8_lossy(&contents);
+    match text.strip_prefix(FORMAT_PREFIX).and_then(|number| number.trim_end().parse().ok()) {
+        Some(FORMAT) => Ok(()),
+        Some(found) if found > FORMAT => {
+            Err(StoreError::NewerFormat { path: dir.path.clone(), found, supported: FORMAT })
+        }
+        _ => Err(dir.damaged(FORMAT_FILE, "it does not name a Penstock storage format")),
+    }
+}
+
+fn parent(dir: &Dir) -> Option<Dir> {
+    let path = dir.path.parent()?;
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    (path != dir.path).then(|| Dir { files: dir.files.clone(), path: path.to_owned() })
+}
+
+fn make_with_parents(dir: &Dir) -> StoreResult<()> {
+    if dir.list()?.is_some() {
+        return Ok(());
+    }
+    if let Some(parent) = parent(dir) {
+        // A parent that cannot be listed may still let us in; if not, `make` says why.
+        if matches!(parent.list(), Ok(None)) {
+            make_with_parents(&parent)?;
+        }
+    }
+    dir.make()?;
+    sync_parent(dir)
+}
+
+fn sync_parent(dir: &Dir) -> StoreResult<()> {
+    use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    match parent(dir).map_or(Ok(()), |parent| parent.sync()) {
+        // The folder is a mount point, or was made for us in a place that we may not read.
+        Err(StoreError::Io { source, .. })
+            if matches!(source.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput) =>
+        {
+            Ok(())
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,111 @@
+//! A sealed segment's index file: a summary that stays in memory, then a block of entries for each
+//! partition, loaded when needed.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::segment::{Active, Entry, encode, segment_name};
+use crate::store::disk::dir::Dir;
+use crate::store::disk::frames::u32_at;
+use crate::store::{StoreResult, TopicId};
+
+/// The summary's length and checksum.
+const PREFIX: u64 = 8;
+
+pub(super) fn index_name(number: u64) -> String {
+    format!("{number:010}.idx")
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Sealed {
+    topic: TopicId,
+    pub number: u64,
+    /// Where the segment's confirmed frames end.
+    len: u64,
+    pub bytes: u64,
+    pub spans: Vec<Span>,
+    #[serde(skip)]
+    blocks_offset: u64,
+}
+
+/// One partition's share of a sealed segment.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Span {
+    pub sequences: Range<u64>,
+    /// The time of the partition's last record, in this segment or before it.
+    pub last_published_at_ms: u64,
+    /// Counted from the end of the summary.
+    block: Range<u32>,
+    block_crc: u32,
+}
+
+/// An index file that is ready to write.
+pub(super) struct Draft {
+    sealed: Sealed,
+    blocks: Vec<u8>,
+}
+
+impl Draft {
+    pub fn of(topic: TopicId, active: &Active, len: u64) -> Draft {
+        let (mut spans, mut blocks) = (Vec::with_capacity(active.tips.len()), Vec::new());
+        for (partition, tip) in active.tips.iter().enumerate() {
+            let block = encode(&active.entries[partition]);
+            spans.push(Span {
+                sequences: active.start(partition)..tip.end,
+                last_published_at_ms: tip.published_at_ms,
+                block: blocks.len() as u32..(blocks.len() + block.len()) as u32,
+                block_crc: crc32fast::hash(&block),
+            });
+            blocks.extend(block);
+        }
+        let Active { number, bytes, .. } = *active;
+        Draft { sealed: Sealed { topic, number, len, bytes, spans, blocks_offset: 0 }, blocks }
+    }
+
+    /// Writes the file and syncs it, but not its directory.
+    pub fn write(self, dir: &Dir) -> StoreResult<Sealed> {
+        let summary = encode(&self.sealed);
+        let prefix = [summary.len() as u32, crc32fast::hash(&summary)].map(u32::to_le_bytes);
+        let file = dir.create(&index_name(self.sealed.number))?;
+        file.write(0, [prefix.as_flattened(), &summary, &self.blocks])?;
+        file.sync()?;
+        Ok(Sealed { blocks_offset: PREFIX + summary.len() as u64, ..self.sealed })
+    }
+}
+
+impl Sealed {
+    /// Reads the summary, and checks that the segment is there in full.
+    pub fn open(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<Sealed> {
+        let segment = dir.open(&segment_name(number))?;
+        let file = dir.open(&index_name(number))?;
+        let prefix = file.read(0, PREFIX as usize)?;
+        let summary_len = u64::from(u32_at(&prefix, 0));
+        let damaged = || file.damaged(0, "the summary fails its checksum");
+        if PREFIX + summary_len > file.len()? {
+            return Err(damaged());
+        }
+        let summary = file.read(PREFIX, summary_len as usize)?;
+        let sealed: Sealed = decode(&summary, u32_at(&prefix, 4)).ok_or_else(damaged)?;
+        if (sealed.topic, sealed.number) != (topic, number) {
+            return Err(file.damaged(0, "it belongs to another topic or has another number"));
+        }
+        let len = segment.len()?;
+        if len < sealed.len {
+            return Err(segment.damaged(len, "the file is cut short"));
+        }
+        Ok(Sealed { blocks_offset: PREFIX + summary_len, ..sealed })
+    }
+
+    pub fn load(&self, dir: &Dir, partition: usize) -> StoreResult<Vec<Entry>> {
+        let Span { block, block_crc, .. } = &self.spans[partition];
+        let offset = self.blocks_offset + u64::from(block.start);
+        let file = dir.open(&index_name(self.number))?;
+        decode(&file.read(offset, block.len())?, *block_crc)
+            .ok_or_else(|| file.damaged(offset, "a block of the index fails its checksum"))
+    }
+}
+
+fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8], crc: u32) -> Option<T> {
+    (crc32fast::hash(bytes) == crc).then(|| postcard::from_bytes(bytes).ok())?
+}

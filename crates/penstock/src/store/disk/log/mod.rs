@@ -1,0 +1,167 @@
+//! The log on disk: a directory of segment files for each topic.
+
+mod cache;
+mod index;
+mod manifest;
+mod read;
+mod segment;
+mod topic;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, RwLock};
+
+use self::cache::Caches;
+use self::topic::Topic;
+use super::dir::Dir;
+use super::{Tuning, blocking};
+use crate::store::files::LockGuard;
+use crate::store::{Extent, Log, Part, Record, StoreError, StoreResult, TopicId, Trim};
+
+/// Ends the name of a topic's directory while it is being made or deleted.
+const SCRATCH: &str = ".tmp";
+
+pub(crate) struct DiskLog(Arc<Topics>);
+
+struct Topics {
+    dir: Dir,
+    open: RwLock<BTreeMap<TopicId, Arc<Topic>>>,
+    /// Held to create or remove a topic.
+    changing: Mutex<()>,
+    shared: Arc<Shared>,
+}
+
+/// What all topics draw on.
+struct Shared {
+    tuning: Tuning,
+    caches: Caches,
+    /// The total of [`segment::Active::weight`].
+    active_weight: AtomicU64,
+    _lock: Arc<LockGuard>,
+}
+
+impl DiskLog {
+    pub(super) fn open(dir: Dir, tuning: Tuning, lock: Arc<LockGuard>) -> StoreResult<DiskLog> {
+        let names = dir.list()?.ok_or_else(|| dir.missing(""))?;
+        dir.sync()?;
+        let (caches, active_weight) = (Caches::new(tuning), AtomicU64::new(0));
+        let shared = Arc::new(Shared { tuning, caches, active_weight, _lock: lock });
+        let mut open = BTreeMap::new();
+        for name in names {
+            if let Some(id) = parse_name(&name) {
+                open.insert(id, Arc::new(Topic::open(dir.child(&name), id, shared.clone())?));
+            } else if name.strip_suffix(SCRATCH).and_then(parse_name).is_some() {
+                dir.child(&name).delete()?;
+            }
+        }
+        let (open, changing) = (RwLock::new(open), Mutex::new(()));
+        Ok(DiskLog(Arc::new(Topics { dir, open, changing, shared })))
+    }
+
+    fn topic(&self, topic: TopicId) -> StoreResult<Arc<Topic>> {
+        self.0.open.read().get(&topic).cloned().ok_or(StoreError::NoLog { topic })
+    }
+}
+
+/// The usual name of a topic's directory, and its scratch name.
+fn names(id: TopicId) -> (String, String) {
+    (format!("{id:016x}"), format!("{id:016x}{SCRATCH}"))
+}
+
+fn parse_name(name: &str) -> Option<TopicId> {
+    TopicId::from_str_radix(name, 16).ok().filter(|&id| names(id).0 == name)
+}
+
+impl Topics {
+    fn create(&self, id: TopicId, partitions: u16) -> StoreResult<()> {
+        let _changing = self.changing.lock();
+        if self.open.read().contains_key(&id) {
+            return Err(StoreError::LogExists { topic: id });
+        }
+        let (name, scratch) = names(id);
+        let (dir, scratch_dir) = (self.dir.child(&name), self.dir.child(&scratch));
+        if dir.list()?.is_some() || scratch_dir.list()?.is_some() {
+            // An earlier create or remove failed part way.
+            self.discard(id)?;
+        }
+        scratch_dir.make()?;
+        Topic::create(&scratch_dir, id, partitions)?;
+        self.dir.rename(&scratch, &name)?;
+        self.dir.sync()?;
+        let topic = Topic::open(dir, id, self.shared.clone())?;
+        self.open.write().insert(id, Arc::new(topic));
+        Ok(())
+    }
+
+    fn remove(&self, id: TopicId) -> StoreResult<()> {
+        let _changing = self.changing.lock();
+        let topic = self.open.write().remove(&id);
+        if let Some(topic) = topic {
+            topic.close();
+        }
+        self.discard(id)
+    }
+
+    /// The rename is durable before any file goes, so a crash never leaves half a topic.
+    fn discard(&self, id: TopicId) -> StoreResult<()> {
+        let (name, scratch) = names(id);
+        if self.dir.child(&name).list()?.is_some() {
+            self.dir.rename(&name, &scratch)?;
+        }
+        self.dir.sync()?;
+        self.dir.child(&scratch).delete()
+    }
+}
+
+#[async_trait]
+impl Log for DiskLog {
+    async fn create(&self, topic: TopicId, partitions: u16) -> StoreResult<()> {
+        let topics = self.0.clone();
+        blocking(move || topics.create(topic, partitions)).await
+    }
+
+    async fn remove(&self, topic: TopicId) -> StoreResult<()> {
+        let topics = self.0.clone();
+        blocking(move || topics.remove(topic)).await
+    }
+
+    async fn topics(&self) -> StoreResult<Vec<TopicId>> {
+        Ok(self.0.open.read().keys().copied().collect())
+    }
+
+    async fn extent(&self, topic: TopicId) -> StoreResult<Extent> {
+        Ok(self.topic(topic)?.extent())
+    }
+
+    async fn append(&self, topic: TopicId, records: Vec<Record>) -> StoreResult<()> {
+        let topic = self.topic(topic)?;
+        blocking(move || topic.append(&records)).await
+    }
+
+    async fn read(
+        &self,
+        topic: TopicId,
+        partition: u16,
+        sequences: Range<u64>,
+        part: Part,
+        max_bytes: usize,
+    ) -> StoreResult<Vec<Record>> {
+        let topic = self.topic(topic)?;
+        blocking(move || topic.read(partition, sequences, part, max_bytes)).await
+    }
+
+    async fn seek(&self, topic: TopicId, partition: u16, since_ms: u64) -> StoreResult<u64> {
+        let topic = self.topic(topic)?;
+        blocking(move || topic.seek(partition, since_ms)).await
+    }
+
+    async fn trim(&self, topic: TopicId, trim: Trim) -> StoreResult<Extent> {
+        let topic = self.topic(topic)?;
+        let topics = self.0.open.read().len() as u64;
+        blocking(move || topic.trim(&trim, topics)).await
+    }
+}

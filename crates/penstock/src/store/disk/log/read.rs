@@ -1,0 +1,163 @@
+//! Finding records by sequence or time, and reading them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::RwLockReadGuard;
+
+use super::index::Sealed;
+use super::segment::{Entry, Head};
+use super::topic::Topic;
+use crate::store::disk::dir::Handle;
+use crate::store::rules::check_partition;
+use crate::store::{Part, Record, StoreError, StoreResult};
+
+/// Reading across a gap this small is cheaper than another system call.
+const MAX_GAP: u64 = 4 << 10;
+/// The most that one read gathers, unless a single record is larger.
+const MAX_RUN: u64 = 256 << 10;
+
+/// What a read still wants.
+struct Wanted {
+    sequences: Range<u64>,
+    part: Part,
+    bytes: u64,
+}
+
+impl Wanted {
+    fn is_done(&self) -> bool {
+        self.sequences.is_empty() || self.bytes == 0
+    }
+
+    fn take(&mut self, entries: &[Entry]) -> Vec<Entry> {
+        let first = entries.partition_point(|entry| entry.head.end() <= self.sequences.start);
+        let mut taken = Vec::new();
+        for entry in &entries[first..] {
+            if self.is_done() || entry.head.first_sequence >= self.sequences.end {
+                break;
+            }
+            self.sequences.start = entry.head.end();
+            self.bytes = self.bytes.saturating_sub(entry.head.size(self.part));
+            taken.push(*entry);
+        }
+        taken
+    }
+}
+
+impl Topic {
+    pub fn read(
+        &self,
+        partition: u16,
+        sequences: Range<u64>,
+        part: Part,
+        max_bytes: usize,
+    ) -> StoreResult<Vec<Record>> {
+        let (_reading, partition) = self.begin_reading(partition)?;
+        let mut wanted = Wanted { sequences, part, bytes: max_bytes.max(1) as u64 };
+        let mut records = Vec::new();
+        while !wanted.is_done() {
+            let (number, entries) = self.next_entries(partition, &mut wanted)?;
+            if entries.is_empty() {
+                break;
+            }
+            read_entries(&*self.file(number)?, &entries, part, &mut records)?;
+        }
+        Ok(records)
+    }
+
+    pub fn seek(&self, partition: u16, since_ms: u64) -> StoreResult<u64> {
+        let (_reading, partition) = self.begin_reading(partition)?;
+        let find = |entries: &[Entry], end: u64| {
+            let first = entries.partition_point(|entry| entry.head.published_at_ms < since_ms);
+            entries.get(first).map_or(end, |entry| entry.head.first_sequence)
+        };
+        let view = self.view.lock();
+        let position = (view.sealed)
+            .partition_point(|segment| segment.spans[partition].last_published_at_ms < since_ms);
+        let Some(segment) = view.sealed.get(position).cloned() else {
+            return Ok(find(&view.active.entries[partition], view.active.tips[partition].end));
+        };
+        drop(view);
+        Ok(find(&self.block(&segment, partition)?, segment.spans[partition].sequences.end))
+    }
+
+    fn begin_reading(&self, partition: u16) -> StoreResult<(RwLockReadGuard<'_, bool>, usize)> {
+        let readable = self.readable.read();
+        if !*readable {
+            return Err(StoreError::NoLog { topic: self.id });
+        }
+        let partitions = self.view.lock().active.tips.len();
+        Ok((readable, check_partition(self.id, partition, partitions)?))
+    }
+
+    /// The wanted entries of the first segment that can have any, and that segment's number.
+    fn next_entries(
+        &self,
+        partition: usize,
+        wanted: &mut Wanted,
+    ) -> StoreResult<(u64, Vec<Entry>)> {
+        let view = self.view.lock();
+        // A span that ends at the oldest retained sequence is empty, and must be passed over too.
+        let oldest = view.sealed.front().map_or(0, |first| first.spans[partition].sequences.start);
+        let from = wanted.sequences.start.max(oldest);
+        let position =
+            view.sealed.partition_point(|segment| segment.spans[partition].sequences.end <= from);
+        let Some(segment) = view.sealed.get(position).cloned() else {
+            return Ok((view.active.number, wanted.take(&view.active.entries[partition])));
+        };
+        drop(view);
+        Ok((segment.number, wanted.take(&self.block(&segment, partition)?)))
+    }
+
+    fn block(&self, segment: &Sealed, partition: usize) -> StoreResult<Arc<Vec<Entry>>> {
+        let load = || segment.load(&self.dir, partition);
+        self.shared.caches.block((self.id, segment.number), partition, load)
+    }
+}
+
+/// Reads each run of nearby records with one call.
+fn read_entries(
+    file: &Handle,
+    mut entries: &[Entry],
+    part: Part,
+    records: &mut Vec<Record>,
+) -> StoreResult<()> {
+    let end = |entry: &Entry| entry.offset + entry.head.size(part);
+    while let Some(first) = entries.first() {
+        let joined = entries.windows(2).take_while(|pair| {
+            pair[1].offset - end(&pair[0]) <= MAX_GAP && end(&pair[1]) - first.offset <= MAX_RUN
+        });
+        let (run, rest) = entries.split_at(1 + joined.count());
+        let len = end(&run[run.len() - 1]) - first.offset;
+        let buffer = Bytes::from(file.read(first.offset, len as usize)?);
+        // A slice would keep the whole buffer alive, so records that fill little of it are copied.
+        let sparse = run.iter().map(|entry| entry.head.size(part)).sum::<u64>() * 4 < len * 3;
+        for entry in run {
+            let range =
+                (entry.offset - first.offset) as usize..(end(entry) - first.offset) as usize;
+            let bytes =
+                if sparse { Bytes::copy_from_slice(&buffer[range]) } else { buffer.slice(range) };
+            records.push(checked_record(file, entry, part, bytes)?);
+        }
+        entries = rest;
+    }
+    Ok(())
+}
+
+fn checked_record(file: &Handle, entry: &Entry, part: Part, bytes: Bytes) -> StoreResult<Record> {
+    let Head { partition, epoch, first_sequence, count, published_at_ms, .. } = entry.head;
+    let mut index = bytes;
+    let bodies = index.split_off(entry.head.index_len as usize);
+    let damaged = |offset, what| {
+        let place = format!("partition {partition}, sequence {first_sequence}");
+        Err(file.damaged(offset, format!("the checksum fails for the {what} at {place}")))
+    };
+    if crc32fast::hash(&index) != entry.head.index_crc {
+        return damaged(entry.offset, "index");
+    }
+    if part == Part::Whole && crc32fast::hash(&bodies) != entry.head.bodies_crc {
+        return damaged(entry.offset + index.len() as u64, "bodies");
+    }
+    Ok(Record { partition, epoch, first_sequence, count, published_at_ms, index, bodies })
+}

@@ -1,0 +1,50 @@
+//! The stores that live in a data folder. `docs/storage-format.md` describes the files.
+
+mod dir;
+mod folder;
+mod frames;
+mod log;
+mod state;
+
+pub(crate) use folder::Folder;
+pub(crate) use log::DiskLog;
+pub(crate) use state::DiskState;
+
+use super::{StoreError, StoreResult};
+
+/// Sizes and bounds. None is part of the format, and tests shrink them.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tuning {
+    /// A segment is sealed once it has this many bytes, or this many records.
+    pub segment_bytes: u64,
+    pub segment_records: u64,
+    /// What all active segments may weigh together before a trim seals the heavy ones.
+    pub active_weight: u64,
+    pub open_segments: usize,
+    pub cached_entries: usize,
+    /// The size of each of the two journals, which also bounds the overlay.
+    pub journal_bytes: u64,
+    /// Without it a journal is folded only when it is needed again, which makes runs repeatable.
+    pub fold_in_background: bool,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 64 << 20,
+            segment_records: 32 << 10,
+            active_weight: 256 << 20,
+            open_segments: 128,
+            cached_entries: 128 << 10,
+            journal_bytes: 4 << 20,
+            fold_in_background: true,
+        }
+    }
+}
+
+/// Runs file work off the async threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> StoreResult<T> + Send + 'static,
+) -> StoreResult<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or(Err(StoreError::Stopped))
+}

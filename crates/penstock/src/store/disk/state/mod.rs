@@ -1,0 +1,98 @@
+//! The state store on disk.
+//!
+//! A commit is one frame in a journal, and is then applied to a layer in memory. When the journal
+//! fills, its layer is frozen and *folded* into a B-tree in the background, while the other journal
+//! and a new layer take over. Reads look through the layers, newest first, and then the tree.
+
+mod journal;
+mod layer;
+mod pages;
+mod read;
+mod tree;
+mod writer;
+
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::RwLock;
+use tokio::sync::oneshot;
+
+use self::journal::Journal;
+use self::layer::Layers;
+use self::tree::Tree;
+use self::writer::{Commit, Writer};
+use super::dir::{Dir, io_error};
+use super::{Tuning, blocking};
+use crate::store::files::LockGuard;
+use crate::store::{KeyRange, State, StoreError, StoreResult, WriteBatch};
+
+pub(crate) struct DiskState {
+    // Dropped first, which tells the writer to stop.
+    commits: mpsc::Sender<Commit>,
+    _writer: JoinOnDrop,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    layers: RwLock<Layers>,
+    tree: Tree,
+    _lock: Arc<LockGuard>,
+}
+
+struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.take() {
+            // A panic there has already failed the calls that it affected.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl DiskState {
+    pub(super) fn create(dir: &Dir, tuning: Tuning) -> StoreResult<()> {
+        Tree::create(dir)?;
+        Journal::create(dir, tuning.journal_bytes)?;
+        dir.sync()
+    }
+
+    pub(super) fn open(dir: Dir, tuning: Tuning, lock: Arc<LockGuard>) -> StoreResult<DiskState> {
+        let tree = Tree::open(&dir)?;
+        dir.sync()?;
+        let (journal, layers) = Journal::recover(&dir, tuning.journal_bytes, tree.folded()?)?;
+        let shared = Arc::new(Shared { layers: RwLock::new(layers), tree, _lock: lock });
+        let writer = Writer::new(shared.clone(), journal, tuning);
+        let (commits, queue) = mpsc::channel();
+        let thread = thread::Builder::new()
+            .name("penstock-state".into())
+            .spawn(move || writer.run(&queue))
+            .map_err(|error| io_error("start a thread to write", &dir.path, error))?;
+        Ok(DiskState { commits, _writer: JoinOnDrop(Some(thread)), shared })
+    }
+}
+
+#[async_trait]
+impl State for DiskState {
+    async fn commit(&self, batch: WriteBatch) -> StoreResult<()> {
+        let (reply, outcome) = oneshot::channel();
+        let encoded = journal::encode(&batch.writes);
+        self.commits.send(Commit { batch, encoded, reply }).map_err(|_| StoreError::Stopped)?;
+        outcome.await.unwrap_or(Err(StoreError::Stopped))
+    }
+
+    async fn get(&self, keys: Vec<Vec<u8>>) -> StoreResult<Vec<Option<Bytes>>> {
+        let shared = self.shared.clone();
+        blocking(move || shared.get(&keys)).await
+    }
+
+    async fn scan(&self, keys: KeyRange, limit: usize) -> StoreResult<Vec<(Vec<u8>, Bytes)>> {
+        if keys.is_empty() || limit == 0 {
+            return Ok(Vec::new());
+        }
+        let shared = self.shared.clone();
+        blocking(move || shared.scan(&keys, limit)).await
+    }
+}

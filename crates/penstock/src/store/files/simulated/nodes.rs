@@ -1,0 +1,165 @@
+//! Files and directories, each as the kernel's cache has it and as the disk does.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+const SECTOR: usize = 512;
+
+pub(super) fn sector_start(offset: usize) -> usize {
+    offset - offset % SECTOR
+}
+
+/// Decides which unsynced changes reached the disk: none, all, or a random share.
+fn survival(rng: &mut Rng) -> impl FnMut() -> bool {
+    let percent = [0, 50, 90, 100][rng.usize(..4)];
+    move || rng.u8(..100) < percent
+}
+
+#[derive(Clone)]
+pub(super) enum Node {
+    File(Contents),
+    Directory(Directory),
+}
+
+impl Node {
+    pub fn cut_power(&mut self, rng: &mut Rng) {
+        match self {
+            Node::File(file) => {
+                file.persist(survival(rng));
+                file.durable.resize(file.lens[rng.usize(..file.lens.len())], 0);
+                file.cached = file.durable.clone();
+                file.allocated.resize(file.cached.len().div_ceil(SECTOR), false);
+                file.lens = vec![file.cached.len()];
+            }
+            Node::Directory(directory) => {
+                let mut survives = survival(rng);
+                for change in directory.unsynced.drain(..).filter(|_| survives()) {
+                    apply(&mut directory.durable, &change);
+                }
+                directory.entries = directory.durable.clone();
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Contents {
+    pub cached: Vec<u8>,
+    durable: Vec<u8>,
+    unsynced: Vec<Unsynced>,
+    /// Every length since the last sync. A power cut leaves any one of them.
+    lens: Vec<usize>,
+    /// For each sector, whether it has space on the disk.
+    allocated: Vec<bool>,
+}
+
+#[derive(Clone)]
+enum Unsynced {
+    /// Whole sectors from an offset, as they were cached after a write.
+    Sectors(usize, Vec<u8>),
+    Truncation(usize),
+}
+
+impl Default for Contents {
+    fn default() -> Self {
+        Self { cached: vec![], durable: vec![], unsynced: vec![], lens: vec![0], allocated: vec![] }
+    }
+}
+
+impl Contents {
+    pub fn write(&mut self, offset: usize, data: &[u8]) {
+        if data.is_empty() {
+            return;
+        }
+        let end = offset + data.len();
+        if end > self.cached.len() {
+            self.set_len(end);
+        }
+        self.cached[offset..end].copy_from_slice(data);
+        self.allocated[offset / SECTOR..end.div_ceil(SECTOR)].fill(true);
+        let sectors = sector_start(offset)..end.next_multiple_of(SECTOR).min(self.cached.len());
+        self.unsynced.push(Unsynced::Sectors(sectors.start, self.cached[sectors].to_vec()));
+    }
+
+    pub fn set_len(&mut self, len: usize) {
+        if len < self.cached.len() {
+            self.unsynced.push(Unsynced::Truncation(len));
+        }
+        resize(&mut self.cached, len);
+        self.allocated.resize(len.div_ceil(SECTOR), false);
+        self.lens.push(len);
+    }
+
+    /// How much can be written at an offset without new space.
+    pub fn allocated_from(&self, offset: usize) -> usize {
+        let sectors = self.allocated.iter().skip(offset / SECTOR).take_while(|&&has| has).count();
+        (sector_start(offset) + sectors * SECTOR).saturating_sub(offset)
+    }
+
+    pub fn sync(&mut self) {
+        self.persist(|| true);
+        resize(&mut self.durable, self.cached.len());
+        self.lens = vec![self.cached.len()];
+    }
+
+    /// Like Linux, forgets that pages were dirty: they read back, and no later sync writes them.
+    pub fn fail_sync(&mut self, rng: &mut Rng) {
+        self.persist(survival(rng));
+    }
+
+    fn persist(&mut self, mut survives: impl FnMut() -> bool) {
+        for change in self.unsynced.drain(..) {
+            match change {
+                Unsynced::Truncation(len) if survives() => self.durable.truncate(len),
+                Unsynced::Truncation(_) => {}
+                Unsynced::Sectors(start, data) => {
+                    if self.durable.len() < start + data.len() {
+                        resize(&mut self.durable, start + data.len());
+                    }
+                    let places = self.durable[start..].chunks_mut(SECTOR);
+                    for (sector, place) in data.chunks(SECTOR).zip(places).filter(|_| survives()) {
+                        place[..sector.len()].copy_from_slice(sector);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// `Vec::resize` goes a byte at a time in an unoptimized build.
+fn resize(bytes: &mut Vec<u8>, len: usize) {
+    bytes.truncate(len);
+    bytes.extend_from_slice(&vec![0; len - bytes.len()]);
+}
+
+/// Entries that change together: each to a node, or to nothing.
+type Change = Vec<(String, Option<usize>)>;
+
+#[derive(Clone, Default)]
+pub(super) struct Directory {
+    pub entries: BTreeMap<String, usize>,
+    durable: BTreeMap<String, usize>,
+    unsynced: Vec<Change>,
+}
+
+impl Directory {
+    pub fn change(&mut self, change: Change) {
+        apply(&mut self.entries, &change);
+        self.unsynced.push(change);
+    }
+
+    pub fn sync(&mut self) {
+        self.durable = self.entries.clone();
+        self.unsynced.clear();
+    }
+}
+
+fn apply(entries: &mut BTreeMap<String, usize>, change: &Change) {
+    for (name, node) in change {
+        match node {
+            Some(node) => entries.insert(name.clone(), *node),
+            None => entries.remove(name),
+        };
+    }
+}

@@ -1,0 +1,307 @@
+//! What every back end must do. To add one, give `suite!` a way to make its stores.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+
+use super::*;
+use crate::store::files::OsFileSystem;
+use crate::store::memory::{MemoryLog, MemoryState};
+use crate::store::{Extent, Fence, PartitionExtent, State, StoreError};
+
+struct Stores {
+    log: Arc<dyn Log>,
+    state: Arc<dyn State>,
+    _folder: Option<tempfile::TempDir>,
+}
+
+async fn memory() -> Stores {
+    let (log, state) = (MemoryLog::default(), MemoryState::default());
+    Stores { log: Arc::new(log), state: Arc::new(state), _folder: None }
+}
+
+async fn disk(tuning: Tuning) -> Stores {
+    let folder = tempfile::tempdir().unwrap();
+    let (log, state) = open_at(OsFileSystem, folder.path(), tuning).unwrap();
+    Stores { log: Arc::new(log), state: Arc::new(state), _folder: Some(folder) }
+}
+
+macro_rules! suite {
+    ($name:ident, $stores:expr) => {
+        suite!($name, $stores;
+            logs_are_created_listed_and_removed
+            a_topic_without_a_log_is_named
+            records_come_back_as_written
+            a_read_returns_what_overlaps_and_stops_when_it_has_enough
+            a_misplaced_append_stores_nothing
+            an_older_owner_cannot_append
+            seek_finds_the_first_record_since_a_time
+            trim_keeps_what_must_stay
+            sequences_and_times_outlive_every_record
+            reads_beside_appends_and_trims_have_no_gaps
+            writes_apply_in_order
+            scans_are_ordered_bounded_and_limited
+            an_older_owner_cannot_commit
+            large_and_empty_values_round_trip
+            concurrent_batches_are_seen_whole
+        );
+    };
+    ($name:ident, $stores:expr; $($test:ident)*) => {
+        mod $name {
+            use super::*;
+            $(
+                #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+                async fn $test() {
+                    super::$test(&$stores.await).await;
+                }
+            )*
+        }
+    };
+}
+
+suite!(in_memory, memory());
+suite!(on_disk, disk(Tuning::default()));
+suite!(on_disk_in_tiny_files, disk(Tuning { fold_in_background: true, ..TINY }));
+
+/// Thirty appends, each of ten messages to each of two partitions. Returns partition 0's records.
+async fn fill(log: &dyn Log) -> Vec<Record> {
+    log.create(TOPIC, 3).await.unwrap();
+    for first in (0..300).step_by(10) {
+        let records = vec![record(0, first, 10, 160), record(2, first, 10, 500)];
+        log.append(TOPIC, records).await.unwrap();
+    }
+    (0..300).step_by(10).map(|first| record(0, first, 10, 160)).collect()
+}
+
+async fn logs_are_created_listed_and_removed(Stores { log, .. }: &Stores) {
+    fill(&**log).await;
+    log.create(u64::MAX, 1).await.unwrap();
+    assert!(matches!(log.create(TOPIC, 1).await, Err(StoreError::LogExists { topic: TOPIC })));
+    let mut topics = log.topics().await.unwrap();
+    topics.sort();
+    assert_eq!(topics, [TOPIC, u64::MAX]);
+
+    assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap().len(), 30);
+    log.remove(TOPIC).await.unwrap();
+    log.remove(TOPIC).await.unwrap();
+    assert_eq!(log.topics().await.unwrap(), [u64::MAX]);
+
+    log.create(TOPIC, 2).await.unwrap();
+    let empty = Extent { partitions: vec![PartitionExtent::default(); 2], bytes: 0 };
+    assert_eq!(log.extent(TOPIC).await.unwrap(), empty);
+    log.append(TOPIC, vec![record(0, 0, 1, 9)]).await.unwrap();
+    assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), [record(0, 0, 1, 9)]);
+}
+
+async fn a_topic_without_a_log_is_named(Stores { log, .. }: &Stores) {
+    let errors = [
+        log.extent(TOPIC).await.err(),
+        log.append(TOPIC, vec![record(0, 0, 1, 1)]).await.err(),
+        read_all(&**log, TOPIC, 0).await.err(),
+        log.seek(TOPIC, 0, 0).await.err(),
+        log.trim(TOPIC, keep_from(&[0])).await.err(),
+    ];
+    for error in errors {
+        assert!(matches!(error, Some(StoreError::NoLog { topic: TOPIC })), "{error:?}");
+    }
+}
+
+async fn records_come_back_as_written(Stores { log, .. }: &Stores) {
+    log.create(TOPIC, 1).await.unwrap();
+    let bare = Record { index: Bytes::new(), ..record(0, 3, 1, 0) };
+    let mut records = vec![record(0, 0, 3, 2 << 20), bare];
+    // More parts than one vectored write takes.
+    records.extend((4..1200).map(|first| record(0, first, 1, 30)));
+    log.append(TOPIC, records.clone()).await.unwrap();
+    log.append(TOPIC, Vec::new()).await.unwrap();
+    assert!(read_all(&**log, TOPIC, 0).await.unwrap() == records);
+
+    let extent = log.extent(TOPIC).await.unwrap();
+    let expected = PartitionExtent { sequences: 0..1200, last_published_at_ms: 2199 };
+    assert_eq!(extent.partitions, [expected]);
+    assert_eq!(extent.bytes, records.iter().map(|it| it.size(Part::Whole) as u64).sum::<u64>());
+
+    records.iter_mut().for_each(|record| record.bodies.clear());
+    assert!(log.read(TOPIC, 0, 0..1200, Part::Index, usize::MAX).await.unwrap() == records);
+}
+
+async fn a_read_returns_what_overlaps_and_stops_when_it_has_enough(Stores { log, .. }: &Stores) {
+    let records = fill(&**log).await;
+    let cases = [
+        (15..131, usize::MAX, 1..14),
+        (10..20, usize::MAX, 1..2),
+        (15..15, usize::MAX, 0..0),
+        (299..u64::MAX, usize::MAX, 29..30),
+        (300..400, usize::MAX, 0..0),
+        (40..300, 0, 4..5),
+        (40..300, 2000, 4..14),
+        (40..300, 2001, 4..15),
+    ];
+    for (sequences, max_bytes, expected) in cases {
+        let found = log.read(TOPIC, 0, sequences.clone(), Part::Whole, max_bytes).await.unwrap();
+        assert!(found == records[expected], "{sequences:?} up to {max_bytes} bytes");
+    }
+    assert_eq!(log.read(TOPIC, 0, 0..300, Part::Index, 200).await.unwrap().len(), 5);
+    assert_eq!(read_all(&**log, TOPIC, 1).await.unwrap(), []);
+    assert!(matches!(read_all(&**log, TOPIC, 3).await, Err(StoreError::Invalid { .. })));
+}
+
+async fn a_misplaced_append_stores_nothing(Stores { log, .. }: &Stores) {
+    log.create(TOPIC, 2).await.unwrap();
+    log.append(TOPIC, vec![record(0, 0, 5, 10)]).await.unwrap();
+    let before = log.extent(TOPIC).await.unwrap();
+    let backdated = Record { published_at_ms: 1, ..record(0, 5, 1, 10) };
+    let gap = record(0, 6, 1, 10);
+    for bad in [gap, record(0, 4, 1, 10), record(0, 5, 0, 10), record(2, 0, 1, 10), backdated] {
+        let outcome = log.append(TOPIC, vec![record(1, 0, 1, 10), bad]).await;
+        assert!(matches!(outcome, Err(StoreError::Invalid { .. })), "{outcome:?}");
+        assert_eq!(log.extent(TOPIC).await.unwrap(), before);
+    }
+}
+
+async fn an_older_owner_cannot_append(Stores { log, .. }: &Stores) {
+    log.create(TOPIC, 2).await.unwrap();
+    log.append(TOPIC, vec![Record { epoch: 2, ..record(0, 0, 1, 10) }]).await.unwrap();
+    log.trim(TOPIC, keep_from(&[1, 0])).await.unwrap();
+    let outcome = log.append(TOPIC, vec![record(0, 1, 1, 10)]).await;
+    assert!(matches!(outcome, Err(StoreError::Fenced { partition: 0, epoch: 1, .. })));
+    log.append(TOPIC, vec![record(1, 0, 1, 10)]).await.unwrap();
+}
+
+async fn seek_finds_the_first_record_since_a_time(Stores { log, .. }: &Stores) {
+    fill(&**log).await;
+    for since in (0..=310).step_by(5) {
+        let found = log.seek(TOPIC, 0, 1000 + since).await.unwrap();
+        assert_eq!(found, since.next_multiple_of(10).min(300));
+    }
+    assert_eq!(log.seek(TOPIC, 1, 0).await.unwrap(), 0);
+    let extent = log.trim(TOPIC, keep_from(&[200, 0, 200])).await.unwrap();
+    assert_eq!(log.seek(TOPIC, 0, 0).await.unwrap(), extent.partitions[0].sequences.start);
+}
+
+async fn trim_keeps_what_must_stay(Stores { log, .. }: &Stores) {
+    let records = fill(&**log).await;
+    let by_time = Trim { keep_since_ms: 1100, ..keep_from(&[300, 0, 300]) };
+    for (trim, needed) in [(by_time, 100), (keep_from(&[205, 0, 300]), 200)] {
+        let extent = log.trim(TOPIC, trim).await.unwrap();
+        assert_eq!(extent, log.extent(TOPIC).await.unwrap());
+        let start = extent.partitions[0].sequences.start;
+        assert!(start <= needed);
+        assert!(read_all(&**log, TOPIC, 0).await.unwrap() == records[start as usize / 10..]);
+    }
+}
+
+async fn sequences_and_times_outlive_every_record(Stores { log, .. }: &Stores) {
+    fill(&**log).await;
+    let extent = log.trim(TOPIC, keep_from(&[300, 0, 300])).await.unwrap();
+    let spent = PartitionExtent { sequences: 300..300, last_published_at_ms: 1290 };
+    let partitions = vec![spent.clone(), PartitionExtent::default(), spent];
+    assert_eq!(extent, Extent { partitions, bytes: 0 });
+    assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), []);
+    assert_eq!(log.seek(TOPIC, 0, 0).await.unwrap(), 300);
+    log.append(TOPIC, vec![record(0, 300, 1, 10)]).await.unwrap();
+    assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), [record(0, 300, 1, 10)]);
+}
+
+async fn reads_beside_appends_and_trims_have_no_gaps(Stores { log, .. }: &Stores) {
+    log.create(TOPIC, 1).await.unwrap();
+    let writer = log.clone();
+    let appends = tokio::spawn(async move {
+        for first in 0..150 {
+            writer.append(TOPIC, vec![record(0, first, 1, 700)]).await.unwrap();
+        }
+    });
+    let read = async || {
+        let end = log.extent(TOPIC).await.unwrap().partitions[0].sequences.end;
+        let found = read_all(&**log, TOPIC, 0).await.unwrap();
+        assert!(found.last().map_or(0, Record::end) >= end);
+        for (found, first) in found.iter().zip(found.first().map_or(0, |it| it.first_sequence)..) {
+            assert!(*found == record(0, first, 1, 700));
+        }
+    };
+    let trim = async || {
+        let end = log.extent(TOPIC).await.unwrap().partitions[0].sequences.end;
+        log.trim(TOPIC, keep_from(&[end.saturating_sub(20)])).await.unwrap();
+    };
+    while !appends.is_finished() {
+        tokio::join!(read(), trim(), trim());
+    }
+    appends.await.unwrap();
+    read().await;
+}
+
+fn put(number: u32, value: &'static str) -> Write {
+    Write::Put(key(number), value.into())
+}
+
+async fn writes_apply_in_order(Stores { state, .. }: &Stores) {
+    state.commit(batch((0..6).map(|number| put(number, "old")))).await.unwrap();
+    state.commit(WriteBatch::default()).await.unwrap();
+    let mut writes = batch([put(1, "lost"), put(6, "lost")]);
+    writes.delete_range(key(1)..key(4));
+    writes.put(key(2), "new");
+    writes.delete(key(6));
+    writes.delete(key(99));
+    writes.delete_range(key(5)..key(0));
+    state.commit(writes).await.unwrap();
+    let values = state.get([4, 0, 1, 2, 3, 6, 4].map(key).to_vec()).await.unwrap();
+    let expected = [Some("old"), Some("old"), None, Some("new"), None, None, Some("old")];
+    assert_eq!(values, expected.map(|value| value.map(Bytes::from)));
+}
+
+async fn scans_are_ordered_bounded_and_limited(Stores { state, .. }: &Stores) {
+    let keys = [&b""[..], b"a", b"a\0", b"a\0\0", b"ab", b"b", b"\xff"].map(<[u8]>::to_vec);
+    for key in keys.iter().rev() {
+        state.commit(batch([Write::Put(key.clone(), noise(0, 3000))])).await.unwrap();
+    }
+    let scan = async |range, limit| -> Vec<_> {
+        state.scan(range, limit).await.unwrap().into_iter().map(|(key, _)| key).collect()
+    };
+    assert_eq!(scan(all_keys(), usize::MAX).await, keys);
+    assert_eq!(scan(all_keys(), 3).await, keys[..3]);
+    assert_eq!(scan(all_keys(), 0).await, keys[..0]);
+    assert_eq!(scan(keys[1].clone()..keys[5].clone(), 10).await, keys[1..5]);
+    assert_eq!(scan(keys[5].clone()..keys[1].clone(), 10).await, keys[..0]);
+    state.commit(batch([Write::Delete(keys[1].clone())])).await.unwrap();
+    assert_eq!(scan(keys[1].clone()..keys[5].clone(), 2).await, keys[2..4]);
+}
+
+async fn an_older_owner_cannot_commit(Stores { state, .. }: &Stores) {
+    let commit = async |partition, epoch, value| {
+        let fences = vec![Fence { topic: TOPIC, partition, epoch }];
+        state.commit(WriteBatch { fences, writes: vec![put(0, value)] }).await
+    };
+    commit(1, 1, "other partition").await.unwrap();
+    commit(0, 2, "first").await.unwrap();
+    commit(0, 2, "second").await.unwrap();
+    assert!(matches!(commit(0, 1, "stale").await, Err(StoreError::Fenced { epoch: 1, .. })));
+    assert_eq!(state.get(vec![key(0)]).await.unwrap(), [Some("second".into())]);
+    commit(1, 1, "other partition").await.unwrap();
+}
+
+async fn large_and_empty_values_round_trip(Stores { state, .. }: &Stores) {
+    let rows = [0, 5 << 20, 1, 3 << 20, 2 << 20, 2].map(|len| (key(len), noise(1, len as usize)));
+    for (key, value) in rows.clone() {
+        state.commit(batch([Write::Put(key, value)])).await.unwrap();
+    }
+    for (key, value) in rows {
+        assert!(state.get(vec![key]).await.unwrap() == [Some(value)]);
+    }
+}
+
+async fn concurrent_batches_are_seen_whole(Stores { state, .. }: &Stores) {
+    let writers = (0..8).map(async |writer: u32| {
+        let pair = [key(writer), key(writer + 100)];
+        for round in 0..25 {
+            let value = noise(round, 100);
+            let writes = pair.clone().map(|key| Write::Put(key, value.clone()));
+            state.commit(batch(writes)).await.unwrap();
+            assert_eq!(state.get(pair.to_vec()).await.unwrap(), vec![Some(value); 2]);
+            let rows = state.scan(all_keys(), 100).await.unwrap();
+            let (low, high) = rows.split_at(rows.len() / 2);
+            assert!(low.iter().map(|row| &row.1).eq(high.iter().map(|row| &row.1)));
+        }
+    });
+    join_all(writers).await;
+}

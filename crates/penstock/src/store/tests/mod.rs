@@ -1,0 +1,73 @@
+//! Tests of the stores, and what they share.
+
+mod conformance;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::disk::{DiskLog, DiskState, Folder, Tuning};
+use super::files::FileSystem;
+use super::{KeyRange, Log, Part, Record, StoreResult, TopicId, Trim, Write, WriteBatch};
+
+const TOPIC: TopicId = 7;
+
+/// So small that a few writes roll segments, turn journals and evict from the caches.
+const TINY: Tuning = Tuning {
+    segment_bytes: 4096,
+    segment_records: 12,
+    active_weight: 1 << 20,
+    open_segments: 3,
+    cached_entries: 24,
+    journal_bytes: 4096,
+    fold_in_background: false,
+};
+
+fn open_at(
+    files: impl FileSystem,
+    path: &Path,
+    tuning: Tuning,
+) -> StoreResult<(DiskLog, DiskState)> {
+    Folder::open(Arc::new(files), path)?.tuned_stores(tuning)
+}
+
+/// A record whose bytes depend on its place, published at 1000 plus its first sequence.
+fn record(partition: u16, first_sequence: u64, count: u32, bodies_len: usize) -> Record {
+    let seed = first_sequence << 16 | u64::from(partition);
+    Record {
+        partition,
+        epoch: 1,
+        first_sequence,
+        count,
+        published_at_ms: 1000 + first_sequence,
+        index: noise(!seed, 4 * count as usize),
+        bodies: noise(seed, bodies_len),
+    }
+}
+
+fn noise(seed: u64, len: usize) -> Bytes {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes.into()
+}
+
+async fn read_all(log: &dyn Log, topic: TopicId, partition: u16) -> StoreResult<Vec<Record>> {
+    log.read(topic, partition, 0..u64::MAX, Part::Whole, usize::MAX).await
+}
+
+fn keep_from(sequences: &[u64]) -> Trim {
+    Trim { keep_from: sequences.to_vec(), keep_since_ms: u64::MAX, roll_before_ms: 0 }
+}
+
+fn batch(writes: impl IntoIterator<Item = Write>) -> WriteBatch {
+    WriteBatch { fences: Vec::new(), writes: writes.into_iter().collect() }
+}
+
+fn key(number: u32) -> Vec<u8> {
+    number.to_be_bytes().to_vec()
+}
+
+fn all_keys() -> KeyRange {
+    vec![]..vec![0xff; 8]
+}
