@@ -1,7 +1,13 @@
 //! Tests of the stores, and what they share.
 
 mod conformance;
+mod costs;
+mod damage;
+mod faults;
+mod folder;
+mod model;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +15,10 @@ use bytes::Bytes;
 
 use super::disk::{DiskLog, DiskState, Folder, Tuning};
 use super::files::FileSystem;
+use super::files::simulated::SimulatedFiles;
 use super::{KeyRange, Log, Part, Record, StoreResult, TopicId, Trim, Write, WriteBatch};
+
+type Disk = (DiskLog, DiskState);
 
 const TOPIC: TopicId = 7;
 
@@ -24,12 +33,17 @@ const TINY: Tuning = Tuning {
     fold_in_background: false,
 };
 
-fn open_at(
-    files: impl FileSystem,
-    path: &Path,
-    tuning: Tuning,
-) -> StoreResult<(DiskLog, DiskState)> {
+fn open_at(files: impl FileSystem, path: &Path, tuning: Tuning) -> StoreResult<Disk> {
     Folder::open(Arc::new(files), path)?.tuned_stores(tuning)
+}
+
+fn open(files: &SimulatedFiles, tuning: Tuning) -> StoreResult<Disk> {
+    open_at(files.clone(), Path::new("/data"), tuning)
+}
+
+/// `PENSTOCK_STORE_SEEDS=20` runs twenty times as many.
+fn seeds(count: u64) -> Range<u64> {
+    0..count * std::env::var("PENSTOCK_STORE_SEEDS").map_or(1, |factor| factor.parse().unwrap())
 }
 
 /// A record whose bytes depend on its place, published at 1000 plus its first sequence.

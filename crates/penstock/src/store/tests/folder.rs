@@ -1,0 +1,84 @@
+//! The data folder, on the real file system.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use super::*;
+use crate::store::files::OsFileSystem;
+use crate::store::{State, StoreError};
+
+fn folder(path: &Path) -> StoreResult<Folder> {
+    Folder::open(Arc::new(OsFileSystem), path)
+}
+
+fn mode(path: &Path) -> u32 {
+    fs::metadata(path).unwrap().permissions().mode() & 0o777
+}
+
+#[test]
+fn a_new_folder_and_its_files_are_private() {
+    let root = tempfile::tempdir().unwrap();
+    let path = root.path().join("not/yet made");
+    let folder = folder(&path).unwrap();
+    assert_eq!(folder.read_file("keys").unwrap(), None);
+    folder.write_file("keys", b"a longer first version").unwrap();
+    folder.write_file("keys", b"second").unwrap();
+    assert_eq!(folder.read_file("keys").unwrap().unwrap(), b"second");
+    assert_eq!((mode(&path), mode(&path.join("keys"))), (0o700, 0o600));
+    assert!(folder.free_bytes().unwrap() > 0);
+    assert!(!folder.has_data());
+}
+
+#[tokio::test]
+async fn the_lock_lasts_until_the_folder_and_both_stores_are_dropped() {
+    let root = tempfile::tempdir().unwrap();
+    let is_locked = || matches!(folder(root.path()), Err(StoreError::Locked { .. }));
+    let first = folder(root.path()).unwrap();
+    assert!(is_locked());
+    let (log, state) = first.stores().unwrap();
+    assert!(matches!(first.stores(), Err(StoreError::Locked { .. })));
+    log.create(TOPIC, 1).await.unwrap();
+    log.append(TOPIC, vec![record(0, 0, 1, 10)]).await.unwrap();
+    state.commit(batch([Write::Put(key(1), "kept".into())])).await.unwrap();
+    drop((first, log));
+    assert!(is_locked());
+    drop(state);
+
+    let second = folder(root.path()).unwrap();
+    assert!(second.has_data());
+    let (log, state) = second.stores().unwrap();
+    assert_eq!(state.get(vec![key(1)]).await.unwrap(), [Some("kept".into())]);
+    assert_eq!(read_all(&log, TOPIC, 0).await.unwrap(), [record(0, 0, 1, 10)]);
+}
+
+#[test]
+fn a_folder_that_holds_other_files_is_refused() {
+    let root = tempfile::tempdir().unwrap();
+    fs::create_dir(root.path().join("lost+found")).unwrap();
+    for name in [".DS_Store", "admin.token", "master.key"] {
+        fs::write(root.path().join(name), "").unwrap();
+    }
+    drop(folder(root.path()).unwrap());
+    fs::write(root.path().join("notes.txt"), "").unwrap();
+    let error = folder(root.path()).err().unwrap();
+    assert!(matches!(error, StoreError::Foreign { entry, .. } if entry == "notes.txt"));
+    assert_eq!(fs::read_dir(root.path()).unwrap().count(), 5);
+    assert!(matches!(folder(&root.path().join("notes.txt")), Err(StoreError::Io { .. })));
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let root = tempfile::tempdir().unwrap();
+    fs::write(root.path().join("format"), "penstock 2\n").unwrap();
+    assert!(matches!(folder(root.path()), Err(StoreError::NewerFormat { found: 2, .. })));
+    assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn opening_an_existing_folder_changes_nothing() {
+    let files = SimulatedFiles::new(0);
+    drop(open(&files, TINY).unwrap());
+    let files = files.fork(0);
+    assert!(Folder::open(Arc::new(files.clone()), Path::new("/data")).unwrap().has_data());
+    assert!(!files.calls().iter().any(|call| call.changes_the_disk()));
+}
