@@ -141,11 +141,10 @@ impl Lane {
     pub fn advance(&mut self, cx: &mut Context, key: KeyHash) {
         let front = self.keys.with(key, |queue, shelf| {
             queue.blocked = false;
-            while queue.leased == 0
-                && let Some(first) = queue.positions.get(0, key, shelf)
-            {
+            while let Some(first) = queue.positions.get(0, key, shelf) {
                 match self.ledger.state(first) {
                     None => return Front::NotResident(first),
+                    Some(state) if state.is_queued() && queue.leased > 0 => break,
                     Some(state) if state.is_deliverable() => return Front::Deliverable(first),
                     Some(state) if state.is_queued() => {
                         queue.blocked = state.holds_key();
