@@ -164,7 +164,7 @@ impl Partition {
             }
             let next = next.map(|at| at.max(now + REVIEW_GAP));
             lane.ledger.set_review(number, next, self.cx.generation);
-            if lane.page_to_review_for_settings() == Some(number) {
+            if !routed_since && lane.page_to_review_for_settings() == Some(number) {
                 lane.summary.review_from = Some(number + 1);
             }
         }
