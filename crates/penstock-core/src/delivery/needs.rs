@@ -66,7 +66,8 @@ impl Partition {
     pub fn next_deadline(&self) -> Option<Millis> {
         self.lanes.iter().fold(None, |next, lane| {
             let review = lane.ledger.reviews.earliest().filter(|_| !self.is_congested());
-            let timers = [lane.leases.check_at(), lane.ledger.retries.earliest(), review];
+            let rewind = lane.keys.is_broken().then_some(self.cx.now);
+            let timers = [lane.leases.check_at(), lane.ledger.retries.earliest(), review, rewind];
             timers.into_iter().fold(next, earlier)
         })
     }
