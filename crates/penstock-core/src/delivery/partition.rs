@@ -103,9 +103,11 @@ impl Partition {
             }
             lane.time_out(&mut self.cx);
             lane.end_backoffs(&mut self.cx);
-            lane.keys.shed(lane.policy.key_memory_bytes, |at| lane.ready.contains_key(&at));
         }
         self.propagate();
+        for lane in &mut self.lanes {
+            lane.keys.shed(lane.policy.key_memory_bytes, |at| lane.ready.contains_key(&at));
+        }
     }
 
     /// Leases up to `most` messages.
