@@ -108,6 +108,11 @@ impl Keys {
         self.held
     }
 
+    #[cfg(test)]
+    pub fn hot_bytes(&self) -> usize {
+        self.hot.values().map(KeyQueue::bytes).sum()
+    }
+
     pub fn has_shelved(&self) -> bool {
         self.shelved > 0
     }

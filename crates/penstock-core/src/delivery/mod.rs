@@ -24,7 +24,11 @@ mod page;
 mod partition;
 mod positions;
 mod routing;
+#[cfg(test)]
+mod simulation;
 mod state;
+#[cfg(test)]
+mod tests;
 mod types;
 
 pub use inspect::{KeyWait, LaneStatus, Standing};

@@ -1,0 +1,279 @@
+//! A fake of the task that owns a partition. It tells the model all that it tells the machine.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::model::{Message, Model};
+use super::store::{Batch, Log, Progress, Settings, Trap};
+use super::workers::Workers;
+use crate::delivery::{
+    Action, Changes, LaneId, LaneOrigin, Meta, Millis, Need, PageNumber, Partition, Sequence,
+    page_of,
+};
+
+/// A machine that is still busy after this many turns never comes to rest.
+const MOST_TURNS: usize = 20_000;
+
+/// Changes on their way to the store, and how things stood when they were taken.
+struct Write {
+    changes: Changes,
+    model: Model,
+    live_pages: BTreeSet<PageNumber>,
+}
+
+pub struct Driver {
+    pub verbose: bool,
+    pub now: Millis,
+    pub machine: Partition,
+    pub model: Model,
+    pub workers: Workers,
+    pub log: Log,
+    pub settings: Settings,
+    pub trap: Trap,
+    pub durable_generation: u64,
+    /// The model as of the last stored changes.
+    pub durable: Model,
+    /// For each lane, the most messages that it has had ready or leased.
+    pub busiest: BTreeMap<LaneId, usize>,
+    durable_live_pages: BTreeSet<PageNumber>,
+    progress: BTreeMap<LaneId, Progress>,
+    write: Option<Write>,
+    /// Needs that were polled, and are not served yet.
+    reads: Vec<Need>,
+}
+
+impl Driver {
+    pub fn new(seed: u64, verbose: bool) -> Self {
+        let trap = Trap::default();
+        Self {
+            verbose,
+            now: 1000,
+            machine: Partition::new(0, seed, trap.shelves()),
+            model: Model::default(),
+            workers: Workers::default(),
+            log: Log::default(),
+            settings: Settings::default(),
+            trap,
+            durable_generation: 0,
+            durable: Model::default(),
+            busiest: BTreeMap::new(),
+            durable_live_pages: BTreeSet::new(),
+            progress: BTreeMap::new(),
+            write: None,
+            reads: Vec::new(),
+        }
+    }
+
+    /// Tells the time, as must be done before each call.
+    pub fn tick(&mut self) {
+        for lane in self.machine.lanes.iter().filter(|lane| lane.keys.is_broken()) {
+            trace!(self, "the shelf of {} is broken", lane.id);
+            self.model.cut_leases(lane.id);
+        }
+        self.machine.advance_to(self.now);
+        let mut jitter = |lane, at| self.machine.explain(lane, at, None)?.retry_at;
+        self.model.advance_to(self.now, &mut jitter);
+        self.check_key_memory();
+    }
+
+    pub fn publish(&mut self, metas: &[Meta], route: bool) {
+        let revision = self.settings.revision;
+        let batch = self.log.append(metas, revision);
+        trace!(self, "publish {batch:?}, route {route}: {metas:?}");
+        self.model.messages.extend(metas.iter().map(|&meta| Message { meta, revision }));
+        self.tick();
+        self.machine.set_head(self.log.head());
+        if route {
+            self.route(&batch);
+        }
+    }
+
+    fn route(&mut self, Batch { range, revision }: &Batch) {
+        let metas = self.log.index(range.clone());
+        for lane in self.model.lanes() {
+            let interest = self.settings.interests[&lane];
+            let verdict = |at| interest.verdict(at, *revision);
+            let by_place = |place| verdict(range.start + place as u64);
+            self.machine.route(lane, range.start, &metas, *revision, by_place);
+            let (_, routed) = self.machine.lanes().find(|(id, _)| *id == lane).unwrap();
+            self.model.route(lane, routed, verdict);
+        }
+    }
+
+    /// Passes on the settings, which have changed and are durable.
+    pub fn apply_settings(&mut self) {
+        self.tick();
+        self.settings.revision += 1;
+        let Settings { specs, interests, revision, .. } = &self.settings;
+        trace!(self, "revision {revision}: {specs:?}");
+        self.progress.retain(|lane, _| specs.iter().any(|spec| spec.id == *lane));
+        specs.iter().for_each(|spec| _ = self.progress.entry(spec.id).or_default());
+        self.machine.set_lanes(specs, |lane| LaneOrigin::at(interests[&lane].from));
+        self.model.configure(specs, |lane| interests[&lane].from);
+    }
+
+    pub fn delete_topic(&mut self) {
+        trace!(self, "abandon");
+        self.tick();
+        self.settings.topic_deleted = true;
+        self.log.start = self.log.head();
+        self.machine.abandon();
+        self.model.abandon();
+        // The model cannot tell in which order an operator's actions would meet the reviews.
+        self.rest();
+    }
+
+    pub fn act(&mut self, lane: LaneId, at: Sequence, action: Action) {
+        self.tick();
+        self.load(page_of(at));
+        let done = self.machine.act(lane, at, action);
+        trace!(self, "{action:?} {lane}/{at}: {done}");
+        assert_eq!(done, self.model.act(lane, at, action), "{action:?} of {lane}/{at}");
+        if done && action != Action::Retry {
+            self.confirm_when_durable(lane, at);
+        }
+    }
+
+    pub fn load(&mut self, page: PageNumber) {
+        if !self.machine.has_page(page) {
+            self.machine.install_page(page, |lane| self.progress[&lane].page(page)).unwrap();
+            self.check_resident_pages();
+        }
+    }
+
+    /// Starts a read, if one is needed.
+    pub fn poll(&mut self) {
+        if self.reads.len() < 2 && self.machine.has_need() {
+            self.tick();
+            let need = self.machine.poll_need();
+            trace!(self, "poll {need:?}");
+            self.reads.extend(need);
+        }
+    }
+
+    /// Finishes a read. Of a range to route, it gives at most this many batches.
+    pub fn serve(&mut self, most_batches: usize) {
+        let Some(need) = self.reads.pop() else { return };
+        trace!(self, "serve {need:?}");
+        self.tick();
+        match need {
+            Need::Page(page) => self.load(page),
+            Need::Route(range) => {
+                self.load(page_of(range.start));
+                self.log.batches(range).iter().take(most_batches).for_each(|it| self.route(it));
+            }
+            Need::Admit(range) => {
+                self.load(page_of(range.start));
+                self.machine.admit(range.start, &self.log.index(range));
+            }
+            Need::Review(range) => {
+                self.load(page_of(range.start));
+                self.machine.review(range.start, &self.log.index(range.clone()));
+                self.model.review(range);
+            }
+        }
+    }
+
+    /// Starts a write, if there is something to store and none is under way.
+    pub fn start_write(&mut self) {
+        if self.write.is_some() || !self.machine.has_changes() {
+            return;
+        }
+        self.tick();
+        let mut changes = self.machine.take_changes();
+        trace!(self, "take generation {}", changes.generation);
+        self.check_effects(std::mem::take(&mut changes.effects));
+        let (model, live_pages) = (self.model.clone(), self.machine.live_pages());
+        self.write = Some(Write { changes, model, live_pages });
+    }
+
+    /// Makes the write durable, and returns its generation.
+    pub fn store(&mut self) -> Option<u64> {
+        let Write { changes, model, live_pages } = self.write.take()?;
+        trace!(self, "store generation {}", changes.generation);
+        for lane in changes.lanes {
+            if let Some(progress) = self.progress.get_mut(&lane.lane) {
+                progress.apply(lane);
+            }
+        }
+        for (lane, progress) in self.progress.iter().filter(|(id, _)| model.find(**id).is_some()) {
+            assert_eq!(progress.tally, model.tally(*lane), "the stored counts of {lane}");
+        }
+        (self.durable, self.durable_live_pages) = (model, live_pages);
+        Some(changes.generation)
+    }
+
+    pub fn finish_write(&mut self) {
+        let Some(generation) = self.store() else { return };
+        self.tick();
+        self.machine.confirm(generation);
+        self.durable_generation = generation;
+        self.answer_workers();
+    }
+
+    /// Frees up to `most` messages that every lane has durably settled, and their closed pages.
+    pub fn trim(&mut self, most: u64) {
+        let checkpoint = |lane| match self.durable.find(lane) {
+            Some(_) => self.durable.checkpoint(lane),
+            None => self.log.start,
+        };
+        let end = self.model.lanes().into_iter().map(checkpoint).fold(self.log.head(), u64::min);
+        self.log.start = end.clamp(self.log.start, self.log.start + most);
+        trace!(self, "trim to {}", self.log.start);
+        // A page that has closed only in memory would be live again after a crash.
+        let needed = &self.machine.live_pages() | &self.durable_live_pages;
+        self.progress.values_mut().for_each(|progress| progress.trim(self.log.start, &needed));
+    }
+
+    /// Loses all that is not stored, and starts again.
+    pub fn crash(&mut self, seed: u64) {
+        trace!(self, "crash");
+        (self.write, self.durable_generation) = (None, 0);
+        self.reads.clear();
+        self.workers.hang_up();
+        let (specs, start) = (&self.settings.specs, self.log.start);
+        self.machine = Partition::new(self.log.head(), seed, self.trap.shelves());
+        self.machine.advance_to(self.now);
+        self.machine.set_lanes(specs, |lane| self.progress[&lane].origin(start));
+
+        let messages = std::mem::take(&mut self.model.messages);
+        self.model = Model { now: self.now, messages, ..self.durable.clone() };
+        self.model.configure(specs, |_| start);
+        for subscription in &mut self.model.subscriptions {
+            subscription.leases.clear();
+            subscription.pass_over(start);
+        }
+        self.check_confirmations();
+        if self.settings.topic_deleted {
+            self.delete_topic();
+        }
+    }
+
+    /// Does all that the machine asks for, and no more, while the clock stands still.
+    pub fn rest(&mut self) {
+        for _ in 0..MOST_TURNS {
+            if !self.reads.is_empty() || self.machine.has_need() {
+                self.poll();
+                self.serve(usize::MAX);
+            } else if self.write.is_some() || self.machine.must_store() {
+                self.start_write();
+                self.finish_write();
+            } else if self.machine.next_deadline().is_some_and(|at| at <= self.now) {
+                self.tick();
+            } else {
+                trace!(self, "at rest");
+                return self.check_at_rest();
+            }
+        }
+        panic!("the machine never comes to rest: it wants {:?}", self.machine.poll_need());
+    }
+
+    /// Lets time pass, and wakes the machine only when it has asked for that.
+    pub fn sleep(&mut self, duration: Millis) {
+        let until = self.now + duration;
+        self.rest();
+        while self.now < until {
+            self.now = self.machine.next_deadline().map_or(until, |at| at.min(until));
+            self.rest();
+        }
+    }
+}

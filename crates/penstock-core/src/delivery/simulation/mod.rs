@@ -1,0 +1,41 @@
+//! A seeded simulation of the state machine against a naive model of the contract.
+//!
+//! The [`workload`] picks random steps. The [`driver`] does each to the machine and to the
+//! [`model`], and keeps what is durable in a fake [`store`]. The model refuses at once what its
+//! [`rules`] forbid, and whenever the machine comes to rest, [`checks`] compares the two.
+//!
+//! `PENSTOCK_SEEDS=10000` runs more seeds. `PENSTOCK_SEED=7` runs one, and prints its steps.
+
+/// Prints a step, if a single seed is being run.
+macro_rules! trace {
+    ($driver:expr, $($text:tt)*) => {
+        if $driver.verbose {
+            eprintln!("{:>9} {}", $driver.now, format_args!($($text)*));
+        }
+    };
+}
+
+mod checks;
+mod driver;
+mod model;
+mod rules;
+mod store;
+mod workers;
+mod workload;
+
+const DEFAULT_SEEDS: u64 = 80;
+
+fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
+}
+
+#[test]
+fn the_five_promises_hold_through_random_failures() {
+    let only = setting("PENSTOCK_SEED");
+    let all = 0..=setting("PENSTOCK_SEEDS").unwrap_or(DEFAULT_SEEDS).max(1) - 1;
+    for seed in only.map_or(all, |seed| seed..=seed) {
+        let run = std::panic::catch_unwind(|| workload::run(seed, only.is_some()));
+        assert!(run.is_ok(), "the simulation failed: run it again with PENSTOCK_SEED={seed}");
+    }
+}

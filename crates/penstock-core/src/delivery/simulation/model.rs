@@ -1,0 +1,315 @@
+//! The facts of a partition in plain vectors, and how each event changes them.
+//!
+//! The contract leaves the machine free in three things, which the model is told: how far each lane
+//! is routed, when it looks for expired messages, and the jitter of each backoff.
+
+use std::ops::Range;
+
+use crate::api::Category;
+use crate::delivery::{
+    Action, EXPIRED, Effect, EffectKind, Fault, Grant, LaneId, LaneSpec, Meta, Millis, NextTry,
+    Revision, Sequence, State, Verdict,
+};
+
+/// Stands for the machine's own wording of a timeout.
+pub const TIMED_OUT: &str = "not acked within";
+const LONGEST_LEASE: Millis = 12 * 3_600_000;
+
+/// Asks the machine when a failed message's backoff ends.
+pub type Jitter<'a> = &'a mut dyn FnMut(LaneId, Sequence) -> Option<Millis>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Message {
+    pub meta: Meta,
+    pub revision: Revision,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Unsettled,
+    Dead { expired: bool },
+    Retrying,
+    Final(State),
+}
+
+/// One message at one subscription.
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    pub outcome: Outcome,
+    pub attempts: u32,
+    pub failures: u32,
+    pub first_failed_at: Option<Millis>,
+    pub retry_at: Millis,
+}
+
+impl Entry {
+    fn new(outcome: Outcome) -> Self {
+        Self { outcome, attempts: 0, failures: 0, first_failed_at: None, retry_at: 0 }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Lease {
+    pub sequence: Sequence,
+    pub token: u64,
+    /// The token of the first lease in its run.
+    pub run: u64,
+    pub began_at: Millis,
+    /// The last moment at which it is open.
+    pub until: Millis,
+}
+
+#[derive(Debug, Clone)]
+pub struct Subscription {
+    pub spec: LaneSpec,
+    /// One for each routed message.
+    pub entries: Vec<Entry>,
+    pub leases: Vec<Lease>,
+    /// Settings have just changed, and a key that was free to move on may still do so.
+    pub in_transition: bool,
+}
+
+impl Subscription {
+    /// Takes all that is not routed below `end` to be none of its business.
+    pub fn pass_over(&mut self, end: Sequence) {
+        let length = self.entries.len().max(end as usize);
+        self.entries.resize(length, Entry::new(Outcome::Final(State::Outside)));
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Model {
+    pub now: Millis,
+    pub messages: Vec<Message>,
+    /// Prerequisites first.
+    pub subscriptions: Vec<Subscription>,
+    /// What the next `Changes` must report.
+    pub effects: Vec<Effect>,
+    pub reviewed_at: Millis,
+}
+
+impl Model {
+    fn subscription_mut(&mut self, lane: LaneId) -> &mut Subscription {
+        self.subscriptions.iter_mut().find(|it| it.spec.id == lane).unwrap()
+    }
+
+    fn entry_mut(&mut self, lane: LaneId, at: Sequence) -> &mut Entry {
+        &mut self.subscription_mut(lane).entries[at as usize]
+    }
+
+    fn emit(&mut self, lane: LaneId, sequence: Sequence, kind: EffectKind) {
+        self.effects.push(Effect { lane, sequence, at: self.now, kind });
+    }
+
+    /// Replaces the settings. A new subscription is routed from `start`.
+    pub fn configure(&mut self, specs: &[LaneSpec], start: impl Fn(LaneId) -> Sequence) {
+        let mut old = std::mem::take(&mut self.subscriptions);
+        for spec in specs {
+            let kept = old.iter().position(|it| it.spec.id == spec.id);
+            let mut subscription = kept.map(|place| old.remove(place)).unwrap_or_else(|| {
+                let (entries, leases) = (Vec::new(), Vec::new());
+                let mut new =
+                    Subscription { spec: spec.clone(), entries, leases, in_transition: false };
+                new.pass_over(start(spec.id));
+                new
+            });
+            subscription.in_transition |=
+                !(subscription.spec.policy.hold_key && spec.policy.hold_key);
+            subscription.spec = spec.clone();
+            self.subscriptions.push(subscription);
+        }
+    }
+
+    pub fn route(&mut self, lane: LaneId, end: Sequence, verdict: impl Fn(Sequence) -> Verdict) {
+        for at in self.subscription(lane).entries.len() as u64..end {
+            let outcome = match verdict(at) {
+                Verdict::Outside => Outcome::Final(State::Outside),
+                Verdict::Failed(test) => Outcome::Final(State::failing(test)),
+                Verdict::Match => Outcome::Unsettled,
+            };
+            self.subscription_mut(lane).entries.push(Entry::new(outcome));
+            self.skip_down_the_graph(at);
+        }
+    }
+
+    /// Dead-letters the messages whose `ttl` has run out, unless a worker has them.
+    pub fn review(&mut self, range: Range<Sequence>) {
+        self.reviewed_at = self.now;
+        for at in range {
+            self.skip_down_the_graph(at);
+            for lane in self.lanes() {
+                if self.has_run_out(lane, at) {
+                    self.dead_letter(lane, at, Category::Expired, EXPIRED.to_owned());
+                }
+            }
+        }
+    }
+
+    fn skip_down_the_graph(&mut self, at: Sequence) {
+        for lane in self.lanes() {
+            let waits =
+                matches!(self.outcome(lane, at), Some(Outcome::Unsettled | Outcome::Retrying));
+            if waits && self.is_refused_upstream(lane, at) {
+                self.finish(lane, at, State::Skipped);
+            }
+        }
+    }
+
+    fn finish(&mut self, lane: LaneId, at: Sequence, state: State) {
+        let old = std::mem::replace(&mut self.entry_mut(lane, at).outcome, Outcome::Final(state));
+        if old != Outcome::Unsettled {
+            self.emit(lane, at, EffectKind::Removed { acked: state == State::Acked });
+        }
+        self.skip_down_the_graph(at);
+    }
+
+    fn dead_letter(&mut self, lane: LaneId, at: Sequence, category: Category, reason: String) {
+        let now = self.now;
+        let entry = self.entry_mut(lane, at);
+        entry.outcome = Outcome::Dead { expired: category == Category::Expired };
+        (entry.attempts, entry.retry_at) = (0, 0);
+        let (failures, first_failed_at) =
+            (entry.failures, *entry.first_failed_at.get_or_insert(now));
+        self.emit(
+            lane,
+            at,
+            EffectKind::DeadLettered { category, reason, failures, first_failed_at },
+        );
+        self.skip_down_the_graph(at);
+    }
+
+    /// Takes note of one lease call's grants, each of which the rules must allow.
+    pub fn lease(&mut self, lane: LaneId, grants: &[Grant]) {
+        let keys: Vec<_> = grants.iter().map(|grant| self.key(grant.sequence)).collect();
+        for (grant, key) in grants.iter().zip(&keys) {
+            let first = keys.iter().position(|other| key.is_some() && other == key);
+            let run = first.map_or(grant.token, |first| grants[first].token);
+            self.check_grant(lane, grant, run);
+            let began_at = self.now;
+            let subscription = self.subscription_mut(lane);
+            let until = began_at + subscription.spec.policy.ack_timeout;
+            let Grant { sequence, token, .. } = *grant;
+            subscription.leases.push(Lease { sequence, token, run, began_at, until });
+        }
+    }
+
+    /// Returns how long the lease lasted, unless the ack is stale.
+    pub fn ack(&mut self, lane: LaneId, at: Sequence, token: u64) -> Option<Millis> {
+        let lease = self.open_lease(lane, at, token)?;
+        let leases = &mut self.subscription_mut(lane).leases;
+        if leases.iter().any(|other| other.run == lease.run && other.sequence < at) {
+            return None;
+        }
+        leases.retain(|other| other.sequence != at);
+        self.finish(lane, at, State::Acked);
+        Some(self.now - lease.began_at)
+    }
+
+    /// Ends a lease, and the rest of its run.
+    pub fn release(&mut self, lane: LaneId, at: Sequence, token: u64) -> bool {
+        let Some(lease) = self.open_lease(lane, at, token) else { return false };
+        let leases = &mut self.subscription_mut(lane).leases;
+        leases.retain(|other| other.run != lease.run || other.sequence < at);
+        true
+    }
+
+    pub fn extend(&mut self, lane: LaneId, at: Sequence, token: u64) -> bool {
+        if self.open_lease(lane, at, token).is_none() {
+            return false;
+        }
+        let until = self.now + self.subscription(lane).spec.policy.ack_timeout;
+        for lease in self.subscription_mut(lane).leases.iter_mut().filter(|it| it.sequence == at) {
+            lease.until = until.min(lease.began_at + LONGEST_LEASE);
+        }
+        true
+    }
+
+    pub fn fail(
+        &mut self,
+        lane: LaneId,
+        at: Sequence,
+        token: u64,
+        fault: Fault,
+        jitter: Jitter,
+    ) -> bool {
+        if !self.release(lane, at, token) {
+            return false;
+        }
+        let (now, policy) = (self.now, self.subscription(lane).spec.policy);
+        let entry = self.entry_mut(lane, at);
+        entry.first_failed_at.get_or_insert(now);
+        entry.attempts += u32::from(fault.counted);
+        entry.failures += u32::from(fault.counted);
+        let Entry { attempts, failures, .. } = *entry;
+        if fault.counted {
+            self.emit(
+                lane,
+                at,
+                EffectKind::Failed { number: failures, reason: fault.reason.clone() },
+            );
+        }
+        let spent = fault.counted && attempts >= policy.max_attempts;
+        match fault.next_try {
+            NextTry::After(wait) if !spent => self.entry_mut(lane, at).retry_at = now + wait,
+            NextTry::Backoff if !spent => {
+                let retry_at = jitter(lane, at).expect("a failed message backs off");
+                let plain = policy.initial_backoff << (attempts.max(1) - 1);
+                let allowed = plain.min(policy.max_backoff) / 2..=policy.max_backoff.min(plain * 2);
+                assert!(allowed.contains(&(retry_at - now)), "a backoff is outside {allowed:?}");
+                self.entry_mut(lane, at).retry_at = retry_at;
+            }
+            _ => self.dead_letter(lane, at, fault.category, fault.reason),
+        }
+        true
+    }
+
+    /// Moves the clock, and fails the leases that it passes.
+    pub fn advance_to(&mut self, now: Millis, jitter: Jitter) {
+        self.now = now;
+        while let Some((lane, lease)) = self.first_overdue_lease() {
+            let (category, reason) = (Category::Timeout, TIMED_OUT.to_owned());
+            let fault = Fault { category, reason, counted: true, next_try: NextTry::Backoff };
+            self.fail(lane, lease.sequence, lease.token, fault, jitter);
+        }
+    }
+
+    /// Ends a lane's leases at no cost.
+    pub fn cut_leases(&mut self, lane: LaneId) {
+        self.subscription_mut(lane).leases.clear();
+    }
+
+    pub fn act(&mut self, lane: LaneId, at: Sequence, action: Action) -> bool {
+        let allowed = match self.outcome(lane, at) {
+            Some(Outcome::Dead { .. }) => true,
+            Some(Outcome::Retrying) => action != Action::Retry && !self.is_leased(lane, at),
+            _ => false,
+        };
+        match action {
+            _ if !allowed => {}
+            Action::Retry if self.is_refused_upstream(lane, at) => {
+                self.finish(lane, at, State::Skipped)
+            }
+            Action::Retry => {
+                self.entry_mut(lane, at).outcome = Outcome::Retrying;
+                self.emit(lane, at, EffectKind::Retrying);
+            }
+            Action::Resolve => self.finish(lane, at, State::Resolved),
+            Action::Discard => self.finish(lane, at, State::Discarded),
+            Action::Redirect => self.finish(lane, at, State::Redirected),
+        }
+        allowed
+    }
+
+    /// The topic is deleted: the backlog goes, and the dead letters stay.
+    pub fn abandon(&mut self) {
+        for subscription in &mut self.subscriptions {
+            subscription.pass_over(self.messages.len() as u64);
+            subscription.leases.clear();
+            for entry in &mut subscription.entries {
+                if entry.outcome == Outcome::Unsettled {
+                    entry.outcome = Outcome::Final(State::Outside);
+                }
+            }
+        }
+    }
+}

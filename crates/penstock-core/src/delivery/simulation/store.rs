@@ -1,0 +1,178 @@
+//! What survives a crash: the log, the settings and the lanes' progress. Also a shelf that breaks.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::delivery::{
+    LaneChanges, LaneId, LaneOrigin, LaneSpec, Meta, PageNumber, Revision, Sequence, Tally, Test,
+    Verdict, page_range,
+};
+use crate::shelf::{Shelf, ShelfKey};
+
+#[derive(Debug, Default)]
+pub struct Log {
+    /// Everything below this is trimmed.
+    pub start: Sequence,
+    metas: Vec<Meta>,
+    batches: Vec<Batch>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Batch {
+    pub range: Range<Sequence>,
+    pub revision: Revision,
+}
+
+impl Log {
+    pub fn head(&self) -> Sequence {
+        self.metas.len() as u64
+    }
+
+    pub fn append(&mut self, metas: &[Meta], revision: Revision) -> Batch {
+        let batch = Batch { range: self.head()..self.head() + metas.len() as u64, revision };
+        self.metas.extend(metas);
+        self.batches.push(batch.clone());
+        batch
+    }
+
+    pub fn index(&self, range: Range<Sequence>) -> Vec<Meta> {
+        let meta = |at| if at < self.start { Meta::default() } else { self.metas[at as usize] };
+        range.map(meta).collect()
+    }
+
+    /// What is left of the batches that overlap a range.
+    pub fn batches(&self, wanted: Range<Sequence>) -> Vec<Batch> {
+        let mut batches = self.batches.clone();
+        batches.retain_mut(|Batch { range, .. }| {
+            range.start = range.start.max(self.start);
+            range.start.max(wanted.start) < range.end.min(wanted.end)
+        });
+        batches
+    }
+}
+
+/// Which messages a subscription matches.
+#[derive(Debug, Clone, Copy)]
+pub struct Interest {
+    pub from: Sequence,
+    pub percent: u8,
+    pub salt: u64,
+}
+
+impl Interest {
+    pub fn verdict(&self, at: Sequence, revision: Revision) -> Verdict {
+        let mut random = fastrand::Rng::with_seed(self.salt ^ (at << 20) ^ revision);
+        let tests = [Test::EventType, Test::Filter, Test::FilterError, Test::BodyPattern];
+        if at < self.from {
+            Verdict::Outside
+        } else if random.u8(..100) < self.percent {
+            Verdict::Match
+        } else {
+            tests
+                .get(random.usize(..=tests.len()))
+                .copied()
+                .map_or(Verdict::Outside, Verdict::Failed)
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Settings {
+    pub revision: Revision,
+    /// Prerequisites first.
+    pub specs: Vec<LaneSpec>,
+    /// Of every lane that there has ever been.
+    pub interests: BTreeMap<LaneId, Interest>,
+    pub topic_deleted: bool,
+}
+
+/// One lane's stored progress.
+#[derive(Debug, Default)]
+pub struct Progress {
+    summary: Option<Vec<u8>>,
+    live: BTreeMap<PageNumber, Vec<u8>>,
+    closed: BTreeMap<PageNumber, Vec<u8>>,
+    pub tally: Tally,
+}
+
+impl Progress {
+    pub fn apply(&mut self, changes: LaneChanges) {
+        self.summary = changes.summary.or(self.summary.take());
+        self.tally += changes.tally;
+        for page in changes.pages {
+            let (to, from) = match page.live {
+                true => (&mut self.live, &mut self.closed),
+                false => (&mut self.closed, &mut self.live),
+            };
+            assert_eq!(from.remove(&page.number).is_some(), page.moved, "page {}", page.number);
+            to.insert(page.number, page.bytes);
+        }
+    }
+
+    pub fn page(&self, number: PageNumber) -> Option<&[u8]> {
+        self.live.get(&number).or(self.closed.get(&number)).map(Vec::as_slice)
+    }
+
+    pub fn origin(&self, log_start: Sequence) -> LaneOrigin {
+        let Some(summary) = &self.summary else { return LaneOrigin::at(log_start) };
+        let mut origin = LaneOrigin::stored(summary, log_start).unwrap();
+        self.live.iter().for_each(|(number, bytes)| origin.add_page(*number, bytes).unwrap());
+        origin
+    }
+
+    pub fn trim(&mut self, log_start: Sequence, needed: &BTreeSet<PageNumber>) {
+        self.closed.retain(|page, _| page_range(*page).end > log_start || needed.contains(page));
+    }
+}
+
+/// Once armed, it breaks the next shelf that is used.
+#[derive(Debug, Clone, Default)]
+pub struct Trap(Arc<AtomicBool>);
+
+impl Trap {
+    /// Returns whether it was armed.
+    pub fn set(&self, armed: bool) -> bool {
+        self.0.swap(armed, Ordering::Relaxed)
+    }
+
+    pub fn shelves(&self) -> impl Fn() -> Box<dyn Shelf> + Send + 'static {
+        let trap = self.clone();
+        move || Box::new(FragileShelf { items: HashMap::new(), broken: false, trap: trap.clone() })
+    }
+}
+
+struct FragileShelf {
+    items: HashMap<ShelfKey, Vec<u8>>,
+    broken: bool,
+    trap: Trap,
+}
+
+impl FragileShelf {
+    fn items(&mut self) -> &mut impl Shelf {
+        self.broken |= self.trap.set(false);
+        if self.broken {
+            self.items.clear();
+        }
+        &mut self.items
+    }
+}
+
+impl Shelf for FragileShelf {
+    fn get(&mut self, key: ShelfKey) -> Option<Vec<u8>> {
+        self.items().get(key)
+    }
+
+    fn put(&mut self, key: ShelfKey, value: &[u8]) {
+        self.items().put(key, value);
+    }
+
+    fn take(&mut self, key: ShelfKey) -> Option<Vec<u8>> {
+        self.items().take(key)
+    }
+
+    fn is_broken(&self) -> bool {
+        self.broken
+    }
+}

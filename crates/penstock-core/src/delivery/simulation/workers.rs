@@ -1,0 +1,170 @@
+//! The driver's dealings with workers: grants, receipts and confirmations.
+
+use super::driver::Driver;
+use super::model::Outcome;
+use crate::api::Category;
+use crate::delivery::{EXPIRED, Fault, Grant, LaneId, NextTry, Sequence, State};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Receipt {
+    pub lane: LaneId,
+    pub at: Sequence,
+    pub token: u64,
+}
+
+/// A grant that waits for its generation, and what had to happen before it could be made.
+struct Parcel {
+    lane: LaneId,
+    grant: Grant,
+    prerequisites: Vec<LaneId>,
+    finished_before: Vec<(Sequence, State)>,
+}
+
+struct Confirmation {
+    lane: LaneId,
+    at: Sequence,
+    outcome: Option<Outcome>,
+    generation: u64,
+}
+
+#[derive(Default)]
+pub struct Workers {
+    /// Every receipt ever handed out, in order.
+    pub receipts: Vec<Receipt>,
+    parcels: Vec<Parcel>,
+    unconfirmed: Vec<Confirmation>,
+    confirmed: Vec<Confirmation>,
+}
+
+impl Workers {
+    /// Drops the requests that have had no answer.
+    pub fn hang_up(&mut self) {
+        self.parcels.clear();
+        self.unconfirmed.clear();
+    }
+
+    pub fn are_all_answered(&self) -> bool {
+        self.parcels.is_empty() && self.unconfirmed.is_empty()
+    }
+}
+
+impl Driver {
+    /// The receipts whose leases are open, in the order that they were handed out.
+    pub fn open_receipts(&self) -> Vec<Receipt> {
+        let is_open = |it: &&Receipt| self.model.open_lease(it.lane, it.at, it.token).is_some();
+        self.workers.receipts.iter().filter(is_open).copied().collect()
+    }
+
+    /// Returns how many messages were leased.
+    pub fn lease(&mut self, lane: LaneId, most: usize) -> usize {
+        self.tick();
+        let grants = self.machine.lease(lane, most);
+        trace!(self, "lease {most} of {lane}: {grants:?}");
+        assert!(grants.len() <= most);
+        self.model.lease(lane, &grants);
+        for &grant in &grants {
+            let prerequisites = self.model.prerequisites(lane, grant.sequence).collect();
+            let finished = |at| match self.model.outcome(lane, at)? {
+                Outcome::Final(state) => Some((at, state)),
+                _ => None,
+            };
+            let finished_before =
+                self.model.earlier_of_key(grant.sequence).filter_map(finished).collect();
+            self.workers.parcels.push(Parcel { lane, grant, prerequisites, finished_before });
+        }
+        self.answer_workers();
+        grants.len()
+    }
+
+    /// Sends the grants and confirmations whose generation is durable.
+    pub fn answer_workers(&mut self) {
+        let (durable, workers) = (self.durable_generation, &mut self.workers);
+        workers.confirmed.extend(workers.unconfirmed.extract_if(.., |it| it.generation <= durable));
+        let is_due = |parcel: &mut Parcel| parcel.grant.after_generation <= durable;
+        for parcel in workers.parcels.extract_if(.., is_due).collect::<Vec<_>>() {
+            self.hand_out(&parcel);
+        }
+    }
+
+    fn hand_out(&mut self, parcel: &Parcel) {
+        let (lane, Grant { sequence: at, token, from_dead_letter, .. }) =
+            (parcel.lane, parcel.grant);
+        let is_open = self.machine.is_leased(lane, at, token);
+        assert_eq!(is_open, self.model.open_lease(lane, at, token).is_some());
+        if !is_open {
+            return;
+        }
+        let receipt = Receipt { lane, at, token };
+        if !from_dead_letter && self.log.index(at..at + 1)[0].is_expired(self.now) {
+            let (category, reason) = (Category::Expired, EXPIRED.to_owned());
+            let fault = Fault { category, reason, counted: false, next_try: NextTry::Never };
+            return self.fail(receipt, fault);
+        }
+        assert!(from_dead_letter || at >= self.log.start, "{lane}/{at} was trimmed too soon");
+        self.check_survives_a_crash(parcel);
+        self.workers.receipts.push(receipt);
+    }
+
+    /// A crash must not be able to undo what let a worker have a message.
+    fn check_survives_a_crash(&self, parcel: &Parcel) {
+        let (lane, at, durable) = (parcel.lane, parcel.grant.sequence, &self.durable);
+        for &prerequisite in &parcel.prerequisites {
+            let safe =
+                durable.is_acked(prerequisite, at) || self.model.find(prerequisite).is_none();
+            assert!(safe, "{lane}/{at} went out before the ack of {prerequisite} was durable");
+        }
+        for &(earlier, state) in &parcel.finished_before {
+            let safe = match state {
+                State::Outside => true,
+                State::Acked => durable.is_acked(lane, earlier),
+                _ => !durable.is_surely_in_line(lane, earlier),
+            };
+            assert!(safe, "{lane}/{at} went out before {earlier} was durably {state:?}");
+        }
+    }
+
+    pub fn confirm_when_durable(&mut self, lane: LaneId, at: Sequence) {
+        let (outcome, generation) = (self.model.outcome(lane, at), self.machine.barrier());
+        self.workers.unconfirmed.push(Confirmation { lane, at, outcome, generation });
+        self.answer_workers();
+    }
+
+    /// The model delivers nothing that is final, so this also rules out a second delivery.
+    pub fn check_confirmations(&self) {
+        for &Confirmation { lane, at, outcome, .. } in &self.workers.confirmed {
+            if self.model.find(lane).is_some() {
+                assert_eq!(self.model.outcome(lane, at), outcome, "{lane}/{at} was confirmed");
+            }
+        }
+    }
+
+    pub fn ack(&mut self, Receipt { lane, at, token }: Receipt) {
+        self.tick();
+        let took = self.machine.ack(lane, at, token);
+        trace!(self, "ack {lane}/{at}: {took:?}");
+        assert_eq!(took, self.model.ack(lane, at, token), "the ack of {lane}/{at}");
+        if took.is_some() {
+            self.confirm_when_durable(lane, at);
+        }
+    }
+
+    pub fn fail(&mut self, Receipt { lane, at, token }: Receipt, fault: Fault) {
+        self.tick();
+        let applied = self.machine.fail(lane, at, token, fault.clone());
+        trace!(self, "fail {lane}/{at} with {fault:?}: {applied}");
+        let mut jitter = |lane, at| self.machine.explain(lane, at, None)?.retry_at;
+        assert_eq!(applied, self.model.fail(lane, at, token, fault, &mut jitter));
+    }
+
+    pub fn release(&mut self, Receipt { lane, at, token }: Receipt) {
+        self.tick();
+        trace!(self, "release {lane}/{at}");
+        assert_eq!(self.machine.release(lane, at, token), self.model.release(lane, at, token));
+    }
+
+    pub fn extend(&mut self, Receipt { lane, at, token }: Receipt) {
+        self.tick();
+        trace!(self, "extend {lane}/{at}");
+        assert_eq!(self.machine.extend(lane, at, token), self.model.extend(lane, at, token));
+    }
+}

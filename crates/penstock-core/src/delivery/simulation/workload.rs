@@ -1,0 +1,322 @@
+//! The random steps of a run, and the drain that ends it.
+
+use std::num::NonZeroU64;
+
+use fastrand::Rng;
+
+use super::checks::{AMPLE_MEMORY, MOST_READ_AHEAD};
+use super::driver::Driver;
+use super::store::Interest;
+use super::workers::Receipt;
+use crate::api::Category;
+use crate::delivery::{
+    Action, Fault, LaneId, LaneSpec, Meta, Millis, NextTry, Policy, Prerequisite, page_of,
+};
+
+const MOST_LANES: usize = 5;
+const MOST_MESSAGES: u64 = 200;
+/// A prerequisite that has no lane in this partition.
+const ELSEWHERE: LaneId = LaneId::MAX;
+const ACTIONS: [Action; 4] = [Action::Retry, Action::Resolve, Action::Discard, Action::Redirect];
+
+type Step = fn(&mut Workload);
+
+/// Each kind of step and its usual weight, which each run scales at random.
+const STEPS: &[(u32, Step)] = &[
+    (25, Workload::publish),
+    (50, Workload::lease),
+    (4, Workload::lease_everything),
+    (50, Workload::ack),
+    (10, Workload::ack_in_order),
+    (40, Workload::fail),
+    (6, |it| it.with_receipt(Driver::release)),
+    (6, |it| it.with_receipt(Driver::extend)),
+    (20, Workload::act),
+    (40, |it| it.driver.poll()),
+    (40, |it| it.driver.serve(it.random.usize(1..4))),
+    (30, |it| it.driver.start_write()),
+    (30, |it| it.driver.finish_write()),
+    (15, |it| it.driver.now += it.random.u64(..30)),
+    (2, |it| it.driver.now += 1 << it.random.u32(8..28)),
+    (6, |it| it.driver.sleep(it.random.u64(..400))),
+    (3, |it| it.driver.check_page(page_of(it.random.u64(..=it.driver.log.head())))),
+    (5, |it| it.driver.trim(it.random.u64(..100))),
+    (2, |it| _ = it.driver.trap.set(true)),
+    (4, Workload::crash),
+    (3, Workload::add_lane),
+    (1, Workload::remove_lane),
+    (4, Workload::add_edge),
+    (3, Workload::remove_edge),
+    (4, Workload::change_policy),
+];
+
+pub fn run(seed: u64, verbose: bool) {
+    let mut workload = Workload::new(seed, verbose);
+    let random = &mut workload.random;
+    let mut deck = Vec::new();
+    for &(weight, step) in STEPS {
+        let scale = random.choice([0, 1, 1, 1, 1, 4]).unwrap();
+        deck.extend(std::iter::repeat_n(step, (weight * scale) as usize));
+    }
+    let steps = random.usize(50..600);
+    let deletion = random.usize(..steps * 8);
+    (0..workload.random.usize(1..4)).for_each(|_| workload.add_lane());
+    (0..3).for_each(|_| workload.publish());
+    for step in 0..steps {
+        if step == deletion {
+            workload.driver.delete_topic();
+        }
+        workload.random.choice(&deck).unwrap()(&mut workload);
+    }
+    workload.drain();
+}
+
+struct Workload {
+    driver: Driver,
+    random: Rng,
+    keys: u64,
+    keyless_percent: u8,
+    /// How many messages have a `ttl`, and how many keyless ones a delay.
+    timed_percent: u8,
+}
+
+impl Workload {
+    fn new(seed: u64, verbose: bool) -> Self {
+        let mut random = Rng::with_seed(seed);
+        Self {
+            driver: Driver::new(random.u64(..), verbose),
+            keys: random.choice([1, 2, 4, 12, 200]).unwrap(),
+            keyless_percent: random.choice([0, 20, 20, 80]).unwrap(),
+            timed_percent: random.choice([0, 10, 50]).unwrap(),
+            random,
+        }
+    }
+
+    fn chance(&mut self, percent: u8) -> bool {
+        self.random.u8(..100) < percent
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())]
+    }
+
+    fn any_lane(&mut self) -> Option<LaneId> {
+        self.random.choice(self.driver.model.lanes())
+    }
+
+    /// A place in the list of lanes.
+    fn any_place(&mut self) -> Option<usize> {
+        self.random.choice(0..self.driver.settings.specs.len())
+    }
+
+    fn soon(&mut self) -> Millis {
+        let most = self.pick(&[30, 300, 3000]);
+        self.driver.now + self.random.u64(1..most)
+    }
+
+    fn message(&mut self) -> Meta {
+        let mut meta = Meta::default();
+        if !self.chance(self.keyless_percent) {
+            meta.key = NonZeroU64::new(self.random.u64(1..=self.keys));
+        } else if self.chance(self.timed_percent) {
+            meta.not_before = self.soon();
+        }
+        if self.chance(self.timed_percent) {
+            meta.expires_at = NonZeroU64::new(self.soon());
+        }
+        meta
+    }
+
+    fn publish(&mut self) {
+        if self.driver.settings.topic_deleted || self.driver.log.head() >= MOST_MESSAGES {
+            return;
+        }
+        let most = self.pick(&[1, 3, 3, 8, 40]);
+        let metas: Vec<_> = (0..self.random.usize(1..=most)).map(|_| self.message()).collect();
+        let route = self.chance(85);
+        self.driver.publish(&metas, route);
+    }
+
+    fn lease(&mut self) {
+        let Some(lane) = self.any_lane() else { return };
+        let most = self.pick(&[1, 2, 5, 20]);
+        self.driver.lease(lane, most);
+    }
+
+    /// The checks at rest then show that the model has nothing left to deliver either.
+    fn lease_everything(&mut self) {
+        let Some(lane) = self.any_lane() else { return };
+        self.driver.rest();
+        while self.driver.lease(lane, 50) > 0 {
+            self.driver.rest();
+        }
+    }
+
+    /// Mostly uses an open receipt; sometimes a stale one, or one of another lane.
+    fn with_receipt(&mut self, work: impl FnOnce(&mut Driver, Receipt)) {
+        let receipt = match self.chance(90) {
+            true => self.random.choice(self.driver.open_receipts()),
+            false => self.random.choice(&self.driver.workers.receipts).copied(),
+        };
+        let Some(mut receipt) = receipt else { return };
+        if self.chance(2) {
+            receipt.lane = self.any_lane().unwrap_or(ELSEWHERE);
+        }
+        work(&mut self.driver, receipt);
+    }
+
+    fn ack(&mut self) {
+        self.with_receipt(Driver::ack);
+    }
+
+    fn ack_in_order(&mut self) {
+        let receipts = self.driver.open_receipts().into_iter();
+        receipts.take(self.random.usize(1..30)).for_each(|receipt| self.driver.ack(receipt));
+    }
+
+    fn fail(&mut self) {
+        let delay = NextTry::After(self.pick(&[0, 5, 500]));
+        let (category, counted, next_try) = self.pick(&[
+            (Category::Nacked, true, NextTry::Backoff),
+            (Category::Nacked, true, delay),
+            (Category::Rejected, true, NextTry::Never),
+            (Category::Connection, false, NextTry::Backoff),
+            (Category::Schema, false, NextTry::Never),
+        ]);
+        let fault = Fault { category, reason: category.to_string(), counted, next_try };
+        self.with_receipt(|driver, receipt| driver.fail(receipt, fault));
+    }
+
+    /// Mostly acts on dead letters; sometimes on a message that is not one.
+    fn act(&mut self) {
+        let Some(lane) = self.any_lane() else { return };
+        let mut targets = match self.chance(95) {
+            true => self.driver.model.dead_letters(lane),
+            false => (0..self.driver.log.head()).collect(),
+        };
+        self.random.shuffle(&mut targets);
+        targets.truncate(self.pick(&[1, 1, 1, 10]));
+        let action = if self.chance(50) { Action::Retry } else { self.pick(&ACTIONS) };
+        targets.into_iter().for_each(|at| self.driver.act(lane, at, action));
+    }
+
+    fn crash(&mut self) {
+        // A write can be durable without anyone having heard so.
+        if self.chance(30) {
+            self.driver.store();
+        }
+        self.driver.now += self.pick(&[0, 10, 1000]);
+        self.driver.crash(self.random.u64(..));
+    }
+
+    fn policy(&mut self) -> Policy {
+        let initial_backoff = self.pick(&[1, 10, 100]);
+        Policy {
+            ack_timeout: self.pick(&[20, 200, 2000]),
+            max_attempts: self.pick(&[1, 2, 3, 6]),
+            initial_backoff,
+            max_backoff: initial_backoff * self.pick(&[1, 3, 20]),
+            max_per_key: self.pick(&[1, 1, 2, 5]),
+            hold_key: self.chance(65),
+            read_ahead: self.pick(&[1, 2, 4, MOST_READ_AHEAD]),
+            key_memory_bytes: self.pick(&[0, 600, AMPLE_MEMORY]),
+        }
+    }
+
+    fn add_lane(&mut self) {
+        let (lanes, settings) = (self.driver.model.lanes(), &self.driver.settings);
+        if lanes.len() >= MOST_LANES || settings.topic_deleted {
+            return;
+        }
+        let (id, revision) = (settings.interests.len() as u64, settings.revision + 1);
+        let place = self.random.usize(..=lanes.len()).max(self.random.usize(..=lanes.len()));
+        let since = self.pick(&[0, revision]);
+        let mut after: Vec<_> =
+            lanes[..place].iter().copied().filter(|_| self.chance(60)).collect();
+        after.extend(self.chance(2).then_some(ELSEWHERE));
+        let prerequisites = after.into_iter().map(|lane| Prerequisite { lane, since }).collect();
+        let spec = LaneSpec { id, policy: self.policy(), prerequisites };
+        let from = self.pick(&[self.driver.log.start, self.driver.log.head()]);
+        let interest =
+            Interest { from, percent: self.pick(&[100, 90, 50]), salt: self.random.u64(..) };
+        self.driver.settings.interests.insert(id, interest);
+        self.driver.settings.specs.insert(place, spec);
+        self.driver.apply_settings();
+    }
+
+    fn remove_lane(&mut self) {
+        let Some(place) = self.any_place() else { return };
+        let specs = &mut self.driver.settings.specs;
+        let gone = specs.remove(place).id;
+        specs.iter_mut().for_each(|spec| spec.prerequisites.retain(|edge| edge.lane != gone));
+        self.driver.apply_settings();
+    }
+
+    fn add_edge(&mut self) {
+        let Some(place) = self.any_place().filter(|place| *place > 0) else { return };
+        let settings = &mut self.driver.settings;
+        let lane = settings.specs[self.random.usize(..place)].id;
+        let edges = &mut settings.specs[place].prerequisites;
+        if edges.iter().all(|edge| edge.lane != lane) {
+            edges.push(Prerequisite { lane, since: settings.revision + 1 });
+            self.driver.apply_settings();
+        }
+    }
+
+    fn remove_edge(&mut self) {
+        let Some(place) = self.any_place() else { return };
+        let edges = &mut self.driver.settings.specs[place].prerequisites;
+        if let Some(edge) = self.random.choice(0..edges.len()) {
+            edges.remove(edge);
+            self.driver.apply_settings();
+        }
+    }
+
+    fn change_policy(&mut self) {
+        let Some(place) = self.any_place() else { return };
+        self.driver.settings.specs[place].policy = self.policy();
+        self.driver.apply_settings();
+    }
+
+    /// Acks everything and deals with every dead letter. Then nothing may be left, or come back.
+    fn drain(&mut self) {
+        trace!(self.driver, "drain");
+        self.driver.trap.set(false);
+        let lanes = self.driver.model.lanes();
+        for round in 0.. {
+            assert!(round < 5000, "the backlog never drains");
+            self.driver.rest();
+            if lanes.iter().all(|lane| self.driver.model.live(*lane).is_empty()) {
+                break;
+            }
+            if !self.work_once(&lanes) {
+                let deadline = self.driver.machine.next_deadline().expect("messages are stuck");
+                self.driver.sleep(deadline.saturating_sub(self.driver.now));
+            }
+        }
+        self.driver.crash(self.random.u64(..));
+        (0..=page_of(self.driver.log.head())).for_each(|page| self.driver.check_page(page));
+        self.driver.check_confirmations();
+    }
+
+    /// Returns whether there was anything to do.
+    fn work_once(&mut self, lanes: &[LaneId]) -> bool {
+        let leased: usize = lanes.iter().map(|lane| self.driver.lease(*lane, 50)).sum();
+        self.driver.start_write();
+        self.driver.finish_write();
+        let receipts = self.driver.open_receipts();
+        receipts.iter().for_each(|receipt| self.driver.ack(*receipt));
+        if leased + receipts.len() > 0 {
+            return true;
+        }
+        let mut acted = false;
+        for &lane in lanes {
+            for at in self.driver.model.dead_letters(lane) {
+                let action = if self.chance(70) { Action::Retry } else { self.pick(&ACTIONS) };
+                self.driver.act(lane, at, action);
+                acted = true;
+            }
+        }
+        acted
+    }
+}

@@ -1,0 +1,228 @@
+//! Directed tests, for the rules and the races that the simulation states poorly or seldom meets.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::*;
+use crate::api::Category;
+
+const LANE: LaneId = 0;
+const HOUR: Millis = 3_600_000;
+const POLICY: Policy = Policy {
+    ack_timeout: 30_000,
+    max_attempts: 20,
+    initial_backoff: 1000,
+    max_backoff: 60_000,
+    max_per_key: 1,
+    hold_key: true,
+    read_ahead: 8,
+    key_memory_bytes: 4096,
+};
+
+fn spec(id: LaneId, after: &[(LaneId, Revision)]) -> LaneSpec {
+    let prerequisites = after.iter().map(|&(lane, since)| Prerequisite { lane, since }).collect();
+    LaneSpec { id, policy: POLICY, prerequisites }
+}
+
+fn keyed(key: u64) -> Meta {
+    Meta { key: KeyHash::new(key), ..Meta::default() }
+}
+
+fn sequences(grants: &[Grant]) -> Vec<Sequence> {
+    grants.iter().map(|grant| grant.sequence).collect()
+}
+
+/// A partition whose lanes match everything, with a driver that never fails or delays.
+struct Rig {
+    machine: Partition,
+    log: Vec<Meta>,
+    pages: HashMap<(LaneId, PageNumber), Vec<u8>>,
+}
+
+impl Rig {
+    fn new(policy: Policy) -> Self {
+        let machine = Partition::new(0, 1, || Box::new(HashMap::new()));
+        let mut rig = Self { machine, log: Vec::new(), pages: HashMap::new() };
+        rig.set_lanes(&[LaneSpec { policy, ..spec(LANE, &[]) }]);
+        rig
+    }
+
+    fn set_lanes(&mut self, specs: &[LaneSpec]) {
+        self.machine.set_lanes(specs, |_| LaneOrigin::at(0));
+    }
+
+    fn publish(&mut self, metas: &[Meta]) {
+        self.log.extend(metas);
+        self.machine.set_head(self.log.len() as u64);
+        self.rest();
+    }
+
+    fn load(&mut self, page: PageNumber) {
+        let stored = |lane| self.pages.get(&(lane, page)).map(Vec::as_slice);
+        self.machine.install_page(page, stored).unwrap();
+    }
+
+    fn serve(&mut self, need: Need) {
+        let range = match &need {
+            Need::Page(page) => return self.load(*page),
+            Need::Route(range) | Need::Admit(range) | Need::Review(range) => range,
+        };
+        self.load(page_of(range.start));
+        let (first, metas) = (range.start, &self.log[range.start as usize..range.end as usize]);
+        match need {
+            Need::Admit(_) => self.machine.admit(first, metas),
+            Need::Review(_) => self.machine.review(first, metas),
+            _ => {
+                for (lane, _) in self.machine.lanes().collect::<Vec<_>>() {
+                    self.machine.route(lane, first, metas, 0, |_| Verdict::Match);
+                }
+            }
+        }
+    }
+
+    fn rest(&mut self) {
+        loop {
+            let changes = self.machine.take_changes();
+            for LaneChanges { lane, pages, .. } in changes.lanes {
+                self.pages.extend(pages.into_iter().map(|it| ((lane, it.number), it.bytes)));
+            }
+            self.machine.confirm(changes.generation);
+            self.machine.advance_to(0);
+            let Some(need) = self.machine.poll_need() else { return };
+            self.serve(need);
+        }
+    }
+
+    fn lease(&mut self, most: usize) -> Vec<Grant> {
+        self.rest();
+        self.machine.lease(LANE, most)
+    }
+
+    fn ack(&mut self, grant: Grant) -> bool {
+        self.machine.ack(LANE, grant.sequence, grant.token).is_some()
+    }
+
+    fn nack(&mut self, grant: Grant, next_try: NextTry) -> bool {
+        let fault =
+            Fault { category: Category::Nacked, reason: "no".into(), counted: true, next_try };
+        self.machine.fail(LANE, grant.sequence, grant.token, fault)
+    }
+
+    fn standing(&mut self, lane: LaneId, at: Sequence) -> Standing {
+        self.load(page_of(at));
+        self.machine.explain(lane, at, self.log[at as usize].key).unwrap()
+    }
+
+    fn assert_little_is_in_memory(&self) {
+        let lane = &self.machine.lanes[0];
+        let pages = 0..=page_of(self.machine.head());
+        assert!(pages.filter(|page| lane.ledger.page(*page).is_some()).count() <= 8);
+        assert!(lane.ready.len() + lane.stalled.len() <= 2 * POLICY.read_ahead);
+        assert!(lane.keys.hot_bytes() <= 2 * POLICY.key_memory_bytes);
+    }
+}
+
+#[test]
+fn backoff_doubles_with_jitter_and_never_passes_its_cap() {
+    let mut rig = Rig::new(Policy { read_ahead: 50, max_attempts: 100, ..POLICY });
+    rig.publish(&[Meta::default(); 50]);
+    for failures in 0..70 {
+        let now = u64::from(failures) * HOUR;
+        rig.machine.advance_to(now);
+        let mut waits = BTreeSet::new();
+        let grants = rig.lease(50);
+        assert_eq!(grants.len(), 50);
+        for grant in grants {
+            assert_eq!(grant.attempt, failures + 1);
+            rig.nack(grant, NextTry::Backoff);
+            waits.insert(rig.standing(LANE, grant.sequence).retry_at.unwrap() - now);
+        }
+        let plain = 1000 << failures.min(6);
+        let allowed = if plain < 60_000 { plain..=plain + plain / 4 } else { 48_000..=60_000 };
+        assert!(waits.iter().all(|wait| allowed.contains(wait)), "{waits:?} is not in {allowed:?}");
+        assert!(waits.len() > 25, "messages that failed together return together: {waits:?}");
+    }
+}
+
+#[test]
+fn extensions_keep_a_lease_for_twelve_hours_and_no_longer() {
+    let mut rig = Rig::new(Policy { ack_timeout: 5 * HOUR, ..POLICY });
+    rig.publish(&[keyed(1)]);
+    let Grant { sequence, token, .. } = rig.lease(1)[0];
+    for hour in [4, 8, 11, 12] {
+        rig.machine.advance_to(hour * HOUR);
+        assert!(rig.machine.extend(LANE, sequence, token), "after {hour} hours");
+    }
+    assert_eq!(rig.machine.next_deadline(), Some(12 * HOUR + 1));
+    rig.machine.advance_to(12 * HOUR + 1);
+    assert!(!rig.machine.extend(LANE, sequence, token));
+    rig.machine.advance_to(13 * HOUR);
+    assert_eq!(rig.lease(1)[0].attempt, 2);
+}
+
+#[test]
+fn a_run_is_acked_in_order_and_only_its_failed_message_pays() {
+    let mut rig = Rig::new(Policy { max_per_key: 4, ..POLICY });
+    rig.publish(&[keyed(1); 6]);
+    let run = rig.lease(10);
+    assert_eq!(sequences(&run), [0, 1, 2, 3]);
+    assert!(!rig.ack(run[1]), "its predecessor is not acked");
+    assert!(rig.ack(run[0]));
+    assert_eq!(rig.standing(LANE, 5).behind, Some(KeyWait { sequence: 1, blocked: false }));
+    assert!(rig.nack(run[2], NextTry::After(0)));
+    assert!(rig.lease(10).is_empty(), "a worker still has the key");
+    assert!(rig.ack(run[1]));
+    assert!(!rig.ack(run[3]), "it went back behind the failed one");
+    let again: Vec<_> = rig.lease(10).iter().map(|it| (it.sequence, it.attempt)).collect();
+    assert_eq!(again, [(2, 2), (3, 1), (4, 1), (5, 1)]);
+}
+
+#[test]
+fn a_stuck_key_with_a_long_line_stops_no_other_and_keeps_memory_flat() {
+    const ROUNDS: u64 = 20;
+    let mut rig = Rig::new(Policy { max_per_key: 50, ..POLICY });
+    rig.publish(&[keyed(1)]);
+    let poison = rig.lease(1)[0];
+    rig.nack(poison, NextTry::Never);
+    for _ in 0..ROUNDS {
+        rig.publish(&[keyed(1); 1000]);
+        rig.publish(&[keyed(2)]);
+        let grants = rig.lease(10);
+        assert_eq!(sequences(&grants), [rig.machine.head() - 1]);
+        assert!(rig.ack(grants[0]));
+        rig.assert_little_is_in_memory();
+    }
+
+    rig.load(0);
+    assert!(rig.machine.act(LANE, 0, Action::Resolve));
+    let mut delivered = Vec::new();
+    while let run @ [_, ..] = &rig.lease(50)[..] {
+        delivered.extend(sequences(run));
+        assert!(run.iter().all(|grant| rig.ack(*grant)));
+        assert!(rig.machine.lanes[0].keys.hot_bytes() <= POLICY.key_memory_bytes);
+    }
+    assert!(delivered.is_sorted());
+    assert_eq!(delivered.len() as u64, ROUNDS * 1000);
+}
+
+#[test]
+fn many_stuck_keys_keep_memory_flat() {
+    let mut rig = Rig::new(POLICY);
+    rig.publish(&(0..4000).map(|at| keyed(1 + at % 2000)).collect::<Vec<_>>());
+    for at in 0..2000 {
+        let grant = rig.lease(1)[0];
+        assert_eq!(grant.sequence, at);
+        rig.nack(grant, NextTry::Never);
+    }
+    assert!(rig.lease(1).is_empty());
+    rig.assert_little_is_in_memory();
+}
+
+#[test]
+fn removing_an_edge_releases_what_was_routed_while_a_review_was_being_read() {
+    let mut rig = Rig::new(POLICY);
+    rig.set_lanes(&[spec(1, &[]), spec(LANE, &[(1, 0)])]);
+    rig.publish(&[Meta::default(); 2]);
+    rig.set_lanes(&[spec(1, &[]), spec(LANE, &[])]);
+    rig.serve(Need::Review(0..1));
+    assert_eq!(sequences(&rig.lease(10)), [0, 1]);
+}
