@@ -1,6 +1,7 @@
 //! JSON Schemas for a topic's payloads.
 
 mod bounds;
+mod branches;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +18,12 @@ const REGEX_BYTES: usize = 1 << 20;
 
 /// A compiled schema.
 #[derive(Debug)]
-pub struct Schema(Validator<JsonText>);
+pub struct Schema {
+    /// Gives the verdict, from the schema as it was written.
+    judge: Validator<JsonText>,
+    /// Finds where a refused payload is at fault.
+    finder: Option<Validator<JsonText>>,
+}
 
 impl Schema {
     /// Compiles a schema that refers to nothing outside itself.
@@ -27,7 +33,10 @@ impl Schema {
         let patterns = PatternOptions::regex().size_limit(REGEX_BYTES).dfa_size_limit(REGEX_BYTES);
         let options =
             jsonschema::options_for::<JsonText>().offline().with_pattern_options(patterns);
-        options.build(schema).map(Self).map_err(|error| refuse(describe(&error, &error)))
+        let judge = options.build(schema).map_err(|error| refuse(describe(&error, &error)))?;
+        let mut wrapped = schema.clone();
+        branches::wrap(&mut wrapped, judge.draft());
+        Ok(Self { judge, finder: options.build(&wrapped).ok() })
     }
 
     /// Checks a payload. An error gives the path of the first fault, and none of the values.
@@ -41,11 +50,14 @@ impl Schema {
         payload::check_depth(json).map_err(|error| refuse(error.to_string()))?;
         let document =
             JsonText::parse(json).map_err(|error| refuse(format!("it is not JSON: {error}")))?;
-        if self.0.is_valid(document.root()) {
+        if self.judge.is_valid(document.root()) {
             return Ok(());
         }
-        let outcome = self.0.validate(document.root());
-        outcome.map_err(|error| refuse(describe(&error, &error.masked_with("the value"))))
+        let fault = self.finder.as_ref().and_then(|finder| finder.validate(document.root()).err());
+        Err(refuse(match fault {
+            Some(error) => describe(&error, &error.masked_with("the value")),
+            None => "the value does not match".into(),
+        }))
     }
 }
 

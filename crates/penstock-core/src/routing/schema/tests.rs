@@ -104,3 +104,50 @@ fn the_deepest_schemas_and_payloads_fit_a_runtime_threads_stack() {
     };
     std::thread::Builder::new().stack_size(1536 << 10).spawn(run).unwrap().join().unwrap();
 }
+
+#[test]
+fn branches_that_meet_again_do_not_multiply_the_work() {
+    let link = |to: usize| json!({"$ref": format!("#/$defs/{to}")});
+    let mut diamonds: serde_json::Map<_, _> = (0..50)
+        .map(|at| (at.to_string(), json!({"anyOf": [link(at + 1), link(at + 1)]})))
+        .collect();
+    diamonds.insert("50".into(), json!({"type": "null"}));
+    let branch = |least: usize| json!({"type": "array", "minItems": least, "items": {"$ref": "#"}});
+    let payload = format!("{}1{}", "[".repeat(100), "]".repeat(100));
+    for schema in [
+        json!({"$defs": diamonds, "$ref": "#/$defs/0"}),
+        json!({"anyOf": [branch(0), branch(1)]}),
+        json!({"oneOf": [branch(0), branch(2)], "unevaluatedItems": false}),
+    ] {
+        assert!(violation(&schema, &payload).contains("the top level"));
+    }
+}
+
+#[test]
+fn a_fault_is_found_quickly_after_a_part_that_is_checked_twice_at_each_level() {
+    let twice = json!({"allOf": [{"$ref": "#/$defs/twice"}, {"$ref": "#/$defs/twice"}]});
+    let schema =
+        json!({"$defs": {"twice": {"type": "array", "items": twice}}, "$ref": "#/$defs/twice"});
+    let payload = format!("[{}{}, 1]", "[".repeat(99), "]".repeat(99));
+    assert!(violation(&schema, &payload).contains("at \"/1\""));
+}
+
+#[test]
+fn a_fault_in_or_beside_a_choice_of_branches_keeps_its_path() {
+    let properties = json!({
+        "a": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+        "b": {"$ref": "#/properties/a/anyOf/0"},
+    });
+    for draft in
+        ["http://json-schema.org/draft-04/schema#", "https://json-schema.org/draft/2020-12/schema"]
+    {
+        let schema = json!({"$schema": draft, "properties": properties});
+        let detail = violation(&schema, r#"{"a": "x"}"#);
+        assert!(detail.contains("at \"/a\"") && detail.contains("anyOf"), "{detail}");
+        assert!(violation(&schema, r#"{"a": null, "b": null}"#).contains("at \"/b\""));
+    }
+    let closed =
+        json!({"oneOf": [{"properties": {"known": true}}], "unevaluatedProperties": false});
+    let detail = violation(&closed, r#"{"known": 1, "stray": 2}"#);
+    assert!(detail.contains("stray") && !detail.contains("known"), "{detail}");
+}
