@@ -3,10 +3,6 @@
 //! Bit `i` of the state says that the text so far can be matched with atom `i` next to be used;
 //! the bit after the last atom's accepts. A character costs a few operations per 64 atoms.
 
-use std::collections::HashMap;
-
-use foldhash::fast::FixedState;
-
 use super::{Atom, MOST_CHARACTERS};
 
 const WORDS: usize = (MOST_CHARACTERS + 1).div_ceil(64);
@@ -20,8 +16,7 @@ pub(super) struct Automaton {
     starred: Bits,
     /// The atoms that accept each class of character. Class 0 is those that the pattern lacks.
     accepting: Vec<Bits>,
-    ascii_classes: [u16; 128],
-    other_classes: HashMap<char, u16, FixedState>,
+    classes: Classes,
     /// Whether the last atom is `.*`, so that a text which matches still does with more after it.
     open_ended: bool,
 }
@@ -40,16 +35,12 @@ impl Automaton {
             atom_count: atoms.len(),
             starred: bits_where(&|atom| atom.starred),
             accepting: vec![dots],
-            ascii_classes: [0; 128],
-            other_classes: HashMap::default(),
+            classes: Classes::new(),
             open_ended: atoms.last() == Some(&Atom::ANYTHING),
         };
         for (index, atom) in atoms.iter().enumerate() {
             let Some(character) = atom.character else { continue };
-            let class = match automaton.ascii_classes.get_mut(character as usize) {
-                Some(class) => class,
-                None => automaton.other_classes.entry(character).or_default(),
-            };
+            let class = automaton.classes.entry(character);
             if *class == 0 {
                 *class = automaton.accepting.len() as u16;
                 automaton.accepting.push(dots);
@@ -92,11 +83,7 @@ impl Automaton {
     /// A starred atom that accepts the character stays next; any other passes on to its successor.
     #[inline(always)]
     fn consume<const N: usize>(&self, mut state: [u64; N], character: char) -> [u64; N] {
-        let class = match self.ascii_classes.get(character as usize) {
-            Some(class) => *class,
-            None => self.other_classes.get(&character).copied().unwrap_or(0),
-        };
-        let accepting = &self.accepting[usize::from(class)];
+        let accepting = &self.accepting[self.classes.get(character)];
         let mut carry = 0;
         for (index, word) in state.iter_mut().enumerate() {
             let alive = *word & accepting[index];
@@ -119,5 +106,37 @@ impl Automaton {
             *word |= sum ^ starred;
         }
         state
+    }
+}
+
+/// The class of each character, in two levels of table. A hash map would double the cost of a step.
+#[derive(Debug, Clone)]
+struct Classes {
+    /// Which page describes each block of characters. Page 0 is all zeros.
+    blocks: Vec<u16>,
+    pages: Vec<[u16; Classes::BLOCK]>,
+}
+
+impl Classes {
+    const BLOCK: usize = 64;
+
+    fn new() -> Self {
+        Self { blocks: Vec::new(), pages: vec![[0; Self::BLOCK]] }
+    }
+
+    #[inline(always)]
+    fn get(&self, character: char) -> usize {
+        let page = self.blocks.get(character as usize / Self::BLOCK).copied().unwrap_or(0);
+        self.pages[usize::from(page)][character as usize % Self::BLOCK].into()
+    }
+
+    fn entry(&mut self, character: char) -> &mut u16 {
+        let block = character as usize / Self::BLOCK;
+        self.blocks.resize(self.blocks.len().max(block + 1), 0);
+        if self.blocks[block] == 0 {
+            self.blocks[block] = self.pages.len() as u16;
+            self.pages.push([0; Self::BLOCK]);
+        }
+        &mut self.pages[usize::from(self.blocks[block])][character as usize % Self::BLOCK]
     }
 }
