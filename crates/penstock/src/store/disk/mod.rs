@@ -15,7 +15,7 @@ use super::{StoreError, StoreResult};
 /// Sizes and bounds. None is part of the format, and tests shrink them.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Tuning {
-    /// A segment is sealed once it has this many bytes, or this many records.
+    /// A segment is sealed at this many bytes, an eighth as many of indexes, or this many records.
     pub segment_bytes: u64,
     pub segment_records: u64,
     /// What all active segments may weigh together before a trim seals the heavy ones.

@@ -40,6 +40,9 @@ async fn small_records_are_read_together_and_sealed_segments_are_not_scanned() {
     let start = files.calls().len();
     let records = log.read(TOPIC, 0, 1000..2000, Part::Whole, usize::MAX).await.unwrap();
     assert_eq!((records.len(), count_since(&files, start, Call::Read)), (1000, 2));
+    // Indexes come from the index file alone.
+    let records = log.read(TOPIC, 0, 0..1000, Part::Index, usize::MAX).await.unwrap();
+    assert_eq!(records[999].index, record(0, 999, 1, 100).index);
 }
 
 #[tokio::test]

@@ -130,7 +130,10 @@ impl Model {
                         .last()
                         .map_or(0, |it| it.published_at_ms),
                 };
+                let indexes = log.read(topic, number as u16, 0..u64::MAX, Part::Index, usize::MAX);
+                let indexes = indexes.await?.into_iter().map(|record| record.index);
                 same &= extent.partitions[number] == expected
+                    && indexes.eq(found.iter().map(|record| record.index.clone()))
                     && partition.records.ends_with(&found)
                     && found.len() >= partition.records.len() - partition.released;
                 bytes += found.iter().map(|record| record.size(Part::Whole) as u64).sum::<u64>();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::segment::Entry;
+use super::index::Block;
 use crate::store::disk::Tuning;
 use crate::store::disk::dir::Handle;
 use crate::store::{StoreResult, TopicId};
@@ -23,7 +23,7 @@ pub(super) struct Caches {
 }
 
 struct Blocks {
-    by_partition: LruCache<(SegmentId, usize), Arc<Vec<Entry>>>,
+    by_partition: LruCache<(SegmentId, usize), Arc<Block>>,
     entries: usize,
 }
 
@@ -50,24 +50,23 @@ impl Caches {
         Ok(file)
     }
 
-    /// One partition's entries in a sealed segment.
     pub fn block(
         &self,
         segment: SegmentId,
         partition: usize,
-        load: impl FnOnce() -> StoreResult<Vec<Entry>>,
-    ) -> StoreResult<Arc<Vec<Entry>>> {
+        load: impl FnOnce() -> StoreResult<Block>,
+    ) -> StoreResult<Arc<Block>> {
         if let Some(block) = self.blocks.lock().by_partition.get(&(segment, partition)) {
             return Ok(block.clone());
         }
         let block = Arc::new(load()?);
         let mut blocks = self.blocks.lock();
         if blocks.by_partition.put((segment, partition), block.clone()).is_none() {
-            blocks.entries += block.len() + BLOCK_OVERHEAD;
+            blocks.entries += block.entries.len() + BLOCK_OVERHEAD;
         }
         while blocks.entries > self.tuning.cached_entries {
             let Some((_, oldest)) = blocks.by_partition.pop_lru() else { break };
-            blocks.entries -= oldest.len() + BLOCK_OVERHEAD;
+            blocks.entries -= oldest.entries.len() + BLOCK_OVERHEAD;
         }
         Ok(block)
     }
@@ -78,7 +77,7 @@ impl Caches {
         let mut blocks = self.blocks.lock();
         for partition in 0..partitions {
             if let Some(block) = blocks.by_partition.pop(&(segment, partition)) {
-                blocks.entries -= block.len() + BLOCK_OVERHEAD;
+                blocks.entries -= block.entries.len() + BLOCK_OVERHEAD;
             }
         }
     }

@@ -1,5 +1,8 @@
-//! A sealed segment's index file: a summary that stays in memory, then a block of entries for each
-//! partition, loaded when needed.
+//! A sealed segment's index file: a summary that stays in memory, then for each partition a block
+//! of entries, loaded when needed, and a copy of its records' indexes.
+//!
+//! In the segment the indexes lie between the bodies, where reading them with a cold cache would
+//! cost nearly as much as reading everything.
 
 use std::ops::Range;
 
@@ -35,9 +38,16 @@ pub(super) struct Span {
     pub sequences: Range<u64>,
     /// The time of the partition's last record, in this segment or before it.
     pub last_published_at_ms: u64,
-    /// Counted from the end of the summary.
+    /// Counted from the end of the summary. The copies of the indexes follow it.
     block: Range<u32>,
     block_crc: u32,
+}
+
+/// One partition's entries in a sealed segment.
+pub(super) struct Block {
+    pub entries: Vec<Entry>,
+    /// For each entry, where the copy of its index begins in the index file.
+    pub copies: Vec<u64>,
 }
 
 /// An index file that is ready to write.
@@ -58,6 +68,7 @@ impl Draft {
                 block_crc: crc32fast::hash(&block),
             });
             blocks.extend(block);
+            blocks.extend_from_slice(&active.indexes[partition]);
         }
         let Active { number, bytes, .. } = *active;
         Draft { sealed: Sealed { topic, number, len, bytes, spans, blocks_offset: 0 }, blocks }
@@ -97,12 +108,16 @@ impl Sealed {
         Ok(Sealed { blocks_offset: PREFIX + summary_len, ..sealed })
     }
 
-    pub fn load(&self, dir: &Dir, partition: usize) -> StoreResult<Vec<Entry>> {
+    pub fn load(&self, dir: &Dir, partition: usize) -> StoreResult<Block> {
         let Span { block, block_crc, .. } = &self.spans[partition];
         let offset = self.blocks_offset + u64::from(block.start);
         let file = dir.open(&index_name(self.number))?;
-        decode(&file.read(offset, block.len())?, *block_crc)
-            .ok_or_else(|| file.damaged(offset, "a block of the index fails its checksum"))
+        let entries: Vec<Entry> = decode(&file.read(offset, block.len())?, *block_crc)
+            .ok_or_else(|| file.damaged(offset, "a block of the index fails its checksum"))?;
+        let copies = entries.iter().scan(offset + block.len() as u64, |next, entry| {
+            Some(std::mem::replace(next, *next + u64::from(entry.head.index_len)))
+        });
+        Ok(Block { copies: copies.collect(), entries })
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::RwLockReadGuard;
 
-use super::index::Sealed;
+use super::index::{Block, Sealed, index_name};
 use super::segment::{Entry, Head};
 use super::topic::Topic;
 use crate::store::disk::dir::Handle;
@@ -30,19 +30,26 @@ impl Wanted {
         self.sequences.is_empty() || self.bytes == 0
     }
 
-    fn take(&mut self, entries: &[Entry]) -> Vec<Entry> {
+    /// The positions of the entries that are wanted next.
+    fn take(&mut self, entries: &[Entry]) -> Range<usize> {
         let first = entries.partition_point(|entry| entry.head.end() <= self.sequences.start);
-        let mut taken = Vec::new();
+        let mut taken = first..first;
         for entry in &entries[first..] {
             if self.is_done() || entry.head.first_sequence >= self.sequences.end {
                 break;
             }
             self.sequences.start = entry.head.end();
             self.bytes = self.bytes.saturating_sub(entry.head.size(self.part));
-            taken.push(*entry);
+            taken.end += 1;
         }
         taken
     }
+}
+
+/// The file that some entries' offsets refer to.
+enum Source {
+    Segment(u64),
+    IndexFile(u64),
 }
 
 impl Topic {
@@ -57,11 +64,15 @@ impl Topic {
         let mut wanted = Wanted { sequences, part, bytes: max_bytes.max(1) as u64 };
         let mut records = Vec::new();
         while !wanted.is_done() {
-            let (number, entries) = self.next_entries(partition, &mut wanted)?;
+            let (source, entries) = self.next_entries(partition, &mut wanted)?;
             if entries.is_empty() {
                 break;
             }
-            read_entries(&*self.file(number)?, &entries, part, &mut records)?;
+            let file = match source {
+                Source::Segment(number) => self.file(number)?,
+                Source::IndexFile(number) => Arc::new(self.dir.open(&index_name(number))?),
+            };
+            read_entries(&file, &entries, part, &mut records)?;
         }
         Ok(records)
     }
@@ -79,7 +90,7 @@ impl Topic {
             return Ok(find(&view.active.entries[partition], view.active.tips[partition].end));
         };
         drop(view);
-        Ok(find(&self.block(&segment, partition)?, segment.spans[partition].sequences.end))
+        Ok(find(&self.block(&segment, partition)?.entries, segment.spans[partition].sequences.end))
     }
 
     fn begin_reading(&self, partition: u16) -> StoreResult<(RwLockReadGuard<'_, bool>, usize)> {
@@ -91,12 +102,12 @@ impl Topic {
         Ok((readable, check_partition(self.id, partition, partitions)?))
     }
 
-    /// The wanted entries of the first segment that can have any, and that segment's number.
+    /// The wanted entries of the first segment that can have any.
     fn next_entries(
         &self,
         partition: usize,
         wanted: &mut Wanted,
-    ) -> StoreResult<(u64, Vec<Entry>)> {
+    ) -> StoreResult<(Source, Vec<Entry>)> {
         let view = self.view.lock();
         // A span that ends at the oldest retained sequence is empty, and must be passed over too.
         let oldest = view.sealed.front().map_or(0, |first| first.spans[partition].sequences.start);
@@ -104,13 +115,25 @@ impl Topic {
         let position =
             view.sealed.partition_point(|segment| segment.spans[partition].sequences.end <= from);
         let Some(segment) = view.sealed.get(position).cloned() else {
-            return Ok((view.active.number, wanted.take(&view.active.entries[partition])));
+            let entries = &view.active.entries[partition];
+            return Ok((
+                Source::Segment(view.active.number),
+                entries[wanted.take(entries)].to_vec(),
+            ));
         };
         drop(view);
-        Ok((segment.number, wanted.take(&self.block(&segment, partition)?)))
+        let Block { entries, copies } = &*self.block(&segment, partition)?;
+        let taken = wanted.take(entries);
+        Ok(match wanted.part {
+            Part::Whole => (Source::Segment(segment.number), entries[taken].to_vec()),
+            Part::Index => {
+                let copied = taken.map(|at| Entry { offset: copies[at], ..entries[at] });
+                (Source::IndexFile(segment.number), copied.collect())
+            }
+        })
     }
 
-    fn block(&self, segment: &Sealed, partition: usize) -> StoreResult<Arc<Vec<Entry>>> {
+    fn block(&self, segment: &Sealed, partition: usize) -> StoreResult<Arc<Block>> {
         let load = || segment.load(&self.dir, partition);
         self.shared.caches.block((self.id, segment.number), partition, load)
     }

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use crate::store::disk::dir::{Dir, Handle};
 use crate::store::disk::frames::{Frames, Tail};
 use crate::store::rules::Tip;
-use crate::store::{Epoch, Part, Record, StoreResult, TopicId};
+use crate::store::{Epoch, Part, Record, StoreError, StoreResult, TopicId};
 
-/// Makes an entry's memory comparable with the time to scan bytes at start-up.
-const RECORD_WEIGHT: u64 = 1024;
+/// A byte held in memory weighs as much as this many that must be scanned at start-up.
+const MEMORY_WEIGHT: u64 = 16;
 
 pub(super) fn segment_name(number: u64) -> String {
     format!("{number:010}.log")
@@ -81,13 +81,17 @@ pub(super) struct Active {
     pub tips: Vec<Tip>,
     /// For each partition, in sequence order.
     pub entries: Vec<Vec<Entry>>,
+    /// For each partition, its records' indexes end to end, ready for the index file.
+    pub indexes: Vec<Vec<u8>>,
     pub records: u64,
     pub bytes: u64,
+    pub index_bytes: u64,
 }
 
 impl Active {
     fn empty(number: u64, tips: Vec<Tip>) -> Active {
-        Active { number, entries: vec![Vec::new(); tips.len()], tips, records: 0, bytes: 0 }
+        let (entries, indexes) = (vec![Vec::new(); tips.len()], vec![Vec::new(); tips.len()]);
+        Active { number, tips, entries, indexes, records: 0, bytes: 0, index_bytes: 0 }
     }
 
     /// Makes a segment and syncs it, but not its directory.
@@ -111,32 +115,35 @@ impl Active {
             .ok_or_else(|| file.damaged(0, "it belongs to another topic or has another number"))?;
         let mut active = Active::empty(number, opening.tips);
         while let Some((offset, body)) = frames.next()? {
-            let continued =
-                postcard::take_from_bytes::<Vec<Head>>(body).is_ok_and(|(heads, rest)| {
-                    active.add(&heads, offset + (body.len() - rest.len()) as u64)
-                });
-            if !continued {
-                return Err(file.damaged(offset, "a record does not follow the one before it"));
-            }
+            let replayed = active.replay(offset, body);
+            replayed.ok_or_else(|| file.damaged(offset, "a record does not follow the last"))?;
         }
         Ok((active, frames.finish()?))
     }
 
-    /// Notes records whose bytes lie end to end from `offset`. False if they leave a gap.
-    pub fn add(&mut self, heads: &[Head], mut offset: u64) -> bool {
-        for &head in heads {
-            let partition = usize::from(head.partition);
-            if self.tips.get(partition).is_none_or(|tip| tip.end != head.first_sequence) {
-                return false;
+    fn replay(&mut self, offset: u64, body: &[u8]) -> Option<()> {
+        let (heads, mut rest) = postcard::take_from_bytes::<Vec<Head>>(body).ok()?;
+        for head in heads {
+            if self.tips.get(usize::from(head.partition))?.end != head.first_sequence {
+                return None;
             }
-            let Head { epoch, published_at_ms, .. } = head;
-            self.tips[partition] = Tip { end: head.end(), epoch, published_at_ms };
-            self.entries[partition].push(Entry { head, offset });
-            self.records += 1;
-            self.bytes += head.size(Part::Whole);
-            offset += head.size(Part::Whole);
+            let offset = offset + (body.len() - rest.len()) as u64;
+            let bytes = rest.split_off(..head.size(Part::Whole) as usize)?;
+            self.add(Entry { head, offset }, &bytes[..head.index_len as usize]);
         }
-        true
+        Some(())
+    }
+
+    /// Notes a stored record, which begins where its partition ends.
+    pub fn add(&mut self, entry: Entry, index: &[u8]) {
+        let Head { partition, epoch, published_at_ms, .. } = entry.head;
+        let partition = usize::from(partition);
+        self.tips[partition] = Tip { end: entry.head.end(), epoch, published_at_ms };
+        self.entries[partition].push(entry);
+        self.indexes[partition].extend_from_slice(index);
+        self.records += 1;
+        self.bytes += entry.head.size(Part::Whole);
+        self.index_bytes += index.len() as u64;
     }
 
     /// The first sequence that this segment holds, or would hold, for a partition.
@@ -147,23 +154,28 @@ impl Active {
 
     /// What the segment costs in memory and start-up time until it is sealed.
     pub fn weight(&self) -> u64 {
-        self.bytes + self.records * RECORD_WEIGHT
+        self.bytes + MEMORY_WEIGHT * (self.index_bytes + self.records * size_of::<Entry>() as u64)
     }
 }
 
-/// Durably appends records as one frame. Returns the arguments for [`Active::add`].
+/// Durably appends records as one frame.
 pub(super) fn append(
     file: &Handle,
     tail: &mut Tail,
     records: &[Record],
-) -> StoreResult<(Vec<Head>, u64)> {
+) -> StoreResult<Vec<Entry>> {
     let heads: Vec<Head> = records.iter().map(Head::of).collect();
     let table = encode(&heads);
     let mut body = Vec::with_capacity(1 + 2 * records.len());
     body.push(&table[..]);
     body.extend(records.iter().flat_map(|record| [&record.index[..], &record.bodies[..]]));
-    let offset = tail.append(file, &body)?;
-    Ok((heads, offset + table.len() as u64))
+    let mut next = tail.append(file, &body)? + table.len() as u64;
+    let entries = heads.into_iter().map(|head| {
+        let offset = next;
+        next += head.size(Part::Whole);
+        Entry { head, offset }
+    });
+    Ok(entries.collect())
 }
 
 /// Whether a segment that no manifest names holds records, and so is not left from a failed roll.
@@ -171,7 +183,7 @@ pub(super) fn holds_records(dir: &Dir, number: u64) -> StoreResult<bool> {
     let file = dir.open(&segment_name(number))?;
     match Frames::open(&file) {
         Ok((mut frames, _)) => Ok(frames.next()?.is_some()),
-        Err(crate::store::StoreError::Damaged { .. }) => Ok(false),
+        Err(StoreError::Damaged { .. }) => Ok(false),
         Err(error) => Err(error),
     }
 }

@@ -91,27 +91,30 @@ impl Topic {
     pub fn append(&self, records: &[Record]) -> StoreResult<()> {
         let mut writer = self.writer.lock();
         let writer = writer.as_mut().ok_or(StoreError::NoLog { topic: self.id })?;
-        let stored = {
+        let (stored, index_bytes) = {
             let active = &self.view.lock().active;
             advance(self.id, &active.tips, records)?;
-            active.records
+            (active.records, active.index_bytes)
         };
         if records.is_empty() {
             return Ok(());
         }
         let tuning = &self.shared.tuning;
-        let full = writer.tail.end() >= tuning.segment_bytes || stored >= tuning.segment_records;
+        let full = writer.tail.end() >= tuning.segment_bytes
+            || stored >= tuning.segment_records
+            || index_bytes >= tuning.segment_bytes / 8;
         if writer.tail.sync_failed() || (full && stored > 0) {
             self.roll(writer)?;
         }
         writer.manifest.sync(&self.dir)?;
         let file = self.file(writer.manifest.last)?;
-        let (heads, offset) = segment::append(&file, &mut writer.tail, records)?;
+        let entries = segment::append(&file, &mut writer.tail, records)?;
 
         let active = &mut self.view.lock().active;
         let before = active.weight();
-        let continued = active.add(&heads, offset);
-        debug_assert!(continued);
+        for (entry, record) in entries.into_iter().zip(records) {
+            active.add(entry, &record.index);
+        }
         self.shared.active_weight.fetch_add(active.weight() - before, Relaxed);
         Ok(())
     }
@@ -198,7 +201,9 @@ impl Topic {
             self.shared.caches.forget((self.id, number), partitions);
             self.dir.remove(&segment_name(number)).and(self.dir.remove(&index_name(number)))
         });
-        removals.collect::<Vec<_>>().into_iter().collect()
+        // One failure does not keep the other files from going.
+        let outcomes: Vec<_> = removals.collect();
+        outcomes.into_iter().collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::{RwLock, RwLockWriteGuard};
 use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::layer::Layer;
@@ -68,7 +68,7 @@ impl Tree {
     }
 
     fn run<T>(&self, work: impl FnOnce(&Database) -> TreeResult<T>) -> StoreResult<T> {
-        let mut guard: RwLockReadGuard<_> = self.session.read();
+        let mut guard = self.session.read();
         loop {
             if let Some(session) = guard.as_ref().filter(|session| !session.failed.load(SeqCst)) {
                 return session.run(work);
