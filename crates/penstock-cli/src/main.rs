@@ -14,6 +14,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A durable, ordered event bus.
 #[derive(Parser)]
 #[command(name = "penstock", version, max_term_width = 100, after_help = EXAMPLES)]

@@ -1,9 +1,53 @@
 //! A durable, ordered event bus to embed in a Rust program.
-
-#[cfg(feature = "bus")]
-mod scratch;
-#[cfg(feature = "bus")]
-mod store;
+//!
+//! ```
+//! # #[cfg(feature = "bus")]
+//! # tokio::runtime::Runtime::new().unwrap().block_on(async {
+//! use penstock::{Bus, Message, Pull, Settle, SubscriptionSettings, TopicSettings};
+//!
+//! let bus = Bus::in_memory().await?; // or Bus::open("data")
+//! bus.put_topic("orders", TopicSettings::default().ordered(true)).await?;
+//! bus.put_subscription("charge", SubscriptionSettings::new(["orders"])).await?;
+//! bus.publish("orders", Message::json(&[19, 99])?.key("order-7")).await?;
+//!
+//! for delivery in bus.pull("charge", Pull::default()).await?.messages {
+//!     assert_eq!(delivery.payload(), b"[19,99]");
+//!     bus.settle("charge", Settle::default().ack(delivery.receipt())).await?;
+//! }
+//! bus.close().await
+//! # }).unwrap();
+//! ```
+//!
+//! With default features off, only the small synchronous queues of [`local`] are built.
 
 #[doc(inline)]
 pub use penstock_core::local;
+
+#[cfg(feature = "bus")]
+mod bus;
+#[cfg(feature = "bus")]
+mod clock;
+#[cfg(feature = "bus")]
+mod engine;
+#[cfg(feature = "bus")]
+mod ids;
+#[cfg(feature = "bus")]
+mod keyring;
+#[cfg(feature = "bus")]
+mod message;
+#[cfg(feature = "bus")]
+mod scratch;
+#[cfg(feature = "bus")]
+mod seal;
+#[cfg(feature = "bus")]
+mod store;
+
+#[cfg(feature = "bus")]
+#[doc(inline)]
+pub use penstock_core::api::*;
+#[cfg(feature = "bus")]
+pub use {
+    bus::{Bus, Options},
+    engine::Worker,
+    message::{Delivery, StoredMessage},
+};

@@ -2,6 +2,7 @@
 
 mod consume;
 mod publish;
+mod serve;
 mod sub;
 mod topic;
 mod trace;
@@ -10,6 +11,7 @@ use crate::failure::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Serve(serve::Args),
     Topic(topic::Args),
     Sub(sub::Args),
     Publish(publish::Args),
@@ -20,6 +22,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Outcome {
         match self {
+            Self::Serve(args) => serve::run(args),
             Self::Topic(args) => topic::run(args),
             Self::Sub(args) => sub::run(args),
             Self::Publish(args) => publish::run(args),

@@ -1,0 +1,152 @@
+//! `penstock serve`
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use penstock::{Bus, Options};
+use penstock_server::{AdminToken, Server};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::failure::{Failure, Outcome};
+use crate::signals::Signals;
+use crate::{output, units};
+
+const DEFAULT_DATA: &str = "penstock-data";
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
+const TOKEN_VARIABLE: &str = "PENSTOCK_ADMIN_TOKEN";
+
+/// Run the bus
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  penstock serve
+  penstock serve --data /var/lib/penstock --key-file /etc/penstock/master.key
+
+PENSTOCK_ADMIN_TOKEN sets the admin token. Without it, the first start writes one to admin.token \
+in the data folder.")]
+pub struct Args {
+    /// The data folder, which is created if it is missing
+    #[arg(long, env = "PENSTOCK_DATA", value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+    /// Keep everything in memory, and lose it on exit
+    #[arg(long, env = "PENSTOCK_MEMORY", value_parser = clap::builder::BoolishValueParser::new())]
+    memory: bool,
+    /// The address to listen on; port 0 picks a free one
+    #[arg(long, env = "PENSTOCK_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
+    listen: String,
+    /// A file with the master key, as 64 hex digits [default: one made in the data folder]
+    #[arg(long, env = "PENSTOCK_KEY_FILE", value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// Listen beyond loopback without TLS
+    #[arg(long, env = "PENSTOCK_ALLOW_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
+    allow_plaintext: bool,
+    /// The largest payload
+    #[arg(long, env = "PENSTOCK_MAX_MESSAGE", value_name = "SIZE", default_value = "1MiB", value_parser = units::parse_size)]
+    max_message: u64,
+}
+
+pub fn run(args: Args) -> Outcome {
+    if args.memory && args.data != Path::new(DEFAULT_DATA) {
+        return Err(Failure::usage("--memory stores nothing, so it cannot go with --data"));
+    }
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::new(error).at("cannot start"))?;
+    // On a worker, so that accepted connections start without a hop between threads.
+    runtime.block_on(runtime.spawn(serve(args))).map_err(Failure::new)?
+}
+
+async fn serve(args: Args) -> Outcome {
+    let mut signals = Signals::listen()?;
+    let given_token = std::env::var_os(TOKEN_VARIABLE).map(|token| {
+        AdminToken::new(&token.to_string_lossy())
+            .map_err(|error| Failure::usage(error).at(TOKEN_VARIABLE))
+    });
+    let given_token = given_token.transpose()?;
+    let listener = listen(&args).await?;
+    let address = listener.local_addr().map_err(Failure::new)?;
+    let bus = open(&args).await?;
+    let token_file = given_token.is_none().then(|| args.data.join("admin.token"));
+    let token = match given_token {
+        Some(token) => token,
+        None => AdminToken::load_or_create(&args.data.join("admin.token")).map_err(Failure::new)?,
+    };
+    // Nobody reading the greeting is no reason to stop serving.
+    let _ = greet(&args, address, token_file.as_deref());
+    Server::new(bus.clone(), token).serve(listener, signals.next()).await;
+    bus.close().await.map_err(|error| Failure::new(error).at("while stopping"))
+}
+
+async fn listen(args: &Args) -> Outcome<TcpListener> {
+    let failed = |error| Failure::new(error).at(format_args!("cannot listen on {}", args.listen));
+    let found = tokio::net::lookup_host(&args.listen)
+        .await
+        .ok()
+        .and_then(|it| it.min_by_key(SocketAddr::is_ipv6));
+    let address = found.ok_or_else(|| {
+        Failure::usage(format!(
+            "--listen {:?} is not an address such as {DEFAULT_ADDRESS}",
+            args.listen
+        ))
+    })?;
+    if !address.ip().to_canonical().is_loopback() && !args.allow_plaintext {
+        return Err(Failure::usage(format!(
+            "{address} is beyond loopback, where tokens and messages would travel unencrypted"
+        ))
+        .hint("pass --allow-plaintext if the network is trusted, or a proxy adds TLS"));
+    }
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
+        .map_err(failed)?;
+    socket.set_reuseaddr(cfg!(unix)).map_err(failed)?;
+    socket
+        .bind(address)
+        .map_err(|error| failed(error).hint("choose another address with --listen"))?;
+    socket.listen(4096).map_err(failed)
+}
+
+async fn open(args: &Args) -> Outcome<Bus> {
+    let mut options =
+        Options::default().max_message_bytes(args.max_message.try_into().unwrap_or(usize::MAX));
+    if let Some(key_file) = &args.key_file {
+        options = options.key_file(key_file);
+    }
+    let opened =
+        if args.memory { options.in_memory().await } else { options.open(&args.data).await };
+    opened.map_err(Failure::new)
+}
+
+fn greet(args: &Args, address: SocketAddr, token_file: Option<&Path>) -> Outcome {
+    output::line(format_args!("Penstock is listening on http://{address}"))?;
+    match args.memory {
+        true => output::line("Data is kept in memory, and lost on exit.")?,
+        false => output::line(format_args!("Data is in {}.", args.data.display()))?,
+    }
+    output::line("\nIn another terminal, in this folder, try:\n")?;
+    if address.to_string() != DEFAULT_ADDRESS {
+        output::line(format_args!("  export PENSTOCK_URL=http://{address}"))?;
+    }
+    match token_file {
+        None => output::line("  export PENSTOCK_TOKEN=...  # the value of PENSTOCK_ADMIN_TOKEN")?,
+        Some(_) if args.data == Path::new(DEFAULT_DATA) => {}
+        Some(file) => {
+            output::line(format_args!("  export PENSTOCK_TOKEN=$(cat {})", shell_word(file)))?
+        }
+    }
+    // As it was started, since it may not be on the PATH.
+    let program = shell_word(Path::new(&std::env::args_os().next().unwrap_or("penstock".into())));
+    [
+        "topic create orders",
+        "sub create billing --topics orders",
+        r#"publish orders '{"id": 7}'"#,
+        "consume billing --count 1",
+    ]
+    .iter()
+    .try_for_each(|command| output::line(format_args!("  {program} {command}")))
+}
+
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => text.into_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,78 @@
+//! Bearer tokens.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use axum::http::{HeaderMap, header};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use penstock::{Error, ErrorKind, Result};
+use ring::digest::{SHA256, digest};
+use ring::rand::{SecureRandom, SystemRandom};
+
+/// The token that may do anything. Only its hash is kept.
+#[derive(Clone)]
+pub struct AdminToken([u8; 32]);
+
+fn hash(token: &[u8]) -> [u8; 32] {
+    digest(&SHA256, token).as_ref().try_into().expect("SHA-256 is 32 bytes")
+}
+
+impl AdminToken {
+    /// A token of the caller's choosing: printable ASCII, with no spaces.
+    pub fn new(token: &str) -> Result<Self> {
+        let token = token.trim_start_matches('\u{feff}').trim();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::invalid(
+                "an admin token is one or more printable ASCII characters, with no spaces",
+            ));
+        }
+        Ok(Self(hash(token.as_bytes())))
+    }
+
+    /// Reads the token in a file. If there is none, it first writes a new one, with mode 0600.
+    pub fn load_or_create(path: &Path) -> Result<Self> {
+        let text = match fs::read_to_string(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => create(path),
+            read => read,
+        };
+        let text = text.map_err(|error| Error::unavailable(error.to_string()));
+        text.and_then(|text| Self::new(&text)).map_err(|error| error.at(path.display()))
+    }
+
+    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<()> {
+        let value = headers.get(header::AUTHORIZATION).map(|value| value.as_bytes());
+        let token = value.and_then(|value| value.split_at_checked("bearer ".len()));
+        let detail = match token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")) {
+            // Hashes are compared, so the time taken says nothing of the token.
+            Some((_, token)) if hash(token.trim_ascii()) == self.0 => return Ok(()),
+            Some(_) => "the token is not valid",
+            None => "this needs a token, in the header Authorization: Bearer TOKEN",
+        };
+        Err(Error::new(ErrorKind::Unauthenticated, detail))
+    }
+}
+
+fn create(path: &Path) -> io::Result<String> {
+    let mut secret = [0; 32];
+    SystemRandom::new().fill(&mut secret).map_err(|_| io::Error::other("no random numbers"))?;
+    let token = format!("pst_{}", BASE64_URL_SAFE_NO_PAD.encode(secret));
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    // A temporary file has mode 0600, and a crash cannot leave the token half written.
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(file, "{token}")?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    if cfg!(unix) {
+        File::open(folder)?.sync_all()?;
+    }
+    Ok(token)
+}
+
+impl fmt::Debug for AdminToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("AdminToken(..)")
+    }
+}

@@ -1,0 +1,185 @@
+//! Reading a request's path, query and body. Every refusal is in the API's own format.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use penstock::{Error, ErrorKind, Paging, Result};
+use penstock_core::limits::{self, quote};
+use penstock_core::payload::without_bom;
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+
+use crate::problem::Problem;
+
+/// The one variable part of a route's path.
+pub(crate) struct Name(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Name {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|error| Error::invalid(error.body_text()))?.0))
+    }
+}
+
+/// A request's query parameters. A handler takes those that it knows, then calls `finish`.
+pub(crate) struct Query(Vec<(String, String)>);
+
+impl<S: Sync> FromRequestParts<S> for Query {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        // Bytes that are not UTF-8 are refused: replacing them would merge different keys.
+        let decode = |text: &str| {
+            let decoded =
+                percent_decode_str(&text.replace('+', " ")).decode_utf8().map(Cow::into_owned);
+            decoded
+                .map_err(|_| Error::invalid(format!("{} in the query is not UTF-8", quote(text))))
+        };
+        let pairs =
+            parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
+        let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        Ok(Self(
+            pairs
+                .map(|(name, value)| Ok((decode(name)?, decode(value)?)))
+                .collect::<Result<_>>()?,
+        ))
+    }
+}
+
+impl Query {
+    pub fn read<T, E: Display>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        let mut values = self.0.extract_if(.., |(given, _)| given == name);
+        let (Some((_, value)), again) = (values.next(), values.next()) else { return Ok(None) };
+        if again.is_some() {
+            return Err(Error::invalid(format!("query parameter {name} is given twice")));
+        }
+        let invalid =
+            |error| Error::invalid(format!("query parameter {name}={}: {error}", quote(&value)));
+        parse(&value).map(Some).map_err(invalid)
+    }
+
+    pub fn take<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>> {
+        self.read(name, str::parse)
+    }
+
+    /// A time. An offset's `+` is often sent unescaped, and so arrives as a space.
+    pub fn time(&mut self, name: &str) -> Result<Option<penstock::Timestamp>> {
+        self.read(name, |text| {
+            let repaired = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
+            text.parse().or_else(|error| repaired.and_then(|it| it.parse().ok()).ok_or(error))
+        })
+    }
+
+    pub fn paging(&mut self) -> Result<Paging> {
+        let mut paging = Paging::default();
+        paging.limit = self.take("limit")?.unwrap_or(paging.limit);
+        paging.cursor = self.take("cursor")?;
+        Ok(paging)
+    }
+
+    /// For the routes whose only parameter is `force`.
+    pub fn force(mut self) -> Result<bool> {
+        let force = self.take("force")?.unwrap_or(false);
+        self.finish().map(|()| force)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.0.first().map_or(Ok(()), |(name, _)| {
+            Err(Error::invalid(format!("unknown query parameter {}", quote(name))))
+        })
+    }
+}
+
+/// Refuses any query parameter.
+pub(crate) struct NoQuery;
+
+impl<S: Sync> FromRequestParts<S> for NoQuery {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        Query::from_request_parts(parts, state).await?.finish()?;
+        Ok(Self)
+    }
+}
+
+/// Reads a body, and refuses one that is too long without reading it all.
+pub(crate) async fn read_body(mut body: Body, what: &str, limit: usize) -> Result<Bytes> {
+    let too_large =
+        || Error::new(ErrorKind::TooLarge, format!("{what} is over the limit of {limit} bytes"));
+    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    if announced > limit {
+        return Err(too_large().at(format_args!("{announced} bytes")));
+    }
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let frame =
+            frame.map_err(|error| Error::invalid(format!("cannot read the body: {error}")))?;
+        let Ok(data) = frame.into_data() else { continue };
+        if bytes.is_empty() && data.len() == announced && body.is_end_stream() {
+            return Ok(data);
+        }
+        if bytes.len() + data.len() > limit {
+            return Err(too_large());
+        }
+        bytes.reserve(announced.saturating_sub(bytes.len()));
+        bytes.extend_from_slice(&data);
+    }
+    Ok(bytes.into())
+}
+
+pub(crate) async fn read_json_body(body: Body) -> Result<Bytes> {
+    read_body(body, "the request body", limits::REQUEST_BYTES).await.map(without_bom)
+}
+
+/// Parses a body whose type refuses unknown fields. An empty body is `{}`.
+pub(crate) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    let text = std::str::from_utf8(body)
+        .map_err(|it| Error::invalid(format!("the body is not UTF-8: {it}")))?;
+    let text = if text.trim_ascii().is_empty() { "{}" } else { text };
+    // Serde would also read a struct from an array of its fields.
+    if !text.trim_ascii_start().starts_with('{') {
+        return Err(Error::invalid("the body must be a JSON object"));
+    }
+    // Tracking the path is slow, so it is done only to explain a failure.
+    serde_json::from_str(text).map_err(|error| {
+        let traced =
+            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
+        traced.err().map_or_else(|| shorten(&error), |error| shorten(&error))
+    })
+}
+
+/// Reads a type that tolerates unknown fields, as its clients need, and refuses them here.
+pub(crate) fn from_value<T: for<'de> Deserialize<'de>>(value: serde_json::Value) -> Result<T> {
+    let mut unknown = None;
+    let mut note =
+        |path: serde_ignored::Path| _ = unknown.get_or_insert(path.to_string().replace("?.", ""));
+    let parsed =
+        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
+    match unknown {
+        Some(field) => Err(Error::invalid(format!("unknown field {}", quote(&field)))),
+        None => parsed.map_err(|error| shorten(&error)),
+    }
+}
+
+/// Serde's errors repeat the offending text, which can be megabytes.
+fn shorten(error: &impl Display) -> Error {
+    let mut detail = error.to_string();
+    if detail.len() > 1000 {
+        let middle =
+            detail.floor_char_boundary(500)..detail.floor_char_boundary(detail.len() - 300);
+        detail.replace_range(middle, "...");
+    }
+    Error::invalid(detail)
+}

@@ -1,0 +1,45 @@
+//! `/v1/dead-letters`
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
+use penstock::{Bus, DeadLetterFilter, Result};
+
+use crate::problem::{Reply, json};
+use crate::request::{Name, NoQuery, Query, from_value, parse, read_body};
+
+/// Room for the most ids that a request may have.
+const FILTER_BYTES: usize = 1 << 20;
+
+pub(super) async fn list(State(bus): State<Bus>, mut query: Query) -> Reply {
+    let (paging, mut filter) = (query.paging()?, DeadLetterFilter::default());
+    filter.subscription = query.take("subscription")?;
+    filter.topic = query.take("topic")?;
+    filter.category = query.take("category")?;
+    query.finish()?;
+    Ok(json(&bus.dead_letters(&filter, &paging).await?))
+}
+
+pub(super) async fn get(State(bus): State<Bus>, Name(id): Name, _: NoQuery) -> Reply {
+    Ok(json(&bus.dead_letter(&id).await?))
+}
+
+pub(super) async fn retry(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
+    Ok(counted(bus.retry_dead_letters(&filter(body).await?).await?))
+}
+
+pub(super) async fn resolve(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
+    Ok(counted(bus.resolve_dead_letters(&filter(body).await?).await?))
+}
+
+pub(super) async fn discard(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
+    Ok(counted(bus.discard_dead_letters(&filter(body).await?).await?))
+}
+
+async fn filter(body: Body) -> Result<DeadLetterFilter> {
+    from_value(parse(&read_body(body, "the body", FILTER_BYTES).await?)?)
+}
+
+fn counted(count: u64) -> Response {
+    json(&serde_json::json!({ "count": count }))
+}

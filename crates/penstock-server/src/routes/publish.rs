@@ -1,0 +1,189 @@
+//! Publishing one message, or a batch.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderValue, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use penstock::{Bus, Error, ErrorKind, Message, Published, Result};
+use penstock_core::payload::{JSON_TYPE, media_type};
+use penstock_core::{limits, units};
+use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::problem::{Reply, json};
+use crate::request::{Name, NoQuery, Query, parse, read_body, read_json_body};
+
+const HEADER_PREFIX: &str = "penstock-header-";
+/// What curl sends with `-d` unless it is told otherwise.
+const FORM_TYPE: &str = "application/x-www-form-urlencoded";
+
+pub(super) async fn one(
+    State(bus): State<Bus>,
+    Name(topic): Name,
+    mut query: Query,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
+    let header = |name: &str| headers.get(name).map(|value| header_text(name, value)).transpose();
+    let content_type = header(header::CONTENT_TYPE.as_str())?;
+    let is_default = |it: &&str| it.is_empty() || media_type(it).eq_ignore_ascii_case(FORM_TYPE);
+    let content_type = content_type.filter(|it| !is_default(it)).unwrap_or(JSON_TYPE);
+    let payload = read_body(body, "the payload", bus.max_message_bytes()).await?;
+
+    let mut message = Message::bytes(payload, content_type)?;
+    (message.key, message.event_type) = (query.take("key")?, query.take("event_type")?);
+    message.ttl = query.read("ttl", units::parse_duration)?;
+    message.delay = query.read("delay", units::parse_duration)?;
+    query.finish()?;
+    message.idempotency_key = header("idempotency-key")?.map(str::to_owned);
+    message.traceparent = header("traceparent").ok().flatten().map(str::to_owned);
+    for (name, value) in &headers {
+        if let Some(own_name) = name.as_str().strip_prefix(HEADER_PREFIX) {
+            message = message.header(own_name, header_text(name.as_str(), value)?);
+        }
+    }
+    Ok(json(&bus.publish(&topic, message).await?))
+}
+
+fn header_text<'a>(name: &str, value: &'a HeaderValue) -> Result<&'a str> {
+    std::str::from_utf8(value.as_bytes())
+        .map_err(|_| Error::invalid(format!("the header {name} is not UTF-8")))
+}
+
+pub(super) async fn batch(
+    State(bus): State<Bus>,
+    Name(topic): Name,
+    _: NoQuery,
+    body: Body,
+) -> Reply {
+    #[derive(Serialize)]
+    struct Results {
+        results: Vec<Published>,
+    }
+    let messages = parse::<Batch>(&read_json_body(body).await?)?.messages.0?;
+    Ok(json(&Results { results: bus.publish_batch(&topic, messages).await? }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Batch {
+    messages: Messages,
+}
+
+/// The messages, or the first reason to refuse them that is not about JSON.
+struct Messages(Result<Vec<Message>>);
+
+impl<'de> Deserialize<'de> for Messages {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_seq(Self(Ok(Vec::new())))
+    }
+}
+
+impl<'de> Visitor<'de> for Messages {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an array of messages")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        let mut messages = Vec::with_capacity(128);
+        let refusal = loop {
+            let Some(item) = items.next_element::<Item>()? else { return Ok(Self(Ok(messages))) };
+            if messages.len() == limits::BATCH_MESSAGES {
+                break Error::new(ErrorKind::TooLarge, "a batch holds at most 10000 messages");
+            }
+            match item.into_message() {
+                Ok(message) => messages.push(message),
+                Err(error) => break error.at(format_args!("messages[{}]", messages.len())),
+            }
+        };
+        while items.next_element::<IgnoredAny>()?.is_some() {}
+        Ok(Self(Err(refusal)))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a message: an object with a payload")]
+struct Item<'a> {
+    #[serde(borrow, default, deserialize_with = "any_json")]
+    payload: Option<&'a RawValue>,
+    #[serde(borrow)]
+    payload_base64: Option<Cow<'a, str>>,
+    content_type: Option<String>,
+    key: Option<String>,
+    event_type: Option<String>,
+    headers: Option<Headers>,
+    #[serde(default, with = "units::optional_duration")]
+    ttl: Option<Duration>,
+    #[serde(default, with = "units::optional_duration")]
+    delay: Option<Duration>,
+    idempotency_key: Option<String>,
+    traceparent: Option<String>,
+}
+
+/// `null` is a payload like any other.
+fn any_json<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+impl Item<'_> {
+    fn into_message(self) -> Result<Message> {
+        let mut message = match (self.payload, self.payload_base64, self.content_type.as_deref()) {
+            (Some(json), None, None) => Message::raw_json(json),
+            (Some(json), None, Some(content_type)) => {
+                let message = Message::bytes(json.get().to_owned(), content_type)?;
+                if !message.is_json() {
+                    return Err(Error::invalid(
+                        "payload is JSON; for another content_type, use payload_base64",
+                    ));
+                }
+                message
+            }
+            (None, Some(text), content_type) => {
+                let bytes = BASE64_STANDARD.decode(&*text);
+                let bytes =
+                    bytes.map_err(|error| Error::invalid(format!("payload_base64: {error}")))?;
+                Message::bytes(bytes, content_type.unwrap_or("application/octet-stream"))?
+            }
+            _ => return Err(Error::invalid("a message has either payload or payload_base64")),
+        };
+        (message.key, message.event_type) = (self.key, self.event_type);
+        (message.ttl, message.delay) = (self.ttl, self.delay);
+        (message.idempotency_key, message.traceparent) = (self.idempotency_key, self.traceparent);
+        message.headers = self.headers.map(|headers| headers.0).unwrap_or_default();
+        Ok(message)
+    }
+}
+
+/// Keeps order and repeats, which a map would hide.
+struct Headers(Vec<(String, String)>);
+
+impl<'de> Deserialize<'de> for Headers {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Headers {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object of header names and text values")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(entry) = entries.next_entry()? {
+            if self.0.len() == limits::HEADERS {
+                return Err(de::Error::custom("a message has at most 64 headers"));
+            }
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,84 @@
+//! What `PUT` and `PATCH` mean, for topics and subscriptions alike.
+
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use penstock::{Error, Result};
+use penstock_core::payload::{check_depth, without_bom};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::problem::json;
+use crate::request::{from_value, parse, read_body};
+
+/// Settings become a tree in memory, so they get a tighter limit than other bodies.
+const SETTINGS_BYTES: usize = 2 << 20;
+
+/// What replies add to the settings, so that a reply can be sent back.
+const READ_ONLY: [&str; 7] =
+    ["name", "id", "created_at", "stats", "matching_topics", "paused", "warnings"];
+
+/// A request to change settings.
+pub(super) struct Edit {
+    what: &'static str,
+    name: String,
+    fields: Map<String, Value>,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Mode {
+    Replace,
+    CreateOnly,
+    Merge,
+}
+
+impl Mode {
+    /// `If-None-Match: *` asks a `PUT` not to replace anything.
+    pub fn of_put(headers: &HeaderMap) -> Self {
+        let create_only = headers.get(header::IF_NONE_MATCH).is_some_and(|value| value == "*");
+        if create_only { Self::CreateOnly } else { Self::Replace }
+    }
+}
+
+impl Edit {
+    pub async fn read(what: &'static str, name: &str, mode: Mode, body: Body) -> Result<Self> {
+        let body = without_bom(read_body(body, "the body", SETTINGS_BYTES).await?);
+        check_depth(&body)?;
+        let mut fields: Map<String, Value> = parse(&body)?;
+        fields.retain(|field, _| !READ_ONLY.contains(&field.as_str()));
+        Ok(Self { what, name: name.to_owned(), fields, mode })
+    }
+
+    /// The new settings, given those that exist.
+    pub fn apply<T: Serialize + DeserializeOwned>(self, existing: Option<T>) -> Result<T> {
+        let Self { what, name, mut fields, mode } = self;
+        match (mode, existing) {
+            (Mode::CreateOnly, Some(_)) => {
+                Err(Error::conflict(format!("{what} {name} exists already")))
+            }
+            (Mode::Merge, None) => Err(Error::not_found(what, &name)),
+            (Mode::Merge, Some(existing)) => {
+                let mut merged = serde_json::to_value(existing).expect("settings are plain data");
+                // A null in a merge patch removes a field, which would hide a misspelt name.
+                let cleared = fields
+                    .iter()
+                    .filter(|(field, value)| value.is_null() && merged.get(field).is_none());
+                from_value::<T>(cleared.map(|(field, _)| (field.clone(), Value::Null)).collect())?;
+                // A schema's own nulls are not removals, so it is replaced whole.
+                let schema = fields.remove("schema");
+                json_patch::merge(&mut merged, &Value::Object(fields));
+                if let Some(schema) = schema {
+                    merged["schema"] = schema;
+                }
+                from_value(merged)
+            }
+            _ => from_value(Value::Object(fields)),
+        }
+    }
+}
+
+pub(super) fn saved((info, created): (impl Serialize, bool)) -> Response {
+    (if created { StatusCode::CREATED } else { StatusCode::OK }, json(&info)).into_response()
+}

@@ -1,0 +1,80 @@
+//! `/v1/subscriptions` and `/v1/subscribers`
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use penstock::{Bus, Error, Page};
+use penstock_core::limits::quote;
+
+use super::settings::{Edit, Mode, saved};
+use crate::problem::{Reply, json};
+use crate::request::{Name, NoQuery, Query};
+
+pub(super) async fn list(State(bus): State<Bus>, mut query: Query) -> Reply {
+    let paging = query.paging()?;
+    query.finish()?;
+    Ok(json(&bus.subscriptions(&paging).await?))
+}
+
+pub(super) async fn get(State(bus): State<Bus>, Name(name): Name, _: NoQuery) -> Reply {
+    Ok(json(&bus.subscription(&name).await?))
+}
+
+pub(super) async fn put(
+    State(bus): State<Bus>,
+    Name(name): Name,
+    query: Query,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
+    save(&bus, &name, query.force()?, Mode::of_put(&headers), body).await
+}
+
+pub(super) async fn patch(
+    State(bus): State<Bus>,
+    Name(name): Name,
+    query: Query,
+    body: Body,
+) -> Reply {
+    save(&bus, &name, query.force()?, Mode::Merge, body).await
+}
+
+async fn save(bus: &Bus, name: &str, force: bool, mode: Mode, body: Body) -> Reply {
+    let edit = Edit::read("subscription", name, mode, body).await?;
+    Ok(saved(bus.edit_subscription(name, force, |existing| edit.apply(existing)).await?))
+}
+
+pub(super) async fn delete(State(bus): State<Bus>, Name(name): Name, query: Query) -> Reply {
+    bus.delete_subscription(&name, query.force()?).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub(super) async fn pause(State(bus): State<Bus>, Name(name): Name, _: NoQuery) -> Reply {
+    Ok(json(&bus.pause(&name).await?))
+}
+
+pub(super) async fn resume(State(bus): State<Bus>, Name(name): Name, _: NoQuery) -> Reply {
+    Ok(json(&bus.resume(&name).await?))
+}
+
+pub(super) async fn checkpoints(
+    State(bus): State<Bus>,
+    Name(name): Name,
+    mut query: Query,
+) -> Reply {
+    let paging = query.paging()?;
+    query.finish()?;
+    paging.validate()?;
+    let parse = |cursor: String| {
+        cursor.parse().map_err(|_| Error::invalid(format!("bad cursor {}", quote(&cursor))))
+    };
+    let skipped: usize = paging.cursor.map_or(Ok(0), parse)?;
+    let mut rest = bus.checkpoints(&name).await?.into_iter().skip(skipped);
+    let items = rest.by_ref().take(paging.limit).collect();
+    Ok(json(&Page::new(items, rest.next().map(|_| (skipped + paging.limit).to_string()))))
+}
+
+pub(super) async fn subscriber(State(bus): State<Bus>, Name(name): Name, _: NoQuery) -> Reply {
+    Ok(json(&bus.subscriber(&name).await?))
+}

@@ -1,0 +1,125 @@
+//! The public face of the engine.
+
+mod dead_letters;
+mod options;
+mod settings;
+
+use std::fmt::{self, Display};
+use std::path::Path;
+use std::sync::Arc;
+
+use penstock_core::api::{
+    Browse, Error, Message, Page, Paging, Published, Pull, Pulled, Result, Settle, Settled, Trace,
+};
+
+pub use options::Options;
+
+use crate::engine::{Engine, Shape, Worker};
+use crate::message::{Delivery, StoredMessage};
+
+/// A durable, ordered event bus. Clones share one bus, and it must be used inside a Tokio runtime.
+///
+/// Call [`Bus::close`] before opening its folder again. Dropping the last clone stops it too, and
+/// loses nothing that was confirmed, but frees the folder a moment later.
+#[derive(Clone)]
+pub struct Bus {
+    pub(crate) engine: Arc<Engine>,
+    _stop_on_drop: Arc<[tokio_util::sync::DropGuard; 2]>,
+}
+
+impl Bus {
+    /// Opens the bus in a data folder, which is created if it is missing. See [`Options`] for more.
+    pub async fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Options::default().open(folder).await
+    }
+
+    /// A bus that keeps everything in memory, for tests. Its memory is not bounded.
+    pub async fn in_memory() -> Result<Self> {
+        Options::default().in_memory().await
+    }
+
+    fn new(engine: Arc<Engine>) -> Self {
+        let tokens = [&engine.services.draining, &engine.services.stopped];
+        Self { _stop_on_drop: Arc::new(tokens.map(|token| token.clone().drop_guard())), engine }
+    }
+
+    /// Publishes a message, and returns once it is on disk.
+    pub async fn publish(&self, topic: &str, message: Message) -> Result<Published> {
+        let published = self.engine.publish(topic, vec![message], Shape::Single).await?.pop();
+        published.ok_or_else(|| Error::unavailable("the writer gave no result"))
+    }
+
+    /// Publishes up to 10,000 messages, in order. One bad message refuses them all.
+    pub async fn publish_batch(
+        &self,
+        topic: &str,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<Vec<Published>> {
+        self.engine.publish(topic, messages.into_iter().collect(), Shape::Batch).await
+    }
+
+    /// Lists a topic's stored messages, oldest first, and consumes nothing.
+    pub async fn browse(
+        &self,
+        topic: &str,
+        browse: &Browse,
+        paging: &Paging,
+    ) -> Result<Page<StoredMessage>> {
+        self.engine.browse(topic, browse, paging).await
+    }
+
+    /// Says what became of a retained message at each subscription, and why.
+    pub async fn trace(&self, message_id: &str) -> Result<Trace<StoredMessage>> {
+        self.engine.trace(message_id).await
+    }
+
+    /// Leases messages, waiting for the first. Dropping the future leases nothing.
+    pub async fn pull(&self, subscription: &str, pull: Pull) -> Result<Pulled<Delivery>> {
+        self.engine.pull(subscription, pull).await
+    }
+
+    /// Acks, nacks, extends or releases leases, and returns once that is on disk.
+    pub async fn settle(&self, subscription: &str, settle: Settle) -> Result<Settled> {
+        self.engine.settle(subscription, settle).await
+    }
+
+    /// Runs a handler for each of a subscription's messages: many at once, and each key in order.
+    ///
+    /// `Ok` acks. An error, a panic, or running past `ack_timeout` is a failed attempt; on a
+    /// timeout the handler's future is dropped.
+    pub fn handle<H, F, E>(&self, subscription: &str, handler: H) -> Worker
+    where
+        H: Fn(Delivery) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display + 'static,
+    {
+        self.engine.handle(subscription, handler)
+    }
+
+    /// Fails, with the cause, while the bus cannot store.
+    pub fn readiness(&self) -> Result<()> {
+        self.engine.readiness()
+    }
+
+    /// The largest payload that it accepts.
+    pub fn max_message_bytes(&self) -> usize {
+        self.engine.max_message_bytes
+    }
+
+    /// Ends long polls and leases nothing more, while publishes and acks go on. It is the first
+    /// step of [`Bus::close`], for a server to take before it waits for its requests.
+    pub fn drain(&self) {
+        self.engine.services.draining.cancel();
+    }
+
+    /// Gives handlers up to 10 seconds to finish, stores their acks, and frees the data folder.
+    pub async fn close(&self) -> Result<()> {
+        self.engine.close().await
+    }
+}
+
+impl fmt::Debug for Bus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Bus").finish_non_exhaustive()
+    }
+}

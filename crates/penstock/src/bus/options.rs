@@ -1,0 +1,87 @@
+//! Opening a bus.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use penstock_core::api::{Error, Result};
+use penstock_core::limits;
+
+use super::Bus;
+use crate::engine::{Engine, Setup, Stores};
+use crate::seal::{self, Key};
+use crate::store::disk::Folder;
+use crate::store::files::{FileSystem, OsFileSystem};
+use crate::store::memory::{MemoryLog, MemoryState};
+
+/// Settings of a whole bus, which are given each time that it is opened.
+#[derive(Debug, Clone)]
+pub struct Options {
+    key_file: Option<PathBuf>,
+    max_message_bytes: usize,
+    memory_budget: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            key_file: None,
+            max_message_bytes: limits::DEFAULT_PAYLOAD_BYTES,
+            memory_budget: 256 << 20,
+        }
+    }
+}
+
+impl Options {
+    /// A file with the master key, as 64 hex digits. By default one is made in the data folder.
+    #[must_use]
+    pub fn key_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.key_file = Some(path.into());
+        self
+    }
+
+    /// The largest payload: 1 MiB by default, and at most 32 MiB.
+    #[must_use]
+    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
+        self.max_message_bytes = bytes;
+        self
+    }
+
+    /// Opens the bus in a data folder, which is created if it is missing, and locked.
+    pub async fn open(self, folder: impl AsRef<Path>) -> Result<Bus> {
+        self.open_on(Arc::new(OsFileSystem), folder.as_ref()).await
+    }
+
+    /// Opens a bus that keeps everything in memory.
+    pub async fn in_memory(self) -> Result<Bus> {
+        self.validate()?;
+        let stores =
+            Stores { log: Arc::new(MemoryLog::default()), state: Arc::new(MemoryState::default()) };
+        self.start(stores, seal::random(), std::env::temp_dir()).await
+    }
+
+    pub(crate) async fn open_on(self, files: Arc<dyn FileSystem>, path: &Path) -> Result<Bus> {
+        self.validate()?;
+        let (folder_path, key_file) = (path.to_owned(), self.key_file.clone());
+        let recover = move || -> Result<_> {
+            let folder = Folder::open(files, &folder_path)?;
+            let root_key = crate::keyring::unlock(&folder, &folder_path, key_file.as_deref())?;
+            let (log, state) = folder.stores()?;
+            Ok((Stores { log: Arc::new(log), state: Arc::new(state) }, root_key))
+        };
+        let recovered = tokio::task::spawn_blocking(recover).await;
+        let failed = |error| Error::unavailable(format!("cannot open {}: {error}", path.display()));
+        let (stores, root_key) = recovered.map_err(failed)??;
+        self.start(stores, root_key, path.to_owned()).await
+    }
+
+    fn validate(&self) -> Result<()> {
+        let (bytes, most) = (self.max_message_bytes as u64, limits::REQUEST_BYTES as u64);
+        limits::check_count("the largest message's size in bytes", bytes, most)
+    }
+
+    async fn start(self, stores: Stores, root_key: Key, scratch_folder: PathBuf) -> Result<Bus> {
+        let Self { memory_budget, max_message_bytes, .. } = self;
+        let setup = Setup { stores, root_key, scratch_folder, memory_budget, max_message_bytes };
+        Engine::open(setup).await.map(Bus::new)
+    }
+}

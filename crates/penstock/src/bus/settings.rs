@@ -1,0 +1,119 @@
+//! Topics, subscriptions and subscribers.
+
+use std::sync::Arc;
+
+use penstock_core::api::{
+    Checkpoint, Page, Paging, Result, SubscriberInfo, SubscriptionInfo, SubscriptionSettings,
+    TopicInfo, TopicSettings,
+};
+
+use super::Bus;
+
+/// Each change returns once it is on disk. A refused one changes nothing.
+impl Bus {
+    /// Creates a topic, or replaces its settings.
+    pub async fn put_topic(&self, name: &str, settings: TopicSettings) -> Result<TopicInfo> {
+        Ok(self.edit_topic(name, |_| Ok(settings)).await?.0)
+    }
+
+    /// Works out a topic's settings from those that it has, if it exists, with no other change in
+    /// between. Returns the topic, and whether it was created.
+    pub async fn edit_topic(
+        &self,
+        name: &str,
+        edit: impl FnOnce(Option<TopicSettings>) -> Result<TopicSettings> + Send + 'static,
+    ) -> Result<(TopicInfo, bool)> {
+        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
+        self.engine.to_completion(async move { engine.edit_topic(&name, edit).await }).await
+    }
+
+    /// A topic's settings and stats.
+    pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
+        Ok(self.engine.topic(name)?.info())
+    }
+
+    /// Lists topics by name.
+    pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
+        let page = self.engine.topic_page(paging)?;
+        Ok(Page::new(page.items.iter().map(|topic| topic.info()).collect(), page.next))
+    }
+
+    /// Deletes a topic and its messages; its dead letters stay. Without `force`, it is refused
+    /// while a message is unsettled.
+    pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
+        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
+        self.engine.to_completion(async move { engine.delete_topic(&name, force).await }).await
+    }
+
+    /// Creates a subscription, or replaces its settings.
+    pub async fn put_subscription(
+        &self,
+        name: &str,
+        settings: SubscriptionSettings,
+    ) -> Result<SubscriptionInfo> {
+        Ok(self.edit_subscription(name, false, |_| Ok(settings)).await?.0)
+    }
+
+    /// As [`Bus::edit_topic`], for a subscription. Without `force`, removing a prerequisite is
+    /// refused while a message waits for it.
+    pub async fn edit_subscription(
+        &self,
+        name: &str,
+        force: bool,
+        edit: impl FnOnce(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
+    ) -> Result<(SubscriptionInfo, bool)> {
+        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
+        let edit = async move { engine.edit_subscription(&name, force, edit).await };
+        let (subscription, created) = self.engine.to_completion(edit).await?;
+        Ok((self.engine.describe(&subscription).await?, created))
+    }
+
+    /// A subscription's settings and stats.
+    pub async fn subscription(&self, name: &str) -> Result<SubscriptionInfo> {
+        self.engine.describe(&*self.engine.subscription(name)?).await
+    }
+
+    /// Lists subscriptions by name.
+    pub async fn subscriptions(&self, paging: &Paging) -> Result<Page<SubscriptionInfo>> {
+        let (page, mut items) = (self.engine.subscription_page(paging)?, Vec::new());
+        for subscription in &page.items {
+            items.push(self.engine.describe(subscription).await?);
+        }
+        Ok(Page::new(items, page.next))
+    }
+
+    /// Deletes a subscription, its backlog and every edge that names it; its dead letters stay.
+    /// Without `force`, it is refused while a message waits for it as a prerequisite.
+    pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
+        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
+        self.engine
+            .to_completion(async move { engine.delete_subscription(&name, force).await })
+            .await
+    }
+
+    /// Stops new deliveries. Open leases go on, and the backlog waits.
+    pub async fn pause(&self, subscription: &str) -> Result<SubscriptionInfo> {
+        self.set_paused(subscription, true).await
+    }
+
+    /// Undoes [`Bus::pause`].
+    pub async fn resume(&self, subscription: &str) -> Result<SubscriptionInfo> {
+        self.set_paused(subscription, false).await
+    }
+
+    async fn set_paused(&self, name: &str, paused: bool) -> Result<SubscriptionInfo> {
+        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
+        let change = async move { engine.set_paused(&name, paused).await };
+        self.engine.describe(&*self.engine.to_completion(change).await?).await
+    }
+
+    /// How far a subscription has come in each partition that it reads.
+    pub async fn checkpoints(&self, subscription: &str) -> Result<Vec<Checkpoint>> {
+        self.engine.checkpoints(subscription)
+    }
+
+    /// A subscriber's cumulative counts.
+    pub async fn subscriber(&self, name: &str) -> Result<SubscriberInfo> {
+        self.engine.subscriber(name)
+    }
+}

@@ -1,0 +1,46 @@
+//! How the one memory budget is shared out.
+
+use penstock_core::api::SubscriptionSettings;
+use penstock_core::delivery::Policy;
+use penstock_core::units::millis;
+
+/// About what a message in a ready set costs, with the set's slack and its key's queue.
+const READY_MESSAGE_BYTES: usize = 400;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Budget {
+    pub total_bytes: usize,
+}
+
+impl Budget {
+    /// Batches that were lately written or read.
+    pub fn cache_bytes(self) -> usize {
+        self.total_bytes / 8
+    }
+
+    /// Idempotency keys and idle key queues, before they move to temporary files.
+    pub fn scratch_bytes(self) -> usize {
+        self.total_bytes / 10
+    }
+
+    /// The payloads in one reply to a pull or a list. A reply has one message whatever its size.
+    pub fn reply_bytes(self) -> usize {
+        (self.total_bytes / 32).min(8 << 20)
+    }
+
+    /// A lane's settings, given how many lanes share the budget.
+    pub fn policy(self, settings: &SubscriptionSettings, lanes: usize) -> Policy {
+        let share = self.total_bytes / 8 / lanes.max(1);
+        let wanted = (settings.max_in_flight as usize).clamp(256, 4096);
+        Policy {
+            ack_timeout: millis(settings.ack_timeout),
+            max_attempts: settings.retry.max_attempts,
+            initial_backoff: millis(settings.retry.initial_backoff),
+            max_backoff: millis(settings.retry.max_backoff),
+            max_per_key: settings.max_per_key,
+            hold_key: settings.hold_key,
+            read_ahead: wanted.min(share / READY_MESSAGE_BYTES).max(16),
+            key_memory_bytes: share,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The topics and subscriptions that exist, and which subscription has a lane on which topic.
+
+mod edges;
+mod load;
+mod records;
+mod subscriptions;
+mod topics;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use penstock_core::api::{Error, Page, Paging, Result};
+use penstock_core::delivery::{LaneId, LaneOrigin, LaneSpec, Revision};
+use penstock_core::limits::check_name;
+use penstock_core::routing::Graph;
+
+pub(crate) use records::{Meta, SubscriptionRecord, TestsRecord, TopicRecord};
+
+use super::Engine;
+use super::matching::Matcher;
+use super::partition::Lane;
+use super::subscription::Subscription;
+use super::topic::Topic;
+use crate::store::{TopicId, WriteBatch};
+
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub topics: BTreeMap<String, Arc<Topic>>,
+    /// Includes deleted topics that still have dead letters.
+    pub topics_by_id: HashMap<TopicId, Arc<Topic>>,
+    pub subscriptions: BTreeMap<String, Arc<Subscription>>,
+    pub graph: Graph,
+    /// How many lanes the memory budget is shared among. It moves in powers of two.
+    lane_share: usize,
+}
+
+/// Where the new lanes of each partition begin.
+type Origins = Vec<HashMap<LaneId, LaneOrigin>>;
+
+fn find<T>(named: &BTreeMap<String, Arc<T>>, what: &str, name: &str) -> Result<Arc<T>> {
+    named
+        .get(name)
+        .cloned()
+        .ok_or_else(|| check_name(what, name).err().unwrap_or_else(|| Error::not_found(what, name)))
+}
+
+/// A page of things in the order of their names. The cursor is the last name, in base64.
+fn page<T>(named: &BTreeMap<String, Arc<T>>, paging: &Paging) -> Result<Page<Arc<T>>> {
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+    use std::ops::Bound;
+
+    paging.validate()?;
+    let decode = |cursor: &String| {
+        let name =
+            BASE64_URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|it| String::from_utf8(it).ok());
+        name.filter(|name| check_name("", name).is_ok())
+            .ok_or_else(|| super::browse::bad_cursor(cursor))
+    };
+    let after = paging.cursor.as_ref().map(decode).transpose()?;
+    let mut rest = named.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+    let found: Vec<_> = rest.by_ref().take(paging.limit).collect();
+    let next = rest.next().and(found.last()).map(|(name, _)| BASE64_URL_SAFE_NO_PAD.encode(name));
+    Ok(Page::new(found.into_iter().map(|(_, item)| Arc::clone(item)).collect(), next))
+}
+
+impl Engine {
+    pub(crate) fn topic(&self, name: &str) -> Result<Arc<Topic>> {
+        find(&self.catalog.read().topics, "topic", name)
+    }
+
+    pub(crate) fn subscription(&self, name: &str) -> Result<Arc<Subscription>> {
+        find(&self.catalog.read().subscriptions, "subscription", name)
+    }
+
+    pub(crate) fn topic_page(&self, paging: &Paging) -> Result<Page<Arc<Topic>>> {
+        page(&self.catalog.read().topics, paging)
+    }
+
+    pub(crate) fn subscription_page(&self, paging: &Paging) -> Result<Page<Arc<Subscription>>> {
+        page(&self.catalog.read().subscriptions, paging)
+    }
+
+    pub(super) fn topic_by_id(&self, id: TopicId) -> Option<Arc<Topic>> {
+        self.catalog.read().topics_by_id.get(&id).cloned()
+    }
+
+    /// Every topic, with those that are deleted and still have dead letters.
+    pub(super) fn all_topics(&self) -> Vec<Arc<Topic>> {
+        self.catalog.read().topics_by_id.values().cloned().collect()
+    }
+
+    /// The topics on which a subscription has a lane, by name.
+    pub(super) fn topics_of(&self, lane: LaneId) -> Vec<Arc<Topic>> {
+        let catalog = self.catalog.read();
+        catalog.topics.values().filter(|topic| topic.has_lane(lane)).cloned().collect()
+    }
+
+    /// The revision of the change being made. The caller holds the `admin` lock.
+    fn next_revision(&self) -> Revision {
+        self.revision.load(Ordering::Acquire) + 1
+    }
+
+    /// Stores a change of settings, applies it, and only then stamps new batches with it.
+    async fn enact(&self, mut batch: WriteBatch, apply: impl FnOnce()) -> Result<()> {
+        let revision = self.next_revision();
+        Meta { revision, epoch: self.services.epoch }.put(&mut batch);
+        self.services.commit(batch).await?;
+        apply();
+        self.share_memory();
+        self.revision.store(revision, Ordering::Release);
+        Ok(())
+    }
+
+    /// Brings a topic's lanes into line with the subscriptions, adding those that are `wanted`.
+    fn sync_lanes(
+        &self,
+        topic: &Topic,
+        wanted: impl Fn(&Subscription) -> bool,
+        mut origins: Origins,
+    ) {
+        let old = topic.partitions[0].lanes();
+        let old: HashMap<_, _> = old.iter().map(|lane| (lane.spec.id, lane)).collect();
+        let catalog = self.catalog.read();
+        let lane = |subscription: &Arc<Subscription>| {
+            let config = subscription.config();
+            let policy = self.services.budget.policy(&config.record.settings, catalog.lane_share);
+            if let Some(&lane) = old.get(&subscription.id)
+                && Arc::ptr_eq(&lane.matcher.config, &config)
+                && lane.spec.policy == policy
+            {
+                return Arc::clone(lane);
+            }
+            let spec = LaneSpec {
+                id: subscription.id,
+                policy,
+                prerequisites: config.record.edges.clone(),
+            };
+            let matcher = Matcher::new(config, topic.name());
+            Arc::new(Lane { subscription: Arc::clone(subscription), matcher, spec })
+        };
+        let ordered = catalog.graph.order().filter_map(|name| catalog.subscriptions.get(name));
+        let lanes = ordered.filter(|it| old.contains_key(&it.id) || wanted(it)).map(lane).collect();
+        drop(catalog);
+        origins.resize_with(topic.partitions.len(), HashMap::new);
+        for (partition, origins) in topic.partitions.iter().zip(origins) {
+            partition.set_lanes(&lanes, origins);
+        }
+    }
+
+    fn refresh_lanes(&self, topic: &Topic) {
+        self.sync_lanes(topic, |_| false, Origins::new());
+    }
+
+    fn share_memory(&self) {
+        let topics = self.all_topics();
+        let lanes = topics.iter().map(|it| it.partitions.len() * it.partitions[0].lanes().len());
+        let share = lanes.sum::<usize>().next_power_of_two();
+        if std::mem::replace(&mut self.catalog.write().lane_share, share) != share {
+            topics.iter().for_each(|topic| self.refresh_lanes(topic));
+        }
+    }
+}

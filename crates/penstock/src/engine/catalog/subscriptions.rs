@@ -1,0 +1,234 @@
+//! Creating, changing, pausing and deleting subscriptions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use penstock_core::api::{Result, Start, SubscriptionSettings};
+use penstock_core::delivery::{LaneId, LaneOrigin};
+use penstock_core::limits::check_name;
+use penstock_core::routing::{Graph, TopicPattern};
+
+use super::{Origins, SubscriptionRecord, TestsRecord};
+use crate::clock::{timestamp, unix_ms};
+use crate::engine::matching::SubscriptionConfig;
+use crate::engine::subscription::Subscription;
+use crate::engine::topic::Topic;
+use crate::engine::{Engine, keyspace};
+use crate::seal;
+use crate::store::WriteBatch;
+
+/// How many versions of a subscription's tests stay once routing needs none of the older ones.
+const KEPT_VERSIONS: usize = 4;
+
+impl Engine {
+    /// Returns the subscription, and whether it was created.
+    pub(crate) async fn edit_subscription(
+        &self,
+        name: &str,
+        force: bool,
+        edit: impl FnOnce(Option<SubscriptionSettings>) -> Result<SubscriptionSettings>,
+    ) -> Result<(Arc<Subscription>, bool)> {
+        check_name("subscription", name)?;
+        let _admin = self.admin.lock().await;
+        let existing = self.subscription(name).ok();
+        let old = existing.as_ref().map(|it| it.config().record.settings.clone());
+        let mut settings = edit(old.clone())?;
+        settings.validate()?;
+        settings.subscriber.get_or_insert_with(|| name.to_owned());
+        self.check_topics(&settings, old.as_ref())?;
+        let graph = self.graph_with(name, &settings.after)?;
+        match existing {
+            Some(it) => {
+                self.change_subscription(&it, settings, graph, force).await.map(|()| (it, false))
+            }
+            None => self.create_subscription(name, settings, graph).await.map(|it| (it, true)),
+        }
+    }
+
+    /// A name that is new to the list must be a topic's. One that was there may have been deleted.
+    fn check_topics(
+        &self,
+        new: &SubscriptionSettings,
+        old: Option<&SubscriptionSettings>,
+    ) -> Result<()> {
+        let patterns = new.topics.iter().map(|pattern| TopicPattern::parse(pattern));
+        for pattern in patterns.collect::<Result<Vec<_>>>()? {
+            if let Some(name) = pattern.literal()
+                && old.is_none_or(|old| old.topics.iter().all(|known| known != name))
+            {
+                self.topic(name)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_subscription(
+        &self,
+        name: &str,
+        settings: SubscriptionSettings,
+        graph: Graph,
+    ) -> Result<Arc<Subscription>> {
+        let config = SubscriptionConfig::compile(SubscriptionRecord {
+            id: seal::random_id(),
+            name: name.to_owned(),
+            created_at: timestamp(self.services.clock.wall_ms()),
+            created_in: self.next_revision(),
+            paused: false,
+            // What it starts with applies to earlier messages too, if it reads those.
+            versions: vec![TestsRecord::new(&settings, 0)],
+            edges: self.edges_for(&settings.after, &[], 0)?,
+            settings,
+        })?;
+        let mut lanes = Vec::new();
+        for topic in self.covered_topics(&config) {
+            let origins = origins(&topic, config.record.id, config.record.settings.start).await?;
+            lanes.push((topic, origins));
+        }
+        let subscription = Subscription::new(Arc::clone(&config));
+        let mut batch = WriteBatch::default();
+        config.record.put(&self.services, &mut batch);
+        let apply = || {
+            let mut catalog = self.catalog.write();
+            catalog.subscriptions.insert(name.to_owned(), Arc::clone(&subscription));
+            catalog.graph = graph;
+            drop(catalog);
+            for (topic, origins) in lanes {
+                self.sync_lanes(&topic, |it| it.id == subscription.id, origins);
+            }
+        };
+        self.enact(batch, apply).await?;
+        Ok(subscription)
+    }
+
+    async fn change_subscription(
+        &self,
+        subscription: &Subscription,
+        mut settings: SubscriptionSettings,
+        graph: Graph,
+        force: bool,
+    ) -> Result<()> {
+        let (mut record, revision) = (subscription.config().record.clone(), self.next_revision());
+        settings.start = record.settings.start;
+        if settings == record.settings {
+            return Ok(());
+        }
+        let edges = self.edges_for(&settings.after, &record.edges, revision)?;
+        if !force {
+            let lost = record.edges.iter().filter(|edge| !edges.contains(edge));
+            self.refuse_if_waiting(&[subscription], &lost.map(|it| it.lane).collect::<Vec<_>>())
+                .await?;
+        }
+        if TestsRecord::new(&settings, 0) != TestsRecord::new(&record.settings, 0) {
+            self.drop_old_versions(&mut record).await?;
+            record.versions.push(TestsRecord::new(&settings, revision));
+        }
+        (record.settings, record.edges) = (settings, edges);
+        let config = SubscriptionConfig::compile(record)?;
+        let mut batch = WriteBatch::default();
+        config.record.put(&self.services, &mut batch);
+        let apply = || {
+            self.catalog.write().graph = graph;
+            subscription.set_config(Arc::clone(&config));
+            for topic in self.all_topics() {
+                let covered = !topic.is_deleted() && config.tests().covers(topic.name());
+                if covered || topic.has_lane(subscription.id) {
+                    self.sync_lanes(&topic, |it| it.id == subscription.id, Origins::new());
+                }
+            }
+        };
+        self.enact(batch, apply).await
+    }
+
+    async fn drop_old_versions(&self, record: &mut SubscriptionRecord) -> Result<()> {
+        let Some(surplus @ 1..) = record.versions.len().checked_sub(KEPT_VERSIONS) else {
+            return Ok(());
+        };
+        let topics = self.topics_of(record.id);
+        let is_routed = topics.iter().flat_map(|topic| &topic.partitions).all(|partition| {
+            partition.peek(|it| it.lanes().all(|(lane, to)| lane != record.id || to == it.head()))
+        });
+        if is_routed {
+            self.services.flush().await?;
+            record.versions.drain(..surplus);
+        }
+        Ok(())
+    }
+
+    pub(in crate::engine) fn covered_topics(&self, config: &SubscriptionConfig) -> Vec<Arc<Topic>> {
+        let catalog = self.catalog.read();
+        catalog.topics.values().filter(|it| config.tests().covers(it.name())).cloned().collect()
+    }
+
+    pub(crate) async fn set_paused(&self, name: &str, paused: bool) -> Result<Arc<Subscription>> {
+        let _admin = self.admin.lock().await;
+        let subscription = self.subscription(name)?;
+        let record = subscription.config().record.clone();
+        if record.paused != paused {
+            let config = SubscriptionConfig::compile(SubscriptionRecord { paused, ..record })?;
+            let mut batch = WriteBatch::default();
+            config.record.put(&self.services, &mut batch);
+            self.enact(batch, || subscription.set_config(config)).await?;
+        }
+        Ok(subscription)
+    }
+
+    pub(crate) async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
+        let _admin = self.admin.lock().await;
+        let subscription = self.subscription(name)?;
+        let dependents = self.dependents_without(&subscription)?;
+        if !force {
+            let dependents: Vec<_> = dependents.iter().map(|(it, _)| it.as_ref()).collect();
+            self.refuse_if_waiting(&dependents, &[subscription.id]).await?;
+        }
+        let mut batch = WriteBatch::default();
+        batch.delete(keyspace::subscriptions().and(subscription.id).bytes());
+        dependents.iter().for_each(|(_, config)| config.record.put(&self.services, &mut batch));
+
+        let mut topics = self.all_topics();
+        let touched: Vec<_> =
+            dependents.iter().map(|(it, _)| it.id).chain([subscription.id]).collect();
+        topics.retain(|topic| touched.iter().any(|lane| topic.has_lane(*lane)));
+        let apply = || {
+            let mut catalog = self.catalog.write();
+            catalog.subscriptions.remove(name);
+            catalog.graph.remove(name);
+            drop(catalog);
+            dependents.into_iter().for_each(|(dependent, config)| dependent.set_config(config));
+            subscription.mark_deleted();
+            topics.iter().for_each(|topic| self.refresh_lanes(topic));
+        };
+        self.enact(batch, apply).await?;
+        // The next start does this if it fails now.
+        if let Err(error) = self.clear_deleted_subscription(subscription.id, &topics).await {
+            tracing::warn!(
+                subscription = name,
+                "cannot free a deleted subscription's storage: {error}"
+            );
+        }
+        Ok(())
+    }
+
+    async fn clear_deleted_subscription(&self, id: LaneId, topics: &[Arc<Topic>]) -> Result<()> {
+        self.services.flush().await?;
+        let mut batch = WriteBatch::default();
+        topics.iter().for_each(|topic| topic.delete_lane_records(id, &mut batch));
+        self.counts.lock().forget_subscription(id, &mut batch);
+        self.services.commit(batch).await
+    }
+}
+
+async fn origins(topic: &Topic, lane: LaneId, start: Start) -> Result<Origins> {
+    let since_ms = match start {
+        Start::Earliest => 0,
+        Start::At(time) => unix_ms(time),
+        _ => return Ok(Origins::new()),
+    };
+    let mut origins = Origins::new();
+    for partition in &topic.partitions {
+        // The log can be ahead of the machine, while an append is being taken in.
+        let head = partition.peek(|machine| machine.head());
+        let first = topic.log.seek(partition.number, since_ms).await?.min(head);
+        origins.push(HashMap::from([(lane, LaneOrigin::at(first))]));
+    }
+    Ok(origins)
+}

@@ -1,0 +1,120 @@
+//! The one task that stores what the state machines decide: every partition's changes in one
+//! atomic write, with one fsync.
+
+mod counts;
+mod queue;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_core::api::Result;
+use penstock_core::delivery::{EffectKind, LaneChanges};
+
+pub(crate) use counts::Counts;
+pub(crate) use queue::{CommitQueue, Urgency};
+
+use super::Engine;
+use super::dead_letters::{EntryChange, EntryWriter};
+use super::keyspace::{self, FAILURE_SLOTS, LaneRecord};
+use super::partition::{Partition, Taken};
+use super::services::pack;
+use crate::ids::EntryId;
+use crate::store::{Fence, WriteBatch};
+
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+
+pub(super) async fn run(engine: Arc<Engine>) {
+    loop {
+        let work = engine.services.commits.next().await;
+        let (mut batch, mut entries, mut stored) =
+            (WriteBatch::default(), work.entries, Vec::new());
+        for partition in work.partitions.iter().filter_map(std::sync::Weak::upgrade) {
+            let taken = partition.take_changes();
+            let Some(generation) = taken.last().map(|it| it.changes.generation) else { continue };
+            let (topic, epoch) = (partition.log.id, engine.services.epoch);
+            batch.fences.push(Fence { topic, partition: partition.number, epoch });
+            for taken in taken {
+                write_changes(&engine, &partition, taken, &mut batch, &mut entries);
+            }
+            stored.push((partition, generation));
+        }
+        engine.counts.lock().write_changed(&mut batch);
+        if !entries.is_empty() {
+            let writer = persist(&engine, || EntryWriter::read(&engine, &entries)).await;
+            writer.write(entries, &mut batch);
+        }
+        if !batch.writes.is_empty() {
+            persist(&engine, || engine.services.commit(batch.clone())).await;
+        }
+        for (partition, generation) in stored {
+            partition.confirm(generation);
+        }
+        work.flushed.into_iter().for_each(|waiter| _ = waiter.send(()));
+    }
+}
+
+/// Tries until it works. The machines have moved on already, so their changes cannot be dropped;
+/// meanwhile nothing is confirmed, and those who wait are told why.
+async fn persist<T, F: Future<Output = Result<T>>>(engine: &Engine, attempt: impl Fn() -> F) -> T {
+    loop {
+        let outcome = attempt().await;
+        engine.services.commits.set_health(outcome.as_ref().err());
+        match outcome {
+            Ok(value) => return value,
+            Err(_) => tokio::time::sleep(RETRY_AFTER).await,
+        }
+    }
+}
+
+fn write_changes(
+    engine: &Engine,
+    partition: &Partition,
+    Taken { changes, lanes }: Taken,
+    batch: &mut WriteBatch,
+    entries: &mut Vec<EntryChange>,
+) {
+    let (log, clock) = (&partition.log, &engine.services.clock);
+    // Both lists are in the machine's order.
+    let mut remaining = lanes.iter();
+    for changes in changes.lanes {
+        if let Some(lane) = remaining.find(|lane| lane.spec.id == changes.lane) {
+            engine.counts.lock().add(&lane.matcher.config, changes.tally, clock.wall_ms());
+        }
+        write_lane(partition, changes, batch);
+    }
+    for effect in changes.effects {
+        let id = EntryId {
+            lane: effect.lane,
+            position: log.position(partition.number, effect.sequence),
+        };
+        if let EffectKind::Failed { number, reason } = &effect.kind {
+            let key = keyspace::failures(id).and(number % FAILURE_SLOTS).bytes();
+            let sealed = log.sealer.seal(&key, &pack(&(number, clock.wall_at(effect.at), reason)));
+            batch.put(key, sealed);
+        } else {
+            let lane = lanes.iter().find(|lane| lane.spec.id == effect.lane);
+            let owner = lane.map(|lane| Arc::clone(&lane.matcher.config));
+            entries.push(EntryChange {
+                id,
+                log: Arc::clone(log),
+                owner,
+                at: effect.at,
+                kind: effect.kind,
+            });
+        }
+    }
+}
+
+fn write_lane(partition: &Partition, changes: LaneChanges, batch: &mut WriteBatch) {
+    let (topic, number, lane) = (partition.log.id, partition.number, changes.lane);
+    if let Some(summary) = changes.summary {
+        batch.put(LaneRecord::Summary.of_lane(topic, number, lane).bytes(), summary);
+    }
+    for page in changes.pages {
+        let key = |live| LaneRecord::page(live).of_page(topic, number, lane, page.number);
+        if page.moved {
+            batch.delete(key(!page.live));
+        }
+        batch.put(key(page.live), page.bytes);
+    }
+}

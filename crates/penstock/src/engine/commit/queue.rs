@@ -1,0 +1,127 @@
+//! What waits to be stored, and whether storing works.
+
+use std::sync::Weak;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use penstock_core::api::{Error, Result};
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::Instant;
+
+use crate::engine::dead_letters::EntryChange;
+use crate::engine::partition::Partition;
+use crate::engine::services::{Services, closed};
+
+/// How long changes that nobody waits for may go unstored. Stats lag by this much.
+const SOON: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    Soon,
+    Now,
+}
+
+#[derive(Default)]
+pub(crate) struct CommitQueue {
+    waiting: Mutex<Waiting>,
+    wake: Notify,
+    failure: watch::Sender<Option<Error>>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    urgent: Work,
+    unhurried: Vec<Weak<Partition>>,
+    unhurried_due: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Work {
+    pub partitions: Vec<Weak<Partition>>,
+    /// Changes to dead letters that no machine has, as their subscription is gone.
+    pub entries: Vec<EntryChange>,
+    pub flushed: Vec<oneshot::Sender<()>>,
+}
+
+impl CommitQueue {
+    pub fn enlist(&self, partition: Weak<Partition>, urgency: Urgency) {
+        let mut waiting = self.waiting.lock();
+        if urgency == Urgency::Now {
+            waiting.urgent.partitions.push(partition);
+            return self.wake.notify_one();
+        }
+        waiting.unhurried.push(partition);
+        if waiting.unhurried_due.is_none() {
+            waiting.unhurried_due = Some(Instant::now() + SOON);
+            self.wake.notify_one();
+        }
+    }
+
+    /// Queues changes for the next flush.
+    pub fn add_entries(&self, entries: Vec<EntryChange>) {
+        self.waiting.lock().urgent.entries.extend(entries);
+    }
+
+    pub(super) async fn next(&self) -> Work {
+        loop {
+            let due = {
+                let waiting = &mut *self.waiting.lock();
+                let is_due = waiting.unhurried_due.is_some_and(|due| due <= Instant::now());
+                if is_due || !waiting.urgent.flushed.is_empty() {
+                    waiting.urgent.partitions.append(&mut waiting.unhurried);
+                    waiting.unhurried_due = None;
+                }
+                if !waiting.urgent.partitions.is_empty() || !waiting.urgent.flushed.is_empty() {
+                    return std::mem::take(&mut waiting.urgent);
+                }
+                waiting.unhurried_due
+            };
+            match due {
+                Some(due) => drop(tokio::time::timeout_at(due, self.wake.notified()).await),
+                None => self.wake.notified().await,
+            }
+        }
+    }
+
+    pub(super) fn set_health(&self, failure: Option<&Error>) {
+        self.failure.send_if_modified(|current| {
+            match (&current, failure) {
+                (None, None) => return false,
+                (None, Some(error)) => {
+                    tracing::error!("cannot store acks, and will keep trying: {error}")
+                }
+                (Some(_), None) => tracing::info!("acks are being stored again"),
+                (Some(_), Some(_)) => {}
+            }
+            *current = failure.cloned();
+            true
+        });
+    }
+
+    pub fn health(&self) -> Result<()> {
+        self.failure.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// Returns once storing is failing, with the cause.
+    pub async fn failure(&self) -> Error {
+        let mut failure = self.failure.subscribe();
+        let error = failure.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        error.unwrap_or_else(closed)
+    }
+}
+
+impl Services {
+    /// Waits until every change made so far is on disk.
+    pub async fn flush(&self) -> Result<()> {
+        self.commits.health()?;
+        let (flushed, done) = oneshot::channel();
+        self.commits.waiting.lock().urgent.flushed.push(flushed);
+        self.commits.wake.notify_one();
+        tokio::select! {
+            biased;
+            done = done => done.map_err(|_| closed()),
+            error = self.commits.failure() => Err(error),
+            () = self.stopped.cancelled() => Err(closed()),
+        }
+    }
+}

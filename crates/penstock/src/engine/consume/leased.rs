@@ -1,0 +1,175 @@
+//! Leases between being granted and reaching a worker.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use penstock_core::api::{Category, Error, Result};
+use penstock_core::delivery::{EXPIRED, Fault, Grant, NextTry};
+
+use crate::engine::Engine;
+use crate::engine::partition::Partition;
+use crate::engine::subscription::Subscription;
+use crate::engine::topic::TopicConfig;
+use crate::ids::EntryId;
+use crate::message::{Delivery, StoredMessage};
+
+/// Dropping this gives the leases back, so that none goes to a worker that has hung up.
+pub(super) struct Leased {
+    subscription: Arc<Subscription>,
+    parts: Vec<Part>,
+}
+
+struct Part {
+    partition: Arc<Partition>,
+    grants: Vec<Grant>,
+    /// One for each grant, once they are loaded.
+    messages: Vec<StoredMessage>,
+}
+
+/// How much memory a reply has taken so far.
+struct Room {
+    limit_bytes: usize,
+    message_bytes: usize,
+    /// A message keeps its whole batch in memory.
+    batch_bytes: usize,
+}
+
+impl Leased {
+    pub fn new(subscription: Arc<Subscription>) -> Self {
+        Self { subscription, parts: Vec::new() }
+    }
+
+    pub fn add(&mut self, partition: Arc<Partition>, grants: Vec<Grant>) {
+        if !grants.is_empty() {
+            self.parts.push(Part { partition, grants, messages: Vec::new() });
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.iter().all(|part| part.grants.is_empty())
+    }
+
+    /// Reads the messages, and keeps the leases of those that may and can be delivered.
+    pub async fn load(&mut self, engine: &Engine) -> Result<()> {
+        let lane = self.subscription.id;
+        let limit_bytes = engine.services.budget.reply_bytes();
+        let mut room = Room { limit_bytes, message_bytes: 0, batch_bytes: 0 };
+        for part in &mut self.parts {
+            let generation = part.grants.iter().map(|grant| grant.after_generation).max();
+            part.partition.durable(generation.unwrap_or(0)).await?;
+            let topic = engine.topic_by_id(part.partition.log.id);
+            let loaded = part.read(lane, &mut room).await;
+            match topic {
+                // A deleted topic's log goes, and its leases with it.
+                Some(topic) if loaded.is_ok() || !topic.is_deleted() => {
+                    loaded?;
+                    part.drop_undeliverable(lane, &topic.config(), engine.services.clock.now());
+                }
+                _ => part.release_from(lane, 0),
+            }
+        }
+        let count: usize = self.parts.iter().map(|part| part.grants.len()).sum();
+        let average = room.message_bytes.checked_div(count).unwrap_or(0).max(1);
+        self.subscription.message_bytes.store(average, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Each partition's deliveries, whose leases are now the caller's.
+    pub fn into_parts(mut self) -> Vec<(Arc<Partition>, Vec<Delivery>)> {
+        let deliveries = |Part { partition, grants, messages }| {
+            let delivery = |(grant, message): (Grant, _)| Delivery {
+                message,
+                token: grant.token,
+                attempt: grant.attempt,
+            };
+            (partition, grants.into_iter().zip(messages).map(delivery).collect())
+        };
+        self.parts.drain(..).map(deliveries).collect()
+    }
+
+    pub fn hand_over(self) -> Vec<Delivery> {
+        self.into_parts().into_iter().flat_map(|(_, deliveries)| deliveries).collect()
+    }
+}
+
+impl Drop for Leased {
+    fn drop(&mut self) {
+        self.parts.iter_mut().for_each(|part| part.release_from(self.subscription.id, 0));
+    }
+}
+
+impl Part {
+    /// Reads as many messages as fit, and gives back the rest.
+    async fn read(&mut self, lane: u64, room: &mut Room) -> Result<()> {
+        let (log, number) = (Arc::clone(&self.partition.log), self.partition.number);
+        let sequences: Vec<_> = self.grants.iter().map(|grant| grant.sequence).collect();
+        let mut reader = log.reader(number);
+        self.messages.reserve(sequences.len());
+        for (place, grant) in self.grants.iter().enumerate() {
+            if room.message_bytes >= room.limit_bytes {
+                break;
+            }
+            let message = if grant.from_dead_letter {
+                let id = EntryId { lane, position: log.position(number, grant.sequence) };
+                let gone = || {
+                    Error::unavailable(format!("dead letter {} has lost its message", id.text()))
+                };
+                log.dead_letter_copy(id).await?.ok_or_else(gone)?
+            } else {
+                reader.get(&sequences[place..]).await?
+            };
+            room.message_bytes += message.stored_bytes();
+            if self.messages.last().is_none_or(|last| !Arc::ptr_eq(&last.batch, &message.batch)) {
+                room.batch_bytes += message.batch.memory_bytes();
+            }
+            let pins_too_much = room.batch_bytes > 2 * room.limit_bytes;
+            self.messages.push(if pins_too_much { message.detached() } else { message });
+        }
+        self.release_from(lane, self.messages.len());
+        Ok(())
+    }
+
+    fn release_from(&mut self, lane: u64, first: usize) {
+        self.messages.truncate(first);
+        if self.grants.len() > first {
+            let release = |machine: &mut crate::engine::partition::Machine| {
+                self.grants
+                    .drain(first..)
+                    .for_each(|it| _ = machine.release(lane, it.sequence, it.token));
+            };
+            Arc::clone(&self.partition).with(release);
+        }
+    }
+
+    /// Dead-letters what has expired or breaks a newer schema. A retry is delivered regardless.
+    fn drop_undeliverable(&mut self, lane: u64, topic: &TopicConfig, now: u64) {
+        let refusal = |(grant, message): (&Grant, &StoredMessage)| {
+            let (category, reason) =
+                refusal(message, topic, now).filter(|_| !grant.from_dead_letter)?;
+            Some((*grant, Fault { category, reason, counted: false, next_try: NextTry::Never }))
+        };
+        let refused: Vec<_> = self.grants.iter().zip(&self.messages).filter_map(refusal).collect();
+        let all =
+            std::mem::take(&mut self.grants).into_iter().zip(std::mem::take(&mut self.messages));
+        (self.grants, self.messages) = self.partition.with(|machine| {
+            for (grant, fault) in refused {
+                machine.fail(lane, grant.sequence, grant.token, fault);
+            }
+            // The rest of a refused message's run has gone back with it, and a slow disk may have
+            // outlasted a lease.
+            all.filter(|(grant, _)| machine.is_leased(lane, grant.sequence, grant.token)).unzip()
+        });
+    }
+}
+
+fn refusal(message: &StoredMessage, topic: &TopicConfig, now: u64) -> Option<(Category, String)> {
+    if message.meta().is_expired(now) {
+        return Some((Category::Expired, EXPIRED.to_owned()));
+    }
+    if message.batch.index.stamp.revision >= topic.record.schema_since {
+        return None;
+    }
+    let body = message.body();
+    let error = topic.check_schema(body.is_json, body.payload).err()?;
+    Some((Category::Schema, error.to_string()))
+}

@@ -1,0 +1,117 @@
+//! Consuming: leasing messages to workers, and taking in what they say of them.
+
+mod handler;
+mod leased;
+mod settle;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use penstock_core::api::{Error, Pull, Pulled, Result, Settle};
+use tokio::time::Instant;
+
+pub use handler::Worker;
+use leased::Leased;
+
+use super::Engine;
+use super::services::closed;
+use super::subscription::Subscription;
+use crate::message::Delivery;
+
+/// How long a pull whose wait is over lets partitions finish reading what may be ready.
+const CATCH_UP: Duration = Duration::from_millis(100);
+
+impl Engine {
+    pub(crate) async fn pull(&self, name: &str, pull: Pull) -> Result<Pulled<Delivery>> {
+        pull.validate()?;
+        let subscription = self.subscription(name)?;
+        let deadline = Instant::now() + pull.wait;
+        let mut acks = Settle::default();
+        acks.ack = pull.ack;
+        let (settled, unconfirmed) = self.apply(&subscription, acks);
+        // The acks go to disk while the next messages are found.
+        let next = self.take(&subscription, pull.max, Some(deadline));
+        let (leased, ()) = tokio::try_join!(next, unconfirmed.confirm())?;
+        Ok(Pulled::new(leased.map(Leased::hand_over).unwrap_or_default(), settled.stale))
+    }
+
+    /// Waits for messages and leases them. `None` means that time ran out, or the bus is draining.
+    async fn take(
+        &self,
+        subscription: &Arc<Subscription>,
+        most: usize,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Leased>> {
+        let mut last_try = false;
+        loop {
+            let mut leased = {
+                let mut woken = pin!(subscription.wake.notified());
+                woken.as_mut().enable();
+                if subscription.is_deleted() {
+                    return Err(Error::not_found("subscription", &subscription.name));
+                }
+                if self.services.draining.is_cancelled() {
+                    return if last_try || deadline.is_none() { Ok(None) } else { Err(closed()) };
+                }
+                let leased = self.lease(subscription, most);
+                if leased.is_empty() {
+                    if last_try {
+                        return Ok(None);
+                    }
+                    last_try = !self.wait(subscription, woken, deadline).await;
+                    continue;
+                }
+                leased
+            };
+            leased.load(self).await?;
+            if !leased.is_empty() {
+                return Ok(Some(leased));
+            }
+        }
+    }
+
+    /// Returns whether it was woken, and so should wait again if it finds nothing.
+    async fn wait(
+        &self,
+        subscription: &Subscription,
+        woken: impl Future<Output = ()>,
+        deadline: Option<Instant>,
+    ) -> bool {
+        let woken = self.services.draining.run_until_cancelled(woken);
+        let Some(deadline) = deadline else { return woken.await.is_some() };
+        if deadline > Instant::now()
+            && let Ok(woken) = tokio::time::timeout_at(deadline, woken).await
+        {
+            return woken.is_some();
+        }
+        let catch_up = async {
+            for topic in self.topics_of(subscription.id) {
+                topic.catch_up().await;
+            }
+        };
+        let _ = tokio::time::timeout(CATCH_UP, catch_up).await;
+        false
+    }
+
+    fn lease(&self, subscription: &Arc<Subscription>, most: usize) -> Leased {
+        let message_bytes = subscription.message_bytes.load(Ordering::Relaxed);
+        let fitting = (self.services.budget.reply_bytes() / message_bytes).max(1);
+        let mut leased = Leased::new(Arc::clone(subscription));
+        let _leasing = subscription.leasing.lock();
+        let mut wanted = most.min(fitting).min(subscription.room());
+        while wanted > 0
+            && let Some(partition) = subscription.next_ready()
+        {
+            let grants = partition.lease(subscription.id, wanted);
+            wanted -= grants.len();
+            leased.add(partition, grants);
+        }
+        // Only one worker was woken, so it passes on what it leaves.
+        if subscription.status().has_ready && subscription.room() > 0 {
+            subscription.wake.notify_one();
+        }
+        leased
+    }
+}

@@ -1,0 +1,14 @@
+//! Dead letters.
+//!
+//! The state machine decides that a message is one; this module keeps its entry and its copy of the
+//! message. Entries with one cause form a group, and each group lists its entries oldest first, so
+//! that any filter is a merge of a few short scans, however many entries there are.
+
+mod actions;
+mod entry;
+mod groups;
+mod list;
+mod writer;
+
+pub(crate) use groups::Groups;
+pub(crate) use writer::{EntryChange, EntryWriter};

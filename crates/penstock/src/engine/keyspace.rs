@@ -1,0 +1,163 @@
+//! Every key of the state store. A key is a letter and then big-endian numbers.
+//!
+//! | Letter | Then | Value |
+//! |---|---|---|
+//! | `M` | | The settings' revision and the owner's epoch |
+//! | `T` | topic | A topic's settings and key |
+//! | `S` | subscription | A subscription's settings |
+//! | `C` | subscription | Its counts |
+//! | `U` | subscriber's name | A subscriber's counts |
+//! | `L` | topic, partition, subscription | A lane's summary |
+//! | `P` | topic, partition, subscription, page | A live page of its ledger |
+//! | `Q` | the same | A page on which everything is done with |
+//! | `F` | topic, partition, subscription, sequence, slot | One of a message's last ten failures |
+//! | `D` | subscription, topic, partition, sequence | A dead letter |
+//! | `B` | the same | Its copy of the message |
+//! | `G` | group | A group of dead letters with one cause |
+//! | `I` | group, ordinal | The id of one of that group's dead letters |
+//! | `O` | | The last dead letter's ordinal |
+
+use penstock_core::delivery::{LaneId, PageNumber, Sequence};
+
+use crate::ids::{EntryId, Position};
+use crate::store::{KeyRange, TopicId};
+
+/// A key, or the start of some keys.
+#[derive(Debug, Clone)]
+pub(crate) struct Key(Vec<u8>);
+
+impl Key {
+    fn new(letter: u8) -> Self {
+        let mut bytes = Vec::with_capacity(41);
+        bytes.push(letter);
+        Self(bytes)
+    }
+
+    pub fn and(mut self, number: impl Into<u64>) -> Self {
+        self.0.extend(number.into().to_be_bytes());
+        self
+    }
+
+    pub fn bytes(self) -> Vec<u8> {
+        self.0
+    }
+
+    /// Every key that starts with this.
+    pub fn all(self) -> KeyRange {
+        let mut end = self.0.clone();
+        while end.pop_if(|byte| *byte == u8::MAX).is_some() {}
+        *end.last_mut().expect("a key starts with a letter") += 1;
+        self.0..end
+    }
+
+    /// The keys that continue this with a number in a range.
+    pub fn between(self, numbers: std::ops::Range<u64>) -> KeyRange {
+        self.clone().and(numbers.start).0..self.and(numbers.end).0
+    }
+}
+
+/// The numbers that a key ends with.
+pub(crate) fn last_numbers<const N: usize>(key: &[u8]) -> [u64; N] {
+    let mut words = key.as_rchunks().1.iter().rev().map(|word| u64::from_be_bytes(*word));
+    let mut numbers = std::array::from_fn(|_| words.next().unwrap_or(0));
+    numbers.reverse();
+    numbers
+}
+
+pub(crate) fn meta() -> Key {
+    Key::new(b'M')
+}
+
+pub(crate) fn topics() -> Key {
+    Key::new(b'T')
+}
+
+pub(crate) fn subscriptions() -> Key {
+    Key::new(b'S')
+}
+
+pub(crate) fn subscription_counts() -> Key {
+    Key::new(b'C')
+}
+
+pub(crate) fn subscriber_counts(name: &str) -> Key {
+    let mut key = Key::new(b'U');
+    key.0.extend(name.bytes());
+    key
+}
+
+/// The kinds of record that a lane has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum LaneRecord {
+    Summary = b'L',
+    LivePage = b'P',
+    ClosedPage = b'Q',
+    Failure = b'F',
+}
+
+impl LaneRecord {
+    pub const ALL: [Self; 4] = [Self::Summary, Self::LivePage, Self::ClosedPage, Self::Failure];
+
+    pub fn page(live: bool) -> Self {
+        if live { Self::LivePage } else { Self::ClosedPage }
+    }
+
+    pub fn of_topic(self, topic: TopicId) -> Key {
+        Key::new(self as u8).and(topic)
+    }
+
+    pub fn of_lane(self, topic: TopicId, partition: u16, lane: LaneId) -> Key {
+        self.of_topic(topic).and(partition).and(lane)
+    }
+
+    pub fn of_page(
+        self,
+        topic: TopicId,
+        partition: u16,
+        lane: LaneId,
+        page: PageNumber,
+    ) -> Vec<u8> {
+        self.of_lane(topic, partition, lane).and(page).0
+    }
+}
+
+/// How many of a message's failures are kept.
+pub(crate) const FAILURE_SLOTS: u32 = 10;
+
+pub(crate) fn failures(id: EntryId) -> Key {
+    let Position { topic, partition, sequence } = id.position;
+    LaneRecord::Failure.of_lane(topic, partition, id.lane).and(sequence)
+}
+
+pub(crate) fn dead_letters(lane: LaneId, topic: TopicId) -> Key {
+    Key::new(b'D').and(lane).and(topic)
+}
+
+pub(crate) fn dead_letter(id: EntryId) -> Vec<u8> {
+    dead_letters(id.lane, id.position.topic).and(id.position.partition).and(id.position.sequence).0
+}
+
+pub(crate) fn dead_letter_copy(id: EntryId) -> Vec<u8> {
+    let mut key = dead_letter(id);
+    key[0] = b'B';
+    key
+}
+
+/// The dead letter that a `D` key names.
+pub(crate) fn dead_letter_id(key: &[u8]) -> EntryId {
+    let [lane, topic, partition, sequence]: [Sequence; 4] = last_numbers(key);
+    EntryId { lane, position: Position { topic, partition: partition as u16, sequence } }
+}
+
+pub(crate) fn groups() -> Key {
+    Key::new(b'G')
+}
+
+pub(crate) fn group_members(group: u64) -> Key {
+    Key::new(b'I').and(group)
+}
+
+pub(crate) fn last_ordinal() -> Key {
+    Key::new(b'O')
+}

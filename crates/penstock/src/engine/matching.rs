@@ -1,0 +1,151 @@
+//! A subscription's tests, compiled, and their verdict on each message.
+
+use std::sync::Arc;
+
+use penstock_core::api::{Result, Start};
+use penstock_core::delivery::{Revision, Test, Verdict};
+use penstock_core::routing::{BodyPattern, EventTypes, Filter, FilterInput, TopicPattern};
+
+use super::catalog::{SubscriptionRecord, TestsRecord};
+use crate::clock::unix_ms;
+use crate::message::{Batch, Body};
+
+/// A subscription's record, with each version of its tests compiled.
+pub(crate) struct SubscriptionConfig {
+    pub record: SubscriptionRecord,
+    /// Oldest first, and never empty.
+    versions: Vec<Tests>,
+}
+
+pub(crate) struct Tests {
+    since: Revision,
+    pub topics: Vec<TopicPattern>,
+    pub event_types: Option<EventTypes>,
+    filter: Option<Filter>,
+    body_pattern: Option<BodyPattern>,
+}
+
+impl SubscriptionConfig {
+    pub fn compile(record: SubscriptionRecord) -> Result<Arc<Self>> {
+        let versions = record.versions.iter().map(Tests::compile).collect::<Result<_>>()?;
+        Ok(Arc::new(Self { record, versions }))
+    }
+
+    pub fn tests(&self) -> &Tests {
+        &self.versions[self.versions.len() - 1]
+    }
+
+    /// Whether it covers a topic now, or did when messages that may be unrouted were published.
+    pub fn ever_covers(&self, topic: &str) -> bool {
+        self.versions.iter().any(|tests| tests.covers(topic))
+    }
+
+    pub fn subscriber(&self) -> &str {
+        self.record.settings.subscriber.as_deref().unwrap_or(&self.record.name)
+    }
+}
+
+impl Tests {
+    fn compile(record: &TestsRecord) -> Result<Self> {
+        let topics = record.topics.iter().map(|pattern| TopicPattern::parse(pattern));
+        Ok(Self {
+            since: record.since,
+            topics: topics.collect::<Result<_>>()?,
+            event_types: record.event_types.clone().map(EventTypes::new),
+            filter: record.filter.as_deref().map(Filter::parse).transpose()?,
+            body_pattern: record.body_pattern.as_deref().map(BodyPattern::parse).transpose()?,
+        })
+    }
+
+    pub fn covers(&self, topic: &str) -> bool {
+        self.topics.iter().any(|pattern| pattern.matches(topic))
+    }
+
+    fn reads_messages(&self) -> bool {
+        self.event_types.is_some() || self.filter.is_some() || self.body_pattern.is_some()
+    }
+
+    pub fn judge(&self, topic: &str, body: Body) -> Verdict {
+        if self.event_types.as_ref().is_some_and(|types| !types.matches(body.event_type)) {
+            return Verdict::Failed(Test::EventType);
+        }
+        let input = Input { topic, body };
+        match self.filter.as_ref().map(|filter| filter.evaluate(&input)) {
+            Some(None) => return Verdict::Failed(Test::FilterError),
+            Some(Some(false)) => return Verdict::Failed(Test::Filter),
+            Some(Some(true)) | None => {}
+        }
+        let matches = |pattern: &BodyPattern| {
+            std::str::from_utf8(input.body.payload).is_ok_and(|text| pattern.matches(text))
+        };
+        match self.body_pattern.as_ref().is_none_or(matches) {
+            true => Verdict::Match,
+            false => Verdict::Failed(Test::BodyPattern),
+        }
+    }
+}
+
+/// One subscription's tests as they apply to one topic, with its topic patterns matched once.
+pub(crate) struct Matcher {
+    pub config: Arc<SubscriptionConfig>,
+    /// Whether each version covers the topic.
+    covers: Vec<bool>,
+}
+
+/// The verdict on a batch.
+pub(crate) enum Judgement<'a> {
+    /// The same for every message.
+    All(Verdict),
+    /// These tests must look at each.
+    Each(&'a Tests),
+}
+
+impl Matcher {
+    pub fn new(config: Arc<SubscriptionConfig>, topic: &str) -> Self {
+        Self { covers: config.versions.iter().map(|tests| tests.covers(topic)).collect(), config }
+    }
+
+    /// This depends only on the batch, so that routing again after a crash gives the same answer.
+    pub fn judge(&self, batch: &Batch) -> Judgement<'_> {
+        let (record, revision) = (&self.config.record, batch.index.stamp.revision);
+        let started = match record.settings.start {
+            Start::Earliest => true,
+            Start::At(time) => batch.published_at_ms >= unix_ms(time),
+            _ => revision >= record.created_in,
+        };
+        let newer = self.config.versions.partition_point(|tests| tests.since <= revision);
+        let version = newer.saturating_sub(1);
+        match &self.config.versions[version] {
+            _ if !started || !self.covers[version] => Judgement::All(Verdict::Outside),
+            tests if tests.reads_messages() => Judgement::Each(tests),
+            _ => Judgement::All(Verdict::Match),
+        }
+    }
+}
+
+struct Input<'a> {
+    topic: &'a str,
+    body: Body<'a>,
+}
+
+impl FilterInput for Input<'_> {
+    fn topic(&self) -> &str {
+        self.topic
+    }
+
+    fn key(&self) -> Option<&str> {
+        self.body.key
+    }
+
+    fn event_type(&self) -> Option<&str> {
+        self.body.event_type
+    }
+
+    fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.body.headers().map(|(name, value)| (name, value))
+    }
+
+    fn json_payload(&self) -> Option<&[u8]> {
+        self.body.is_json.then_some(self.body.payload)
+    }
+}

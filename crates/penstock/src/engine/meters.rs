@@ -1,0 +1,66 @@
+//! Rates and latencies over the recent past.
+
+use hdrhistogram::Histogram;
+use penstock_core::delivery::Millis;
+
+/// A rate in which the last few seconds count the most.
+#[derive(Debug, Default)]
+pub(crate) struct RateMeter {
+    decayed_total: f64,
+    at: Millis,
+}
+
+impl RateMeter {
+    const MEMORY_MS: f64 = 5000.0;
+
+    fn total_at(&self, now: Millis) -> f64 {
+        self.decayed_total * (-(now.saturating_sub(self.at) as f64) / Self::MEMORY_MS).exp()
+    }
+
+    pub fn add(&mut self, now: Millis, amount: u64) {
+        *self = Self { decayed_total: self.total_at(now) + amount as f64, at: now };
+    }
+
+    pub fn per_second(&self, now: Millis) -> f64 {
+        (self.total_at(now) * 1000.0 / Self::MEMORY_MS * 10.0).round() / 10.0
+    }
+}
+
+/// Latencies over the last two minutes in which there were any.
+#[derive(Debug, Default)]
+pub(crate) struct LatencyMeter {
+    /// The newer is last. They are made on first use, so that an idle subscription has none.
+    windows: Vec<Histogram<u64>>,
+    rotate_at: Millis,
+}
+
+impl LatencyMeter {
+    const WINDOW_MS: Millis = 60_000;
+
+    pub fn record(&mut self, now: Millis, latencies: impl IntoIterator<Item = Millis>) {
+        if now >= self.rotate_at {
+            self.rotate_at = now + Self::WINDOW_MS;
+            self.windows.drain(..self.windows.len().saturating_sub(1));
+            self.windows.push(histogram());
+        }
+        if let Some(window) = self.windows.last_mut() {
+            // It grows to fit any value.
+            latencies.into_iter().for_each(|latency| _ = window.record(latency));
+        }
+    }
+
+    /// The mean and the 99th percentile of some meters together.
+    pub fn summary<'a>(
+        meters: impl IntoIterator<Item = &'a parking_lot::Mutex<Self>>,
+    ) -> (f64, f64) {
+        let mut all = histogram();
+        for meter in meters {
+            meter.lock().windows.iter().for_each(|window| _ = all.add(window));
+        }
+        ((all.mean() * 100.0).round() / 100.0, all.value_at_quantile(0.99) as f64)
+    }
+}
+
+fn histogram() -> Histogram<u64> {
+    Histogram::new(2).expect("two significant figures is a valid precision")
+}

@@ -1,0 +1,156 @@
+//! The engine behind [`Bus`](crate::Bus).
+//!
+//! A message goes through [`publish`] to its topic's log, is routed by its [`partition`]'s state
+//! machine, and leaves through [`consume`]. What the machines decide is stored by [`commit`].
+
+mod browse;
+mod budget;
+mod cache;
+mod catalog;
+mod commit;
+mod consume;
+mod dead_letters;
+mod keyspace;
+mod matching;
+mod meters;
+mod partition;
+mod publish;
+mod retention;
+mod services;
+mod stats;
+mod subscription;
+mod topic;
+mod topic_log;
+mod trace;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use penstock_core::api::{Error, Result};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use consume::Worker;
+pub(crate) use publish::Shape;
+pub(crate) use services::Stores;
+
+use crate::clock::Clock;
+use crate::scratch::Scratch;
+use crate::seal::{Key, Sealer};
+use budget::Budget;
+use cache::BatchCache;
+use catalog::Catalog;
+use commit::{CommitQueue, Counts};
+use dead_letters::Groups;
+use services::Services;
+
+/// How long closing waits for handlers to finish their messages.
+const DRAIN_TIME: Duration = Duration::from_secs(10);
+
+pub(crate) struct Setup {
+    pub stores: Stores,
+    pub root_key: Key,
+    /// Where temporary files go.
+    pub scratch_folder: PathBuf,
+    pub memory_budget: usize,
+    pub max_message_bytes: usize,
+}
+
+pub(crate) struct Engine {
+    pub services: Arc<Services>,
+    pub max_message_bytes: usize,
+    catalog: RwLock<Catalog>,
+    /// Held while settings change, or retention runs.
+    admin: tokio::sync::Mutex<()>,
+    /// What new batches are stamped with. It moves only after every partition knows the change.
+    revision: AtomicU64,
+    counts: Mutex<Counts>,
+    groups: Mutex<Groups>,
+    /// In-process handlers.
+    workers: TaskTracker,
+}
+
+impl Engine {
+    pub async fn open(setup: Setup) -> Result<Arc<Self>> {
+        let meta = catalog::Meta::claim(setup.stores.state.as_ref()).await?;
+        let budget = Budget { total_bytes: setup.memory_budget };
+        let services = Arc::new(Services {
+            stores: RwLock::new(Some(setup.stores)),
+            epoch: meta.epoch,
+            root: Sealer::new(setup.root_key),
+            clock: Clock::new(),
+            budget,
+            cache: BatchCache::new(budget.cache_bytes()),
+            scratch: Scratch::new(setup.scratch_folder, budget.scratch_bytes()),
+            commits: CommitQueue::default(),
+            tasks: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        });
+        let engine = Arc::new(Self {
+            counts: Mutex::new(Counts::load(&services).await?),
+            groups: Mutex::new(Groups::load(&services).await?),
+            services,
+            max_message_bytes: setup.max_message_bytes,
+            catalog: RwLock::default(),
+            admin: tokio::sync::Mutex::default(),
+            revision: AtomicU64::new(meta.revision),
+            workers: TaskTracker::new(),
+        });
+        // If opening fails or is dropped, this ends the tasks that it has started.
+        let stop = engine.services.stopped.clone().drop_guard();
+        if let Err(error) = engine.load_catalog().await {
+            engine.stop().await;
+            return Err(error);
+        }
+        engine.services.spawn(commit::run(Arc::clone(&engine)));
+        engine.services.spawn(retention::run(Arc::clone(&engine)));
+        stop.disarm();
+        Ok(engine)
+    }
+
+    /// Runs a change to its end even if the caller is dropped, so that none is left half made.
+    pub async fn to_completion<T: Send + 'static>(
+        &self,
+        change: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let outcome = self.services.tasks.spawn(change).await;
+        outcome
+            .unwrap_or_else(|error| Err(Error::unavailable(format!("the change failed: {error}"))))
+    }
+
+    /// Whether the bus can store.
+    pub fn readiness(&self) -> Result<()> {
+        if self.services.draining.is_cancelled() {
+            return Err(services::closed());
+        }
+        self.services.commits.health()
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        if self.services.stopped.is_cancelled() {
+            self.services.tasks.wait().await;
+            return Ok(());
+        }
+        self.services.draining.cancel();
+        self.workers.close();
+        // A handler that outlasts this loses its lease, at no cost in attempts.
+        let _ = tokio::time::timeout(DRAIN_TIME, self.workers.wait()).await;
+        let stored = self.services.flush().await;
+        self.stop().await;
+        stored
+    }
+
+    async fn stop(&self) {
+        self.services.draining.cancel();
+        self.services.stopped.cancel();
+        self.services.tasks.close();
+        self.services.tasks.wait().await;
+        let stores = self.services.stores.write().take();
+        // Closing a store joins its threads.
+        let _ = tokio::task::spawn_blocking(move || drop(stores)).await;
+    }
+}

@@ -1,0 +1,126 @@
+//! Which subscriptions a partition serves, and how their progress is read back.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use penstock_core::api::{Error, Result};
+use penstock_core::delivery::{
+    LaneId, LaneOrigin, LaneSpec, LaneStatus, PageNumber, Sequence, Verdict,
+};
+
+use super::{Machine, Partition, Reported};
+use crate::engine::keyspace::{LaneRecord, last_numbers};
+use crate::engine::matching::Matcher;
+use crate::engine::subscription::Subscription;
+use crate::message::Batch;
+
+/// A subscription on a topic. The topic's partitions share it.
+pub(crate) struct Lane {
+    pub subscription: Arc<Subscription>,
+    pub matcher: Matcher,
+    pub spec: LaneSpec,
+}
+
+impl Lane {
+    pub(super) fn route(
+        &self,
+        machine: &mut Machine,
+        batch: &Batch,
+        verdict: impl Fn(usize) -> Verdict,
+    ) {
+        let index = &batch.index;
+        machine.route(self.spec.id, batch.first, &index.metas, index.stamp.revision, verdict);
+    }
+}
+
+impl Partition {
+    pub fn lanes(&self) -> Arc<[Arc<Lane>]> {
+        Arc::clone(&self.inner.lock().lanes)
+    }
+
+    pub fn has_lane(&self, lane: LaneId) -> bool {
+        self.inner.lock().lanes.iter().any(|it| it.spec.id == lane)
+    }
+
+    /// Replaces the lanes, given prerequisites first. A new one with no origin begins at the head.
+    pub fn set_lanes(&self, lanes: &Arc<[Arc<Lane>]>, mut origins: HashMap<LaneId, LaneOrigin>) {
+        let specs: Vec<_> = lanes.iter().map(|lane| lane.spec.clone()).collect();
+        self.with_inner(|inner| {
+            // A lane that goes takes its unstored changes with it, and those may hold acks.
+            inner.take_changes();
+            let old = inner.lanes.iter().zip(inner.reported.drain(..));
+            let mut old: HashMap<_, _> = old.map(|(lane, it)| (lane.spec.id, (lane, it))).collect();
+            let reported =
+                |spec: &LaneSpec| old.remove(&spec.id).map_or(Reported::default(), |it| it.1);
+            inner.reported = specs.iter().map(reported).collect();
+            for (lane, reported) in old.into_values() {
+                lane.subscription.lane_changed(reported.status, LaneStatus::default(), None);
+            }
+            let head = inner.machine.head();
+            let origin = |id| origins.remove(&id).unwrap_or_else(|| LaneOrigin::at(head));
+            inner.machine.set_lanes(&specs, origin);
+            inner.lanes = Arc::clone(lanes);
+        });
+    }
+
+    /// Reads every lane that has anything stored here.
+    pub async fn stored_lanes(&self, log_start: Sequence) -> Result<HashMap<LaneId, LaneOrigin>> {
+        let (services, head) = (&self.log.services, self.peek(Machine::head));
+        let records = |kind: LaneRecord| kind.of_topic(self.log.id).and(self.number).all();
+        let mut origins = HashMap::new();
+        let add_lane = |key: &[u8], summary: bytes::Bytes| {
+            let origin = LaneOrigin::stored(&summary, log_start).map_err(|it| self.damage(it))?;
+            if origin.routed() > head {
+                let seen = origin.routed();
+                return Err(
+                    self.damage(format!("{seen} messages were stored, but its log has {head}"))
+                );
+            }
+            let [lane] = last_numbers(key);
+            origins.insert(lane, origin);
+            Ok(())
+        };
+        services.scan_all(records(LaneRecord::Summary), add_lane).await?;
+        let add_page = |key: &[u8], page: bytes::Bytes| {
+            let [lane, number] = last_numbers(key);
+            let origin = origins.get_mut(&lane).ok_or_else(|| self.damage("a page has no lane"))?;
+            origin.add_page(number, &page).map_err(|error| self.damage(error))
+        };
+        services.scan_all(records(LaneRecord::LivePage), add_page).await?;
+        Ok(origins)
+    }
+
+    fn damage(&self, problem: impl std::fmt::Display) -> Error {
+        Error::unavailable(format!("topic {}, partition {}: {problem}", self.log.name, self.number))
+    }
+
+    /// Runs the machine with a page of its ledgers in memory.
+    pub async fn with_page<T>(
+        &self,
+        page: PageNumber,
+        work: impl FnOnce(&mut Machine) -> T,
+    ) -> Result<T> {
+        let _loading = self.loading.lock().await;
+        let missing = self.with_inner(|inner| match inner.machine.has_page(page) {
+            true => Ok(work(&mut inner.machine)),
+            false => Err((work, Arc::clone(&inner.lanes))),
+        });
+        let (work, lanes) = match missing {
+            Ok(result) => return Ok(result),
+            Err(missing) => missing,
+        };
+        let keys = lanes.iter().flat_map(|lane| {
+            let key =
+                |live| LaneRecord::page(live).of_page(self.log.id, self.number, lane.spec.id, page);
+            [key(true), key(false)]
+        });
+        let values = self.log.services.get(keys.collect()).await?;
+        let stored: HashMap<LaneId, &[u8]> = (lanes.iter().zip(values.chunks(2)))
+            .filter_map(|(lane, pair)| Some((lane.spec.id, &pair.iter().flatten().next()?[..])))
+            .collect();
+        self.with(|machine| {
+            let installed = machine.install_page(page, |lane| stored.get(&lane).copied());
+            installed.map(|()| work(machine)).map_err(|error| self.damage(error))
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! A subscription at run time: what its lanes add up to, and where its workers wait.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+use penstock_core::delivery::{LaneId, LaneStatus, Millis};
+use tokio::sync::Notify;
+
+use super::matching::SubscriptionConfig;
+use super::meters::LatencyMeter;
+use super::partition::Partition;
+
+pub(crate) struct Subscription {
+    pub id: LaneId,
+    pub name: String,
+    config: RwLock<Arc<SubscriptionConfig>>,
+    deleted: AtomicBool,
+    lanes: Mutex<Lanes>,
+    /// Held while leasing, so that two workers cannot both take the last room under the limit.
+    pub leasing: Mutex<()>,
+    /// Wakes one worker when there may be something to lease, and all when the settings change.
+    pub wake: Notify,
+    pub latency: Mutex<LatencyMeter>,
+    /// A guess at its next messages' size, so that a pull leases about what its reply can hold.
+    pub message_bytes: std::sync::atomic::AtomicUsize,
+}
+
+#[derive(Default)]
+struct Lanes {
+    total: LaneStatus,
+    /// The partitions that have something ready, which take turns.
+    ready: VecDeque<Weak<Partition>>,
+}
+
+impl Subscription {
+    pub fn new(config: Arc<SubscriptionConfig>) -> Arc<Self> {
+        Arc::new(Self {
+            id: config.record.id,
+            name: config.record.name.clone(),
+            config: RwLock::new(config),
+            deleted: AtomicBool::new(false),
+            lanes: Mutex::default(),
+            leasing: Mutex::default(),
+            wake: Notify::new(),
+            latency: Mutex::default(),
+            message_bytes: 1.into(),
+        })
+    }
+
+    pub fn config(&self) -> Arc<SubscriptionConfig> {
+        Arc::clone(&self.config.read())
+    }
+
+    pub fn set_config(&self, config: Arc<SubscriptionConfig>) {
+        *self.config.write() = config;
+        self.wake.notify_waiters();
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.deleted.load(Ordering::Acquire)
+    }
+
+    pub fn mark_deleted(&self) {
+        self.deleted.store(true, Ordering::Release);
+        self.wake.notify_waiters();
+    }
+
+    /// The sum of its lanes' counts.
+    pub fn status(&self) -> LaneStatus {
+        let lanes = self.lanes.lock();
+        LaneStatus { has_ready: !lanes.ready.is_empty(), ..lanes.total }
+    }
+
+    /// Takes in a change to one lane's counts, and its partition if that has become ready.
+    pub fn lane_changed(&self, old: LaneStatus, new: LaneStatus, ready: Option<Weak<Partition>>) {
+        let mut lanes = self.lanes.lock();
+        let total = &mut lanes.total;
+        total.in_flight = total.in_flight + new.in_flight - old.in_flight;
+        total.backlog = total.backlog + new.backlog - old.backlog;
+        total.held = total.held + new.held - old.held;
+        total.dead_letters = total.dead_letters + new.dead_letters - old.dead_letters;
+        let opens_up = ready.is_some() || new.in_flight < old.in_flight;
+        lanes.ready.extend(ready);
+        if opens_up && !lanes.ready.is_empty() {
+            self.wake.notify_one();
+        }
+    }
+
+    pub fn next_ready(&self) -> Option<Arc<Partition>> {
+        let mut lanes = self.lanes.lock();
+        std::iter::from_fn(|| lanes.ready.pop_front()).find_map(|partition| partition.upgrade())
+    }
+
+    pub fn record_latencies(&self, now: Millis, latencies: Vec<Millis>) {
+        if !latencies.is_empty() {
+            self.latency.lock().record(now, latencies);
+        }
+    }
+
+    /// How many more leases may be opened.
+    pub fn room(&self) -> usize {
+        let config = self.config();
+        let limit = if config.record.paused { 0 } else { config.record.settings.max_in_flight };
+        u64::from(limit).saturating_sub(self.status().in_flight) as usize
+    }
+}

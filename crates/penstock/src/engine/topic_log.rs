@@ -1,0 +1,237 @@
+//! One topic's log, seen through its key and the cache: batches in, batches out.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use penstock_core::api::{Error, Result};
+use penstock_core::delivery::{KeyHash, Meta, Sequence};
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
+
+use super::services::{Services, malformed};
+use crate::ids::Position;
+use crate::message::{Batch, Hashes, Index, StoredMessage, TopicName};
+use crate::seal::{Key, Sealer};
+use crate::store::{Part, Record, TopicId};
+
+const READ_BYTES: usize = 512 << 10;
+
+pub(crate) struct TopicLog {
+    pub id: TopicId,
+    pub name: TopicName,
+    pub sealer: Sealer,
+    /// Secret, so that nobody can choose keys that collide.
+    hash_seed: u64,
+    pub services: Arc<Services>,
+}
+
+/// A record's index, without its bodies.
+pub(crate) struct Indexed {
+    pub first: Sequence,
+    pub published_at_ms: u64,
+    pub index: Index,
+}
+
+impl TopicLog {
+    pub fn new(id: TopicId, name: &str, key: Key, hash_seed: u64, services: Arc<Services>) -> Self {
+        Self { id, name: name.into(), sealer: Sealer::new(key), hash_seed, services }
+    }
+
+    pub fn position(&self, partition: u16, sequence: Sequence) -> Position {
+        Position { topic: self.id, partition, sequence }
+    }
+
+    pub fn key_hash(&self, key: &str) -> KeyHash {
+        KeyHash::new(xxh3_64_with_seed(key.as_bytes(), self.hash_seed)).unwrap_or(KeyHash::MIN)
+    }
+
+    pub fn hashes(&self, key: Option<&str>, idempotency_key: Option<&str>) -> Hashes {
+        let wide = |text: &str, seed| xxh3_128_with_seed(text.as_bytes(), seed);
+        let idempotency = idempotency_key.map(|text| {
+            let parts = [wide(key.unwrap_or_default(), self.hash_seed), wide(text, self.hash_seed)];
+            xxh3_128_with_seed(parts.map(u128::to_le_bytes).as_flattened(), self.hash_seed)
+        });
+        Hashes { key: key.map(|key| self.key_hash(key)), idempotency }
+    }
+
+    /// Binds a part of a record to where and when it was written.
+    fn place(&self, record: &Record, part: Part) -> [[u8; 8]; 6] {
+        let Record { partition, first_sequence, count, published_at_ms, .. } = *record;
+        [self.id, partition.into(), first_sequence, count.into(), published_at_ms, part as u64]
+            .map(u64::to_le_bytes)
+    }
+
+    pub fn seal(&self, batch: &Batch) -> Record {
+        let mut record = Record {
+            partition: batch.partition,
+            epoch: self.services.epoch,
+            first_sequence: batch.first,
+            count: batch.len() as u32,
+            published_at_ms: batch.published_at_ms,
+            index: bytes::Bytes::new(),
+            bodies: bytes::Bytes::new(),
+        };
+        let seal = |part, plain| self.sealer.seal(self.place(&record, part).as_flattened(), plain);
+        let index = batch.index.encode();
+        let (index, bodies) = (seal(Part::Index, &index), seal(Part::Whole, &batch.bodies));
+        (record.index, record.bodies) = (index.into(), bodies.into());
+        record
+    }
+
+    fn open(&self, record: &Record, part: Part) -> Result<Vec<u8>> {
+        let sealed = if part == Part::Index { &record.index } else { &record.bodies };
+        self.sealer.open(self.place(record, part).as_flattened(), &sealed[..]).map_err(|error| {
+            let Record { partition, first_sequence, .. } = record;
+            error.at(format!(
+                "topic {}, partition {partition}, sequence {first_sequence}",
+                self.name
+            ))
+        })
+    }
+
+    fn open_index(&self, record: &Record) -> Result<Index> {
+        Index::decode(&self.open(record, Part::Index)?).ok_or_else(|| malformed("batch"))
+    }
+
+    async fn read(
+        &self,
+        partition: u16,
+        sequences: Range<Sequence>,
+        part: Part,
+    ) -> Result<Vec<Record>> {
+        Ok(self.services.log()?.read(self.id, partition, sequences, part, READ_BYTES).await?)
+    }
+
+    /// The first retained batches that overlap some sequences; none if all are gone.
+    pub async fn batches(
+        &self,
+        partition: u16,
+        sequences: Range<Sequence>,
+    ) -> Result<Vec<Arc<Batch>>> {
+        let (mut batches, mut next, mut bytes) = (Vec::new(), sequences.start, 0);
+        while next < sequences.end
+            && bytes < READ_BYTES
+            && let Some(batch) = self.services.cache.get(self.position(partition, next))
+        {
+            (next, bytes) = (batch.sequences().end, bytes + batch.bodies.len());
+            batches.push(batch);
+        }
+        if !batches.is_empty() {
+            return Ok(batches);
+        }
+        for record in self.read(partition, sequences, Part::Whole).await? {
+            let first = self.position(partition, record.first_sequence);
+            let (index, bodies) = (self.open_index(&record)?, self.open(&record, Part::Whole)?);
+            let batch =
+                Batch::new(first, Arc::clone(&self.name), record.published_at_ms, index, bodies);
+            let batch = Arc::new(batch.ok_or_else(|| malformed("batch"))?);
+            self.services.cache.insert(&batch);
+            batches.push(batch);
+        }
+        Ok(batches)
+    }
+
+    /// The indexes of the first retained batches that overlap some sequences.
+    pub async fn indexes(
+        &self,
+        partition: u16,
+        sequences: Range<Sequence>,
+    ) -> Result<Vec<Indexed>> {
+        let open = |record: &Record| {
+            let (first, published_at_ms) = (record.first_sequence, record.published_at_ms);
+            Ok(Indexed { first, published_at_ms, index: self.open_index(record)? })
+        };
+        self.read(partition, sequences, Part::Index).await?.iter().map(open).collect()
+    }
+
+    /// A meta for each sequence; those that retention has freed get the default.
+    pub async fn metas(&self, partition: u16, sequences: Range<Sequence>) -> Result<Vec<Meta>> {
+        let mut metas = Vec::with_capacity((sequences.end - sequences.start) as usize);
+        let extend = |metas: &mut Vec<Meta>, first: Sequence, more: &[Meta]| {
+            let from = first.max(sequences.start + metas.len() as u64);
+            let to = (first + more.len() as u64).min(sequences.end);
+            metas.resize((from - sequences.start) as usize, Meta::default());
+            metas.extend_from_slice(&more[(from - first) as usize..(to - first) as usize]);
+        };
+        loop {
+            let next = sequences.start + metas.len() as u64;
+            if next >= sequences.end {
+                return Ok(metas);
+            }
+            if let Some(batch) = self.services.cache.get(self.position(partition, next)) {
+                extend(&mut metas, batch.first, &batch.index.metas);
+                continue;
+            }
+            let records = self.indexes(partition, next..sequences.end).await?;
+            if records.is_empty() {
+                extend(&mut metas, sequences.end, &[]);
+            }
+            records.iter().for_each(|it| extend(&mut metas, it.first, &it.index.metas));
+        }
+    }
+
+    /// A message, if it is retained.
+    pub async fn message(
+        &self,
+        partition: u16,
+        sequence: Sequence,
+    ) -> Result<Option<StoredMessage>> {
+        let batches = self.batches(partition, sequence..sequence + 1).await?;
+        Ok(batches.first().map(|batch| StoredMessage::new(batch, sequence)))
+    }
+
+    /// When a message was published, if it is retained.
+    pub async fn published_at_ms(&self, partition: u16, sequence: Sequence) -> Result<Option<u64>> {
+        if let Some(batch) = self.services.cache.get(self.position(partition, sequence)) {
+            return Ok(Some(batch.published_at_ms));
+        }
+        let records = self.read(partition, sequence..sequence + 1, Part::Index).await?;
+        Ok(records.first().map(|record| record.published_at_ms))
+    }
+
+    pub async fn seek(&self, partition: u16, since_ms: u64) -> Result<Sequence> {
+        Ok(self.services.log()?.seek(self.id, partition, since_ms).await?)
+    }
+
+    pub fn reader(&self, partition: u16) -> MessageReader<'_> {
+        MessageReader { log: self, partition, batches: Vec::new() }
+    }
+}
+
+/// Reads messages one by one, and cheaply when they are near each other.
+pub(crate) struct MessageReader<'a> {
+    log: &'a TopicLog,
+    partition: u16,
+    batches: Vec<Arc<Batch>>,
+}
+
+impl MessageReader<'_> {
+    fn find(&self, sequence: Sequence) -> Option<StoredMessage> {
+        let place = self.batches.partition_point(|batch| batch.sequences().end <= sequence);
+        let batch = self.batches.get(place).filter(|batch| batch.first <= sequence)?;
+        Some(StoredMessage::new(batch, sequence))
+    }
+
+    /// Reads the first of some messages, which must be retained. The others are those that will be
+    /// asked for next, so that the ones close by come in the same read.
+    pub async fn get(&mut self, sequences: &[Sequence]) -> Result<StoredMessage> {
+        const NEAR: u64 = 64;
+        let sequence = sequences[0];
+        if let Some(message) = self.find(sequence) {
+            return Ok(message);
+        }
+        let mut last = sequence;
+        for &next in sequences.iter().take(2048) {
+            if !(sequence..=last + NEAR).contains(&next) {
+                break;
+            }
+            last = last.max(next);
+        }
+        self.batches = self.log.batches(self.partition, sequence..last + 1).await?;
+        self.find(sequence).ok_or_else(|| {
+            let (name, partition) = (&self.log.name, self.partition);
+            Error::unavailable(format!(
+                "topic {name} has no message {sequence} in partition {partition}"
+            ))
+        })
+    }
+}

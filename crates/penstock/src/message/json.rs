@@ -1,0 +1,79 @@
+//! Messages as JSON. It is written by hand so that a payload is copied in without being parsed.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::ser::{Error, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use super::{Delivery, StoredMessage};
+
+fn put_value(out: &mut Vec<u8>, before: &str, value: &impl Serialize) {
+    out.extend_from_slice(before.as_bytes());
+    serde_json::to_writer(out, value).expect("writing plain data to memory cannot fail");
+}
+
+/// Writes text that needs no escaping.
+fn put_plain(out: &mut Vec<u8>, before: &str, text: &[u8]) {
+    out.extend_from_slice(before.as_bytes());
+    out.extend_from_slice(text);
+}
+
+impl StoredMessage {
+    /// Writes the members of its JSON object, without the braces.
+    #[doc(hidden)]
+    pub fn write_json_members(&self, out: &mut Vec<u8>) {
+        let body = self.body();
+        out.extend_from_slice(br#""id":""#);
+        self.message_id().write(out);
+        put_plain(out, r#"","topic":""#, self.topic().as_bytes());
+        put_value(out, r#"","partition":"#, &self.partition());
+        put_value(out, r#","sequence":"#, &self.sequence());
+        put_value(out, r#","key":"#, &body.key);
+        put_value(out, r#","event_type":"#, &body.event_type);
+        out.extend_from_slice(br#","headers":{"#);
+        for (place, (name, value)) in body.headers().enumerate() {
+            put_value(out, if place == 0 { "" } else { "," }, &name);
+            put_value(out, ":", &value);
+        }
+        match body.content_type {
+            Some(content_type) => put_value(out, r#"},"content_type":"#, &content_type),
+            None => out.extend_from_slice(br#"},"content_type":"application/json""#),
+        }
+        if body.is_json {
+            put_plain(out, r#","payload":"#, body.payload);
+        } else {
+            put_plain(
+                out,
+                r#","payload_base64":""#,
+                BASE64_STANDARD.encode(body.payload).as_bytes(),
+            );
+            out.push(b'"');
+        }
+        put_plain(out, r#","published_at":""#, self.batch.published_at_text().as_bytes());
+        put_value(out, r#"","expires_at":"#, &self.expires_at());
+        put_plain(out, r#","trace_id":""#, &self.trace_id_digits(&body));
+        out.push(b'"');
+    }
+}
+
+/// Writes the message as the HTTP API does. It needs `serde_json`, which can embed the payload.
+impl Serialize for StoredMessage {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut out = vec![b'{'];
+        self.write_json_members(&mut out);
+        out.push(b'}');
+        serde_json::from_slice::<&RawValue>(&out).map_err(S::Error::custom)?.serialize(to)
+    }
+}
+
+impl Delivery {
+    /// Writes its JSON object, as a pull returns it.
+    #[doc(hidden)]
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        out.push(b'{');
+        self.write_json_members(out);
+        put_value(out, r#","attempt":"#, &self.attempt);
+        out.extend_from_slice(br#","replay":false,"receipt":""#);
+        self.lease().write(out);
+        out.extend_from_slice(br#""}"#);
+    }
+}
