@@ -46,6 +46,13 @@ impl Sealer {
         Self { key, writing: Mutex::new((random(), 0)), subkeys: Mutex::default() }
     }
 
+    /// A sealer with a key of its own, for one purpose.
+    pub fn derive(&self, purpose: &str) -> Self {
+        let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &self.key);
+        let derived = ring::hmac::sign(&key, purpose.as_bytes());
+        Self::new(derived.as_ref().try_into().expect("SHA-256 is 32 bytes"))
+    }
+
     /// Seals a value so that it opens only with the same `place`.
     pub fn seal(&self, place: &[u8], plain: &[u8]) -> Vec<u8> {
         let (salt, counter) = {

@@ -15,6 +15,7 @@ macro_rules! setters {
 mod consume;
 mod dead_letter;
 mod error;
+mod event;
 mod list;
 mod message;
 mod subscription;
@@ -24,6 +25,7 @@ mod trace;
 pub use consume::{Nack, Pull, Pulled, Settle, Settled};
 pub use dead_letter::{Category, DeadLetter, DeadLetterFilter, DeadLetterStatus};
 pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, EventFilter, EventType};
 pub use jiff::Timestamp;
 pub use list::{Browse, Page, Paging};
 pub use message::{Message, Published};

@@ -2,6 +2,7 @@
 
 mod consume;
 mod dead_letters;
+mod events;
 mod messages;
 mod publish;
 mod settings;
@@ -45,13 +46,14 @@ pub(crate) fn router(bus: Bus, admin_token: AdminToken) -> Router {
         .route("/v1/dead-letters/resolve", post(dead_letters::resolve))
         .route("/v1/dead-letters/discard", post(dead_letters::discard))
         .route("/v1/dead-letters/{id}", get(dead_letters::get))
+        .route("/v1/events", get(events::list))
         .route_layer(from_fn_with_state(admin_token, authenticate));
     guarded
         .route("/healthz", get(async || json(&serde_json::json!({"status": "ok"}))))
         .route("/readyz", get(ready))
         .fallback(async |uri: Uri| Problem::from(Error::not_found("route", uri.path())))
         .method_not_allowed_fallback(wrong_method)
-        .with_state(bus)
+        .with_state(bus.acting_as("admin"))
 }
 
 async fn authenticate(State(token): State<AdminToken>, request: Request, next: Next) -> Reply {

@@ -9,7 +9,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use penstock_core::api::{
-    Browse, Error, Message, Page, Paging, Published, Pull, Pulled, Result, Settle, Settled, Trace,
+    Browse, Error, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, Result,
+    Settle, Settled, Trace,
 };
 
 pub use options::Options;
@@ -24,6 +25,7 @@ use crate::message::{Delivery, StoredMessage};
 #[derive(Clone)]
 pub struct Bus {
     pub(crate) engine: Arc<Engine>,
+    actor: Arc<str>,
     _stop_on_drop: Arc<[tokio_util::sync::DropGuard; 2]>,
 }
 
@@ -40,7 +42,24 @@ impl Bus {
 
     fn new(engine: Arc<Engine>) -> Self {
         let tokens = [&engine.services.draining, &engine.services.stopped];
-        Self { _stop_on_drop: Arc::new(tokens.map(|token| token.clone().drop_guard())), engine }
+        Self {
+            _stop_on_drop: Arc::new(tokens.map(|token| token.clone().drop_guard())),
+            actor: "library".into(),
+            engine,
+        }
+    }
+
+    /// The same bus, with the changes made through it recorded as this actor's.
+    #[must_use]
+    pub fn acting_as(&self, actor: &str) -> Self {
+        Self { actor: actor.into(), ..self.clone() }
+    }
+
+    async fn change<T: Send + 'static>(
+        &self,
+        change: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.engine.to_completion(Arc::clone(&self.actor), change).await
     }
 
     /// Publishes a message, and returns once it is on disk.
@@ -94,6 +113,11 @@ impl Bus {
         E: Display + 'static,
     {
         self.engine.handle(subscription, handler)
+    }
+
+    /// Lists the events of the last 30 days, oldest first.
+    pub async fn events(&self, filter: &EventFilter, paging: &Paging) -> Result<Page<Event>> {
+        self.engine.events(filter, paging).await
     }
 
     /// Fails, with the cause, while the bus cannot store.

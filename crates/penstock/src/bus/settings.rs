@@ -24,7 +24,7 @@ impl Bus {
         edit: impl FnOnce(Option<TopicSettings>) -> Result<TopicSettings> + Send + 'static,
     ) -> Result<(TopicInfo, bool)> {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
-        self.engine.to_completion(async move { engine.edit_topic(&name, edit).await }).await
+        self.change(async move { engine.edit_topic(&name, edit).await }).await
     }
 
     /// A topic's settings and stats.
@@ -42,7 +42,7 @@ impl Bus {
     /// while a message is unsettled.
     pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
-        self.engine.to_completion(async move { engine.delete_topic(&name, force).await }).await
+        self.change(async move { engine.delete_topic(&name, force).await }).await
     }
 
     /// Creates a subscription, or replaces its settings.
@@ -64,7 +64,7 @@ impl Bus {
     ) -> Result<(SubscriptionInfo, bool)> {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
         let edit = async move { engine.edit_subscription(&name, force, edit).await };
-        let (subscription, created) = self.engine.to_completion(edit).await?;
+        let (subscription, created) = self.change(edit).await?;
         Ok((self.engine.describe(&subscription).await?, created))
     }
 
@@ -86,9 +86,7 @@ impl Bus {
     /// Without `force`, it is refused while a message waits for it as a prerequisite.
     pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
-        self.engine
-            .to_completion(async move { engine.delete_subscription(&name, force).await })
-            .await
+        self.change(async move { engine.delete_subscription(&name, force).await }).await
     }
 
     /// Stops new deliveries. Open leases go on, and the backlog waits.
@@ -103,8 +101,8 @@ impl Bus {
 
     async fn set_paused(&self, name: &str, paused: bool) -> Result<SubscriptionInfo> {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
-        let change = async move { engine.set_paused(&name, paused).await };
-        self.engine.describe(&*self.engine.to_completion(change).await?).await
+        let change = async move { engine.set_paused(&name, paused, None).await };
+        self.engine.describe(&*self.change(change).await?).await
     }
 
     /// How far a subscription has come in each partition that it reads.

@@ -16,6 +16,8 @@
 //! | `G` | group | A group of dead letters with one cause |
 //! | `I` | group, ordinal | The id of one of that group's dead letters |
 //! | `O` | | The last dead letter's ordinal |
+//! | `E` | number | An event |
+//! | `e` | | The last event's number |
 
 use penstock_core::delivery::{LaneId, PageNumber, Sequence};
 
@@ -160,4 +162,12 @@ pub(crate) fn group_members(group: u64) -> Key {
 
 pub(crate) fn last_ordinal() -> Key {
     Key::new(b'O')
+}
+
+pub(crate) fn events() -> Key {
+    Key::new(b'E')
+}
+
+pub(crate) fn last_event() -> Key {
+    Key::new(b'e')
 }

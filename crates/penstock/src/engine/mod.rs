@@ -10,6 +10,7 @@ mod catalog;
 mod commit;
 mod consume;
 mod dead_letters;
+mod events;
 mod keyspace;
 mod matching;
 mod meters;
@@ -22,6 +23,7 @@ mod subscription;
 mod topic;
 mod topic_log;
 mod trace;
+mod upkeep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -45,6 +47,7 @@ use cache::BatchCache;
 use catalog::Catalog;
 use commit::{CommitQueue, Counts};
 use dead_letters::Groups;
+use events::Events;
 use services::Services;
 
 /// How long closing waits for handlers to finish their messages.
@@ -77,15 +80,20 @@ impl Engine {
     pub async fn open(setup: Setup) -> Result<Arc<Self>> {
         let meta = catalog::Meta::claim(setup.stores.state.as_ref()).await?;
         let budget = Budget { total_bytes: setup.memory_budget };
+        let (clock, commits) = (Arc::new(Clock::new()), Arc::new(CommitQueue::default()));
+        let root = Sealer::new(setup.root_key);
+        let (state, sealer) = (setup.stores.state.as_ref(), root.derive("events"));
+        let events = Events::open(state, sealer, Arc::clone(&clock), Arc::clone(&commits)).await?;
         let services = Arc::new(Services {
             stores: RwLock::new(Some(setup.stores)),
             epoch: meta.epoch,
-            root: Sealer::new(setup.root_key),
-            clock: Clock::new(),
+            root,
+            clock,
+            events,
             budget,
             cache: BatchCache::new(budget.cache_bytes()),
             scratch: Scratch::new(setup.scratch_folder, budget.scratch_bytes()),
-            commits: CommitQueue::default(),
+            commits,
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -107,7 +115,7 @@ impl Engine {
             return Err(error);
         }
         engine.services.spawn(commit::run(Arc::clone(&engine)));
-        engine.services.spawn(retention::run(Arc::clone(&engine)));
+        engine.services.spawn(upkeep::run(Arc::clone(&engine)));
         stop.disarm();
         Ok(engine)
     }
@@ -115,9 +123,10 @@ impl Engine {
     /// Runs a change to its end even if the caller is dropped, so that none is left half made.
     pub async fn to_completion<T: Send + 'static>(
         &self,
+        actor: Arc<str>,
         change: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let outcome = self.services.tasks.spawn(change).await;
+        let outcome = self.services.tasks.spawn(events::ACTOR.scope(actor, change)).await;
         outcome
             .unwrap_or_else(|error| Err(Error::unavailable(format!("the change failed: {error}"))))
     }
@@ -139,6 +148,7 @@ impl Engine {
         self.workers.close();
         // A handler that outlasts this loses its lease, at no cost in attempts.
         let _ = tokio::time::timeout(DRAIN_TIME, self.workers.wait()).await;
+        self.services.events.release_repeats(true);
         let stored = self.services.flush().await;
         self.stop().await;
         stored

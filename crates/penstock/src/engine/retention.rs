@@ -1,12 +1,12 @@
 //! Frees what is both older than its topic's retention and settled by every subscription.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::hash_map::Entry;
 
-use penstock_core::api::Result;
-use penstock_core::delivery::{Millis, Sequence, page_of};
-use penstock_core::units::millis;
+use penstock_core::api::{Event, EventType, Result};
+use penstock_core::delivery::{LaneId, Millis, Sequence, page_of};
+use penstock_core::units::{format_duration, millis};
+use serde_json::json;
 
 use super::Engine;
 use super::keyspace::LaneRecord;
@@ -14,28 +14,65 @@ use super::partition::{Machine, Partition};
 use super::topic::Topic;
 use crate::store::{TopicId, Trim, WriteBatch};
 
-const TICK: Duration = Duration::from_millis(500);
 /// A topic is looked at this many times in its retention, and at least once a minute.
 const PASSES_PER_RETENTION: u64 = 16;
 
-pub(super) async fn run(engine: Arc<Engine>) {
-    let mut last_pass: HashMap<TopicId, Millis> = HashMap::new();
-    loop {
-        tokio::time::sleep(TICK).await;
+/// How often to say again that a subscription blocks retention.
+const REMIND_AFTER: Millis = 3_600_000;
+
+#[derive(Default)]
+pub(super) struct Retention {
+    last_pass: HashMap<TopicId, Millis>,
+    /// When each subscription was last said to block each topic's retention.
+    reported: HashMap<(TopicId, LaneId), Millis>,
+}
+
+impl Retention {
+    pub async fn pass(&mut self, engine: &Engine) {
         let now = engine.services.clock.now();
         for topic in engine.all_topics() {
             let retention = millis(topic.config().record.settings.retention);
-            let interval = (retention / PASSES_PER_RETENTION).min(60_000);
-            let last = last_pass.entry(topic.log.id).or_insert(0);
+            let interval =
+                if topic.is_deleted() { 0 } else { (retention / PASSES_PER_RETENTION).min(60_000) };
+            let last = self.last_pass.entry(topic.log.id).or_insert(0);
             if now < *last + interval {
                 continue;
             }
             *last = now;
-            if let Err(error) = engine.tidy(&topic).await {
+            if let Err(error) = engine.tidy(&topic).await.and(self.report_blockers(&topic).await) {
                 tracing::warn!(topic = topic.name(), "retention cannot run: {error}");
             }
         }
-        last_pass.retain(|_, last| now < *last + 120_000);
+        self.last_pass.retain(|_, last| now < *last + 120_000);
+        self.reported.retain(|_, at| now < *at + REMIND_AFTER);
+    }
+
+    async fn report_blockers(&mut self, topic: &Topic) -> Result<()> {
+        let (services, retention) = (&topic.log.services, topic.config().record.settings.retention);
+        // With a very short retention, a message that is merely on its way is not news.
+        let cutoff = services.clock.cautious_ms().saturating_sub(millis(retention).max(1000));
+        for partition in &topic.partitions {
+            if partition.peek(|machine| lowest_checkpoint(machine) == machine.head()) {
+                continue;
+            }
+            let first_fresh = topic.log.seek(partition.number, cutoff).await?;
+            for lane in partition.lanes().iter() {
+                let first = partition.peek(|machine| machine.first_unsettled(lane.spec.id));
+                if first.is_some_and(|first| first < first_fresh)
+                    && let Entry::Vacant(unreported) =
+                        self.reported.entry((topic.log.id, lane.spec.id))
+                {
+                    unreported.insert(services.clock.now());
+                    let detail =
+                        json!({"topic": topic.name(), "retention": format_duration(retention)});
+                    services.events.record(
+                        Event::new(EventType::RetentionBlocked, detail)
+                            .about(&lane.subscription.name),
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 }
 

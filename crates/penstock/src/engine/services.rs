@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 use super::budget::Budget;
 use super::cache::BatchCache;
 use super::commit::CommitQueue;
+use super::events::Events;
 use crate::clock::Clock;
 use crate::scratch::Scratch;
 use crate::seal::Sealer;
@@ -30,11 +31,12 @@ pub(crate) struct Services {
     pub epoch: Epoch,
     /// Seals what belongs to no one topic.
     pub root: Sealer,
-    pub clock: Clock,
+    pub clock: Arc<Clock>,
+    pub events: Events,
     pub budget: Budget,
     pub cache: BatchCache,
     pub scratch: Scratch,
-    pub commits: CommitQueue,
+    pub commits: Arc<CommitQueue>,
     pub tasks: TaskTracker,
     /// Long polls return, and nothing more is leased.
     pub draining: CancellationToken,

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use penstock_core::api::{Error, Page, Paging, Result};
+use penstock_core::api::{Error, Event, Page, Paging, Result};
 use penstock_core::delivery::{LaneId, LaneOrigin, LaneSpec, Revision};
 use penstock_core::limits::check_name;
 use penstock_core::routing::Graph;
@@ -101,8 +101,10 @@ impl Engine {
         self.revision.load(Ordering::Acquire) + 1
     }
 
-    /// Stores a change of settings, applies it, and only then stamps new batches with it.
-    async fn enact(&self, mut batch: WriteBatch, apply: impl FnOnce()) -> Result<()> {
+    /// Stores a change of settings with its event, applies it, and only then stamps new batches
+    /// with it.
+    async fn enact(&self, mut batch: WriteBatch, event: Event, apply: impl FnOnce()) -> Result<()> {
+        self.put_event(event, &mut batch);
         let revision = self.next_revision();
         Meta { revision, epoch: self.services.epoch }.put(&mut batch);
         self.services.commit(batch).await?;

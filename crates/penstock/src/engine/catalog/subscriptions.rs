@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_core::api::{Result, Start, SubscriptionSettings};
+use penstock_core::api::{Event, EventType, Result, Start, SubscriptionSettings};
 use penstock_core::delivery::{LaneId, LaneOrigin};
 use penstock_core::limits::check_name;
 use penstock_core::routing::{Graph, TopicPattern};
 
+use serde_json::json;
+
 use super::{Origins, SubscriptionRecord, TestsRecord};
 use crate::clock::{timestamp, unix_ms};
+use crate::engine::events::changed_fields;
 use crate::engine::matching::SubscriptionConfig;
 use crate::engine::subscription::Subscription;
 use crate::engine::topic::Topic;
@@ -96,7 +99,11 @@ impl Engine {
                 self.sync_lanes(&topic, |it| it.id == subscription.id, origins);
             }
         };
-        self.enact(batch, apply).await?;
+        let event = Event::new(
+            EventType::SubscriptionCreated,
+            json!({"topics": config.record.settings.topics}),
+        );
+        self.enact(batch, event.about(name), apply).await?;
         Ok(subscription)
     }
 
@@ -122,6 +129,8 @@ impl Engine {
             self.drop_old_versions(&mut record).await?;
             record.versions.push(TestsRecord::new(&settings, revision));
         }
+        let changed = changed_fields(&record.settings, &settings);
+        let event = Event::new(EventType::SubscriptionUpdated, json!({"changed": changed}));
         (record.settings, record.edges) = (settings, edges);
         let config = SubscriptionConfig::compile(record)?;
         let mut batch = WriteBatch::default();
@@ -136,7 +145,7 @@ impl Engine {
                 }
             }
         };
-        self.enact(batch, apply).await
+        self.enact(batch, event.about(&subscription.name), apply).await
     }
 
     async fn drop_old_versions(&self, record: &mut SubscriptionRecord) -> Result<()> {
@@ -159,7 +168,12 @@ impl Engine {
         catalog.topics.values().filter(|it| config.tests().covers(it.name())).cloned().collect()
     }
 
-    pub(crate) async fn set_paused(&self, name: &str, paused: bool) -> Result<Arc<Subscription>> {
+    pub(crate) async fn set_paused(
+        &self,
+        name: &str,
+        paused: bool,
+        reason: Option<&str>,
+    ) -> Result<Arc<Subscription>> {
         let _admin = self.admin.lock().await;
         let subscription = self.subscription(name)?;
         let record = subscription.config().record.clone();
@@ -167,7 +181,10 @@ impl Engine {
             let config = SubscriptionConfig::compile(SubscriptionRecord { paused, ..record })?;
             let mut batch = WriteBatch::default();
             config.record.put(&self.services, &mut batch);
-            self.enact(batch, || subscription.set_config(config)).await?;
+            let kind =
+                if paused { EventType::SubscriptionPaused } else { EventType::SubscriptionResumed };
+            let event = Event::new(kind, json!({"reason": reason})).about(name);
+            self.enact(batch, event, || subscription.set_config(config)).await?;
         }
         Ok(subscription)
     }
@@ -197,7 +214,11 @@ impl Engine {
             subscription.mark_deleted();
             topics.iter().for_each(|topic| self.refresh_lanes(topic));
         };
-        self.enact(batch, apply).await?;
+        let event = Event::new(
+            EventType::SubscriptionDeleted,
+            json!({"count": subscription.status().backlog}),
+        );
+        self.enact(batch, event.about(name), apply).await?;
         // The next start does this if it fails now.
         if let Err(error) = self.clear_deleted_subscription(subscription.id, &topics).await {
             tracing::warn!(

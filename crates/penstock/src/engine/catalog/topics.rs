@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_core::api::{Error, Result, TopicInfo, TopicSettings};
+use penstock_core::api::{Error, Event, EventType, Result, TopicInfo, TopicSettings};
 use penstock_core::delivery::LaneId;
 use penstock_core::limits::check_name;
+use serde_json::json;
 
 use super::{Origins, TopicRecord};
 use crate::clock::timestamp;
 use crate::engine::Engine;
+use crate::engine::events::changed_fields;
 use crate::engine::keyspace::{self, LaneRecord};
 use crate::engine::partition::Machine;
 use crate::engine::topic::{Topic, TopicConfig};
@@ -57,7 +59,8 @@ impl Engine {
             catalog.topics.insert(name.to_owned(), Arc::clone(&topic));
             catalog.topics_by_id.insert(id, topic);
         };
-        self.enact(config.record.to_batch(&self.services), apply).await?;
+        let event = Event::new(EventType::TopicCreated, json!({"topic": name}));
+        self.enact(config.record.to_batch(&self.services), event, apply).await?;
         self.topic(name)
     }
 
@@ -76,9 +79,13 @@ impl Engine {
         if record.settings.schema != settings.schema {
             record.schema_since = self.next_revision();
         }
+        let changed = changed_fields(&record.settings, &settings);
+        let event =
+            Event::new(EventType::TopicUpdated, json!({"topic": topic.name(), "changed": changed}));
         record.settings = settings;
         let config = TopicConfig::compile(record)?;
-        self.enact(config.record.to_batch(&self.services), || *topic.config.write() = config).await
+        self.enact(config.record.to_batch(&self.services), event, || *topic.config.write() = config)
+            .await
     }
 
     pub(crate) async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
@@ -102,7 +109,8 @@ impl Engine {
             self.catalog.write().topics.remove(name);
             topic.abandon();
         };
-        self.enact(batch, apply).await?;
+        let event = Event::new(EventType::TopicDeleted, json!({"topic": name, "count": unsettled}));
+        self.enact(batch, event, apply).await?;
         drop(publishing);
         if let Err(error) = self.clear_deleted_topic(&topic).await {
             tracing::warn!(topic = name, "cannot free a deleted topic's storage yet: {error}");

@@ -43,6 +43,7 @@ pub(super) async fn run(engine: Arc<Engine>) {
             let writer = persist(&engine, || EntryWriter::read(&engine, &entries)).await;
             writer.write(entries, &mut batch);
         }
+        engine.put_recorded_events(&mut batch);
         if !batch.writes.is_empty() {
             persist(&engine, || engine.services.commit(batch.clone())).await;
         }

@@ -31,6 +31,8 @@ pub(crate) struct CommitQueue {
 #[derive(Default)]
 struct Waiting {
     urgent: Work,
+    /// Whether something other than a partition has writes to add.
+    requested: bool,
     unhurried: Vec<Weak<Partition>>,
     unhurried_due: Option<Instant>,
 }
@@ -57,6 +59,12 @@ impl CommitQueue {
         }
     }
 
+    /// Asks for a write soon, whether or not a partition has changes.
+    pub fn request(&self) {
+        self.waiting.lock().requested = true;
+        self.wake.notify_one();
+    }
+
     /// Queues changes for the next flush.
     pub fn add_entries(&self, entries: Vec<EntryChange>) {
         self.waiting.lock().urgent.entries.extend(entries);
@@ -71,7 +79,11 @@ impl CommitQueue {
                     waiting.urgent.partitions.append(&mut waiting.unhurried);
                     waiting.unhurried_due = None;
                 }
-                if !waiting.urgent.partitions.is_empty() || !waiting.urgent.flushed.is_empty() {
+                let Work { partitions, flushed, .. } = &waiting.urgent;
+                if std::mem::take(&mut waiting.requested)
+                    || !partitions.is_empty()
+                    || !flushed.is_empty()
+                {
                     return std::mem::take(&mut waiting.urgent);
                 }
                 waiting.unhurried_due

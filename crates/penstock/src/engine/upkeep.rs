@@ -1,0 +1,24 @@
+//! The one timer behind all the engine's housekeeping.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Engine;
+use super::retention::Retention;
+
+const TICK: Duration = Duration::from_millis(500);
+const TICKS_PER_HOUR: u64 = 7200;
+
+pub(super) async fn run(engine: Arc<Engine>) {
+    let mut retention = Retention::default();
+    for tick in 0_u64.. {
+        tokio::time::sleep(TICK).await;
+        engine.services.events.release_repeats(false);
+        retention.pass(&engine).await;
+        if tick.is_multiple_of(TICKS_PER_HOUR)
+            && let Err(error) = engine.forget_old_events().await
+        {
+            tracing::warn!("cannot delete old events: {error}");
+        }
+    }
+}
