@@ -1,5 +1,11 @@
 //! The real binary, against a real server on loopback.
 #![cfg(unix)]
 
+mod client;
+mod consume;
+mod fixtures;
 mod harness;
+mod publish;
+mod settings;
+mod trace;
 mod usage;
