@@ -30,6 +30,7 @@ impl FieldPath {
         let found = find(json, &self.0).or_else(|| find(json, self.0.strip_prefix('.')?));
         let text = found.ok_or_else(|| Failure::new(format!("{} is missing", field())))?.get();
         let kind = match text.as_bytes().first() {
+            _ if text == "\"\"" => "empty",
             Some(b'"') => match serde_json::from_str(text) {
                 Ok(text) => return Ok(text),
                 Err(_) => "not valid Unicode",
@@ -39,7 +40,7 @@ impl FieldPath {
             Some(b'[') => "an array",
             _ => return Ok(text.to_owned()),
         };
-        Err(Failure::new(format!("{} is {kind}; it must be a string or a number", field())))
+        Err(Failure::new(format!("{} is {kind}; it must hold text or a number", field())))
     }
 }
 

@@ -201,6 +201,9 @@ impl<R: Read> Values<R> {
         };
         match window[offset..].chars().next() {
             Some('\0') => failure.hint("this looks like binary data or UTF-32; save it as UTF-8"),
+            Some('}' | ']') if window[..offset].trim_end().ends_with(',') => {
+                failure.hint("JSON allows no comma before a closing bracket")
+            }
             Some('/' | '#') => failure.hint("JSON has no comments"),
             Some('\'' | '“' | '”') => {
                 failure.hint("JSON strings are in straight double quotes")

@@ -110,7 +110,10 @@ async fn publish_stream(client: &Client, args: Arc<Args>) -> Outcome {
     std::thread::spawn(move || {
         let push = |line, message| reader_queue.push(line, message);
         let read = read_messages(input, &reader_args, lacks_key, push);
-        reader_queue.close(read.map(drop));
+        reader_queue.close(read.and_then(|count| match total {
+            Some(total) if total != count => Err(Failure::new("it changed after it was checked")),
+            _ => Ok(()),
+        }));
     });
     sender::send(client, &args, &name, &queue, total).await
 }

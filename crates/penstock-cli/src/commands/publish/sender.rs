@@ -152,6 +152,9 @@ impl Sender<'_> {
         if let (1, Some((_, only)), false) = (self.published, &self.last, self.args.json) {
             return show_single(only, false);
         }
+        if self.published == 0 {
+            output::warn(format_args!("{} holds no messages", self.input_name));
+        }
         let mut summary = format!("Published {} to {}", messages(self.published), self.args.topic);
         if self.duplicates > 0 {
             summary += &format!("; {} had been stored before", format_count(self.duplicates));
