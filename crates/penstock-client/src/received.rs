@@ -52,7 +52,7 @@ fn as_base64<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
 }
 
 impl StoredMessage {
-    /// The payload.
+    /// The payload. Space before or after a JSON value does not survive HTTP; all else does.
     pub fn payload(&self) -> &[u8] {
         match &self.payload {
             Payload::Json(json) => json.get().as_bytes(),

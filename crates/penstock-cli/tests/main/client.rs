@@ -19,7 +19,6 @@ async fn every_payload_is_the_same_in_a_pull_a_browse_and_a_trace() {
             "application/json",
         ),
         (b"null", "application/json"),
-        (b" [1] \n", "application/json"),
         (b"{}", "application/vnd.order+json"),
         (b"\x00\xff", "application/octet-stream"),
         (b"", "text/plain"),

@@ -1,5 +1,6 @@
 //! Printing messages, and acking those that were written whole.
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Once};
 
@@ -65,21 +66,28 @@ fn write_lines(format: Format, deliveries: &[Delivery]) -> (usize, Outcome) {
         }
         line_ends.push(text.len());
     }
-    let mut flushed = 0;
-    let outcome = write_counting(&text, &mut flushed).map_err(output::write_failure);
-    (line_ends.partition_point(|end| *end <= flushed), outcome)
+    let mut written = 0;
+    let outcome = write_counting(&text, &mut written).map_err(output::write_failure);
+    (line_ends.partition_point(|end| *end <= written), outcome)
 }
 
-fn write_counting(text: &[u8], flushed: &mut usize) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    while *flushed < text.len() {
-        let count = match stdout.write(&text[*flushed..]) {
+fn write_counting(text: &[u8], written: &mut usize) -> io::Result<()> {
+    let mut stdout = unbuffered_stdout()?;
+    while *written < text.len() {
+        match stdout.write(&text[*written..]) {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            written => written?,
-        };
-        stdout.flush()?;
-        *flushed += count;
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            count => *written += count?,
+        }
     }
     Ok(())
+}
+
+/// The buffer of `Stdout` hides how much of a write that failed got through.
+fn unbuffered_stdout() -> io::Result<File> {
+    #[cfg(unix)]
+    let handle = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned();
+    #[cfg(windows)]
+    let handle = std::os::windows::io::AsHandle::as_handle(&io::stdout()).try_clone_to_owned();
+    handle.map(File::from)
 }
