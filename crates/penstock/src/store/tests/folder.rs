@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 use crate::store::files::OsFileSystem;
+use crate::store::files::simulated::Fault;
 use crate::store::{State, StoreError};
 
 fn folder(path: &Path) -> StoreResult<Folder> {
@@ -81,4 +82,23 @@ fn opening_an_existing_folder_changes_nothing() {
     let files = files.fork(0);
     assert!(Folder::open(Arc::new(files.clone()), Path::new("/data")).unwrap().has_data());
     assert!(!files.calls().iter().any(|call| call.changes_the_disk()));
+}
+
+#[test]
+fn a_small_file_is_replaced_whole_and_durably() {
+    let folder = |files: &SimulatedFiles| Folder::open(Arc::new(files.clone()), Path::new("/data"));
+    let (old, new) = (noise(1, 2000), noise(2, 1500));
+    // Replacing takes five calls, so one crash point in six comes after it is confirmed.
+    for seed in seeds(120) {
+        let files = SimulatedFiles::new(seed);
+        let before = folder(&files).unwrap();
+        before.write_file("keys", &old).unwrap();
+        drop(before.tuned_stores(TINY).unwrap());
+        files.fail_after(seed as usize % 6, Fault::Crash);
+        let confirmed = before.write_file("keys", &new).is_ok();
+        assert_eq!(confirmed, seed % 6 == 5);
+        files.cut_power();
+        let found = folder(&files).unwrap().read_file("keys").unwrap().unwrap();
+        assert!(found == new || (found == old && !confirmed), "seed {seed}");
+    }
 }
