@@ -18,7 +18,8 @@
 //! # }).unwrap();
 //! ```
 //!
-//! With default features off, only the small synchronous queues of [`local`] are built.
+//! With default features off, only the small synchronous queues of [`local`] are built. The
+//! feature `bus` adds the durable bus, and `webhooks` the HTTP and TLS client that pushes from it.
 
 #[doc(inline)]
 pub use penstock_core::local;
@@ -41,6 +42,8 @@ mod scratch;
 mod seal;
 #[cfg(feature = "bus")]
 mod store;
+#[cfg(feature = "bus")]
+mod webhook;
 
 #[cfg(feature = "bus")]
 #[doc(inline)]

@@ -39,6 +39,9 @@ pub struct Args {
     /// Listen beyond loopback without TLS
     #[arg(long, env = "PENSTOCK_ALLOW_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
     allow_plaintext: bool,
+    /// Let webhooks go to this range of addresses, by HTTP too; repeat it, or use commas
+    #[arg(long, env = "PENSTOCK_WEBHOOK_ALLOW", value_name = "CIDR", value_delimiter = ',')]
+    webhook_allow: Vec<String>,
     /// The largest payload
     #[arg(long, env = "PENSTOCK_MAX_MESSAGE", value_name = "SIZE", default_value = "1MiB", value_parser = units::parse_size)]
     max_message: u64,
@@ -64,7 +67,7 @@ async fn serve(args: Args) -> Outcome {
     let given_token = given_token.transpose()?;
     let listener = listen(&args).await?;
     let address = listener.local_addr().map_err(Failure::new)?;
-    let bus = open(&args).await?;
+    let bus = open(&args, address).await?;
     let token_file = given_token.is_none().then(|| args.data.join("admin.token"));
     let token = match given_token {
         Some(token) => token,
@@ -103,9 +106,12 @@ async fn listen(args: &Args) -> Outcome<TcpListener> {
     socket.listen(4096).map_err(failed)
 }
 
-async fn open(args: &Args) -> Outcome<Bus> {
+async fn open(args: &Args, address: SocketAddr) -> Outcome<Bus> {
     let mut options =
         Options::default().max_message_bytes(args.max_message.try_into().unwrap_or(usize::MAX));
+    options = options.allow_loopback_webhooks(address.ip().to_canonical().is_loopback());
+    let ranges = args.webhook_allow.iter().filter(|range| !range.trim().is_empty());
+    options = ranges.fold(options, Options::webhook_allow);
     if let Some(key_file) = &args.key_file {
         options = options.key_file(key_file);
     }

@@ -18,9 +18,11 @@ mod error;
 mod event;
 mod list;
 mod message;
+mod secret;
 mod subscription;
 mod topic;
 mod trace;
+mod webhook;
 
 pub use consume::{Nack, Pull, Pulled, Settle, Settled};
 pub use dead_letter::{Category, DeadLetter, DeadLetterFilter, DeadLetterStatus};
@@ -29,12 +31,14 @@ pub use event::{Event, EventFilter, EventType};
 pub use jiff::Timestamp;
 pub use list::{Browse, Page, Paging};
 pub use message::{Message, Published};
+pub use secret::{Rotation, Secret};
 pub use subscription::{
     Checkpoint, RetrySettings, Start, SubscriberInfo, SubscriptionInfo, SubscriptionSettings,
     SubscriptionStats,
 };
 pub use topic::{TopicInfo, TopicSettings, TopicStats};
 pub use trace::{Failure, Trace, TraceState, TraceStep};
+pub use webhook::{TlsVersion, WebhookFormat, WebhookSettings};
 
 fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     items.into_iter().map(Into::into).collect()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result, strings};
+use super::{Error, Result, Secret, WebhookSettings, strings};
 use crate::limits::{self, quote};
 use crate::units;
 
@@ -42,6 +42,14 @@ pub struct SubscriptionSettings {
     pub max_per_key: u32,
     /// Whether later messages of a key wait while it has a dead letter, as they do by default.
     pub hold_key: bool,
+    /// If set, its messages are pushed there, and cannot be pulled.
+    pub webhook: Option<WebhookSettings>,
+    /// If set, events about it are posted to this URL, signed with its secret.
+    pub notify_url: Option<String>,
+    /// The secret to create it with, in place of a random one. Later it may only repeat the
+    /// present secret, and it is never read back with the settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Secret>,
 }
 
 impl Default for SubscriptionSettings {
@@ -59,6 +67,9 @@ impl Default for SubscriptionSettings {
             max_in_flight: 1000,
             max_per_key: 1,
             hold_key: true,
+            webhook: None,
+            notify_url: None,
+            secret: None,
         }
     }
 }
@@ -93,6 +104,9 @@ impl SubscriptionSettings {
         max_in_flight: u32,
         max_per_key: u32,
         hold_key: bool,
+        webhook: WebhookSettings => Some,
+        notify_url: impl Into<String> => Some,
+        secret: impl Into<Secret> => Some,
     );
 
     /// Checks counts, names and durations. Patterns and filters are checked by compiling them.
@@ -113,6 +127,8 @@ impl SubscriptionSettings {
         limits::check_duration("ack_timeout", self.ack_timeout, shortest, limits::LEASE)?;
         limits::check_count("max_in_flight", self.max_in_flight.into(), limits::IN_FLIGHT.into())?;
         limits::check_count("max_per_key", self.max_per_key.into(), limits::BATCH_MESSAGES as u64)?;
+        self.webhook.as_ref().map(WebhookSettings::validate).transpose()?;
+        self.secret.as_ref().map(Secret::key).transpose()?;
         self.retry.validate()
     }
 }
@@ -221,6 +237,9 @@ pub struct SubscriptionInfo {
     /// Its settings.
     #[serde(flatten)]
     pub settings: SubscriptionSettings,
+    /// The secret that signs its webhooks and notices. Only the reply that creates it has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Secret>,
     /// The topics that its patterns cover.
     pub matching_topics: Vec<String>,
     /// Whether delivery is paused.

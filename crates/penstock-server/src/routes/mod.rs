@@ -37,6 +37,8 @@ pub(crate) fn router(bus: Bus, admin_token: AdminToken) -> Router {
         )
         .route("/v1/subscriptions/{name}/pause", post(subs::pause))
         .route("/v1/subscriptions/{name}/resume", post(subs::resume))
+        .route("/v1/subscriptions/{name}/secret", get(subs::secret))
+        .route("/v1/subscriptions/{name}/secret/rotate", post(subs::rotate_secret))
         .route("/v1/subscriptions/{name}/checkpoints", get(subs::checkpoints))
         .route("/v1/subscriptions/{name}/pull", post(consume::pull))
         .route("/v1/subscriptions/{name}/ack", post(consume::settle))

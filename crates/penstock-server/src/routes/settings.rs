@@ -20,6 +20,7 @@ const READ_ONLY: [&str; 7] =
     ["name", "id", "created_at", "stats", "matching_topics", "paused", "warnings"];
 
 /// A request to change settings.
+#[derive(Clone)]
 pub(super) struct Edit {
     what: &'static str,
     name: String,

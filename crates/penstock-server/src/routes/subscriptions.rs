@@ -2,14 +2,14 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
-use penstock::{Bus, Error, Page};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use penstock::{Bus, Error, Page, Secret};
 use penstock_core::limits::quote;
 
 use super::settings::{Edit, Mode, saved};
 use crate::problem::{Reply, json};
-use crate::request::{Name, NoQuery, Query};
+use crate::request::{Name, NoQuery, Query, parse, read_json_body};
 
 pub(super) async fn list(State(bus): State<Bus>, mut query: Query) -> Reply {
     let paging = query.paging()?;
@@ -42,7 +42,9 @@ pub(super) async fn patch(
 
 async fn save(bus: &Bus, name: &str, force: bool, mode: Mode, body: Body) -> Reply {
     let edit = Edit::read("subscription", name, mode, body).await?;
-    Ok(saved(bus.edit_subscription(name, force, |existing| edit.apply(existing)).await?))
+    Ok(saved(
+        bus.edit_subscription(name, force, move |existing| edit.clone().apply(existing)).await?,
+    ))
 }
 
 pub(super) async fn delete(State(bus): State<Bus>, Name(name): Name, query: Query) -> Reply {
@@ -56,6 +58,25 @@ pub(super) async fn pause(State(bus): State<Bus>, Name(name): Name, _: NoQuery) 
 
 pub(super) async fn resume(State(bus): State<Bus>, Name(name): Name, _: NoQuery) -> Reply {
     Ok(json(&bus.resume(&name).await?))
+}
+
+pub(super) async fn secret(State(bus): State<Bus>, Name(name): Name, _: NoQuery) -> Reply {
+    Ok(secret_reply(&bus.secret(&name).await?))
+}
+
+pub(super) async fn rotate_secret(
+    State(bus): State<Bus>,
+    Name(name): Name,
+    _: NoQuery,
+    body: Body,
+) -> Reply {
+    let rotation = parse(&read_json_body(body).await?)?;
+    Ok(secret_reply(&bus.rotate_secret(&name, rotation).await?))
+}
+
+fn secret_reply(secret: &Secret) -> Response {
+    let body = json(&serde_json::json!({"secret": secret}));
+    ([(header::CACHE_CONTROL, "no-store")], body).into_response()
 }
 
 pub(super) async fn checkpoints(

@@ -12,6 +12,7 @@ use crate::seal::{self, Key};
 use crate::store::disk::Folder;
 use crate::store::files::{FileSystem, OsFileSystem};
 use crate::store::memory::{MemoryLog, MemoryState};
+use crate::webhook::TargetGuard;
 
 /// Settings of a whole bus, which are given each time that it is opened.
 #[derive(Debug, Clone)]
@@ -19,6 +20,8 @@ pub struct Options {
     key_file: Option<PathBuf>,
     max_message_bytes: usize,
     memory_budget: usize,
+    webhook_ranges: Vec<String>,
+    loopback_webhooks: bool,
 }
 
 impl Default for Options {
@@ -27,6 +30,8 @@ impl Default for Options {
             key_file: None,
             max_message_bytes: limits::DEFAULT_PAYLOAD_BYTES,
             memory_budget: 256 << 20,
+            webhook_ranges: Vec::new(),
+            loopback_webhooks: true,
         }
     }
 }
@@ -43,6 +48,22 @@ impl Options {
     #[must_use]
     pub fn max_message_bytes(mut self, bytes: usize) -> Self {
         self.max_message_bytes = bytes;
+        self
+    }
+
+    /// Lets webhooks and notices go to a range such as `10.0.0.0/8`, or to one address, by HTTP
+    /// too. Repeat it for more. Other addresses must be public, and reached by HTTPS.
+    #[must_use]
+    pub fn webhook_allow(mut self, cidr: impl Into<String>) -> Self {
+        self.webhook_ranges.push(cidr.into());
+        self
+    }
+
+    /// Whether webhooks and notices may go to loopback addresses, as they may by default. Turn it
+    /// off if people on other machines can choose their URLs.
+    #[must_use]
+    pub fn allow_loopback_webhooks(mut self, allow: bool) -> Self {
+        self.loopback_webhooks = allow;
         self
     }
 
@@ -74,14 +95,27 @@ impl Options {
         self.start(stores, root_key, path.to_owned()).await
     }
 
+    fn target_guard(&self) -> Result<TargetGuard> {
+        TargetGuard::new(self.loopback_webhooks, &self.webhook_ranges)
+    }
+
     fn validate(&self) -> Result<()> {
+        self.target_guard()?;
         let (bytes, most) = (self.max_message_bytes as u64, limits::REQUEST_BYTES as u64);
         limits::check_count("the largest message's size in bytes", bytes, most)
     }
 
     async fn start(self, stores: Stores, root_key: Key, scratch_folder: PathBuf) -> Result<Bus> {
         let Self { memory_budget, max_message_bytes, .. } = self;
-        let setup = Setup { stores, root_key, scratch_folder, memory_budget, max_message_bytes };
+        let target_guard = self.target_guard()?;
+        let setup = Setup {
+            target_guard,
+            stores,
+            root_key,
+            scratch_folder,
+            memory_budget,
+            max_message_bytes,
+        };
         Engine::open(setup).await.map(Bus::new)
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use penstock_core::api::{
-    Checkpoint, Page, Paging, Result, SubscriberInfo, SubscriptionInfo, SubscriptionSettings,
-    TopicInfo, TopicSettings,
+    Checkpoint, Page, Paging, Result, Rotation, Secret, SubscriberInfo, SubscriptionInfo,
+    SubscriptionSettings, TopicInfo, TopicSettings,
 };
 
 use super::Bus;
@@ -51,21 +51,24 @@ impl Bus {
         name: &str,
         settings: SubscriptionSettings,
     ) -> Result<SubscriptionInfo> {
-        Ok(self.edit_subscription(name, false, |_| Ok(settings)).await?.0)
+        Ok(self.edit_subscription(name, false, move |_| Ok(settings.clone())).await?.0)
     }
 
     /// As [`Bus::edit_topic`], for a subscription. Without `force`, removing a prerequisite is
-    /// refused while a message waits for it.
+    /// refused while a message waits for it. `edit` runs again after a new URL has been checked,
+    /// since other changes go on meanwhile.
     pub async fn edit_subscription(
         &self,
         name: &str,
         force: bool,
-        edit: impl FnOnce(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
+        edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
     ) -> Result<(SubscriptionInfo, bool)> {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
         let edit = async move { engine.edit_subscription(&name, force, edit).await };
-        let (subscription, created) = self.change(edit).await?;
-        Ok((self.engine.describe(&subscription).await?, created))
+        let (subscription, secret) = self.change(edit).await?;
+        let (mut info, created) = (self.engine.describe(&subscription).await?, secret.is_some());
+        info.secret = secret;
+        Ok((info, created))
     }
 
     /// A subscription's settings and stats.
@@ -103,6 +106,17 @@ impl Bus {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
         let change = async move { engine.set_paused(&name, paused, None).await };
         self.engine.describe(&*self.change(change).await?).await
+    }
+
+    /// The secret that signs a subscription's webhooks and notices.
+    pub async fn secret(&self, subscription: &str) -> Result<Secret> {
+        self.engine.secret(subscription)
+    }
+
+    /// Replaces a subscription's secret, and returns the new one. Both sign during the overlap.
+    pub async fn rotate_secret(&self, subscription: &str, rotation: Rotation) -> Result<Secret> {
+        let (engine, name) = (Arc::clone(&self.engine), subscription.to_owned());
+        self.change(async move { engine.rotate_secret(&name, rotation).await }).await
     }
 
     /// How far a subscription has come in each partition that it reads.

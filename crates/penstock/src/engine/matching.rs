@@ -9,12 +9,15 @@ use penstock_core::routing::{BodyPattern, EventTypes, Filter, FilterInput, Topic
 use super::catalog::{SubscriptionRecord, TestsRecord};
 use crate::clock::unix_ms;
 use crate::message::{Batch, Body};
+use crate::webhook::{Endpoint, Signer, Targets};
 
 /// A subscription's record, with each version of its tests compiled.
 pub(crate) struct SubscriptionConfig {
     pub record: SubscriptionRecord,
     /// Oldest first, and never empty.
     versions: Vec<Tests>,
+    pub targets: Targets,
+    signer: Signer,
 }
 
 pub(crate) struct Tests {
@@ -26,9 +29,27 @@ pub(crate) struct Tests {
 }
 
 impl SubscriptionConfig {
-    pub fn compile(record: SubscriptionRecord) -> Result<Arc<Self>> {
+    pub fn compile(record: SubscriptionRecord, targets: Targets) -> Result<Arc<Self>> {
         let versions = record.versions.iter().map(Tests::compile).collect::<Result<_>>()?;
-        Ok(Arc::new(Self { record, versions }))
+        let signer = Signer::new(&record.secrets)?;
+        Ok(Arc::new(Self { record, versions, targets, signer }))
+    }
+
+    /// For a change that leaves `webhook` and `notify_url` alone, and so keeps their connections.
+    pub fn with_record(&self, record: SubscriptionRecord) -> Result<Arc<Self>> {
+        Self::compile(record, self.targets.clone())
+    }
+
+    pub fn endpoint(&self) -> Option<&Arc<Endpoint>> {
+        self.targets.webhook()
+    }
+
+    pub fn notice_endpoint(&self) -> Option<&Arc<Endpoint>> {
+        self.targets.notices()
+    }
+
+    pub fn signer(&self) -> &Signer {
+        &self.signer
     }
 
     pub fn tests(&self) -> &Tests {

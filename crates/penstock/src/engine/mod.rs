@@ -42,6 +42,7 @@ pub(crate) use services::Stores;
 use crate::clock::Clock;
 use crate::scratch::Scratch;
 use crate::seal::{Key, Sealer};
+use crate::webhook::TargetGuard;
 use budget::Budget;
 use cache::BatchCache;
 use catalog::Catalog;
@@ -60,11 +61,13 @@ pub(crate) struct Setup {
     pub scratch_folder: PathBuf,
     pub memory_budget: usize,
     pub max_message_bytes: usize,
+    pub target_guard: TargetGuard,
 }
 
 pub(crate) struct Engine {
     pub services: Arc<Services>,
     pub max_message_bytes: usize,
+    target_guard: TargetGuard,
     catalog: RwLock<Catalog>,
     /// Held while settings change, or retention runs.
     admin: tokio::sync::Mutex<()>,
@@ -103,6 +106,7 @@ impl Engine {
             groups: Mutex::new(Groups::load(&services).await?),
             services,
             max_message_bytes: setup.max_message_bytes,
+            target_guard: setup.target_guard,
             catalog: RwLock::default(),
             admin: tokio::sync::Mutex::default(),
             revision: AtomicU64::new(meta.revision),

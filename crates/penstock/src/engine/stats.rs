@@ -19,6 +19,7 @@ impl Engine {
         info.id = format!("s{:016x}", subscription.id);
         info.created_at = config.record.created_at;
         info.settings = config.record.settings.clone();
+        info.settings.webhook.iter_mut().for_each(|webhook| webhook.redact());
         info.paused = config.record.paused;
         info.matching_topics =
             self.covered_topics(&config).iter().map(|it| it.name().to_owned()).collect();

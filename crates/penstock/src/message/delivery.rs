@@ -24,6 +24,12 @@ impl Delivery {
         self.lease().text()
     }
 
+    /// The `webhook-id` of a request that carries only this delivery.
+    #[cfg(feature = "webhooks")]
+    pub(crate) fn webhook_id(&self) -> String {
+        self.id()
+    }
+
     pub(crate) fn lease(&self) -> Receipt {
         Receipt { position: self.position(), token: self.token }
     }

@@ -70,10 +70,16 @@ impl Delivery {
     #[doc(hidden)]
     pub fn write_json(&self, out: &mut Vec<u8>) {
         out.push(b'{');
-        self.write_json_members(out);
-        put_value(out, r#","attempt":"#, &self.attempt);
-        out.extend_from_slice(br#","replay":false,"receipt":""#);
+        self.write_pushed_members(out);
+        out.extend_from_slice(br#","receipt":""#);
         self.lease().write(out);
         out.extend_from_slice(br#""}"#);
+    }
+
+    /// Writes the members that it has in a webhook's envelope: all but the receipt.
+    pub(crate) fn write_pushed_members(&self, out: &mut Vec<u8>) {
+        self.write_json_members(out);
+        put_value(out, r#","attempt":"#, &self.attempt);
+        out.extend_from_slice(br#","replay":false"#);
     }
 }

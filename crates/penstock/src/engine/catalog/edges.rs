@@ -53,7 +53,7 @@ impl Engine {
                 let mut record = config.record.clone();
                 record.settings.after.retain(|name| *name != prerequisite.name);
                 record.edges.retain(|edge| edge.lane != prerequisite.id);
-                dependents.push((Arc::clone(subscription), SubscriptionConfig::compile(record)?));
+                dependents.push((Arc::clone(subscription), config.with_record(record)?));
             }
         }
         Ok(dependents)

@@ -13,6 +13,7 @@ use crate::engine::subscription::Subscription;
 use crate::engine::topic::{Topic, TopicConfig};
 use crate::engine::{Engine, keyspace};
 use crate::store::WriteBatch;
+use crate::webhook::Targets;
 
 impl Engine {
     pub(in crate::engine) async fn load_catalog(&self) -> Result<()> {
@@ -39,7 +40,8 @@ impl Engine {
         let read = |key: &[u8], value| {
             let record: SubscriptionRecord =
                 self.services.root.open_json("subscription", key, value)?;
-            let subscription = Subscription::new(SubscriptionConfig::compile(record)?);
+            let targets = Targets::new(&record.settings, &self.target_guard, &[])?;
+            let subscription = Subscription::new(SubscriptionConfig::compile(record, targets)?);
             self.catalog.write().subscriptions.insert(subscription.name.clone(), subscription);
             Ok(())
         };

@@ -3,6 +3,7 @@
 mod edges;
 mod load;
 mod records;
+mod secrets;
 mod subscriptions;
 mod topics;
 

@@ -9,6 +9,7 @@ use crate::engine::keyspace;
 use crate::engine::services::{Services, pack, unpack};
 use crate::seal::Key;
 use crate::store::{Epoch, State, TopicId, WriteBatch};
+use crate::webhook::Secrets;
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Meta {
@@ -64,6 +65,7 @@ pub(crate) struct SubscriptionRecord {
     pub created_in: Revision,
     pub settings: SubscriptionSettings,
     pub paused: bool,
+    pub secrets: Secrets,
     /// Its tests, oldest first. Each applies to what was published while it was the newest.
     pub versions: Vec<TestsRecord>,
     /// One for each name in `settings.after`, in the same order.

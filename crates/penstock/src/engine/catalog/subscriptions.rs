@@ -3,48 +3,66 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_core::api::{Event, EventType, Result, Start, SubscriptionSettings};
+use penstock_core::api::{Event, EventType, Result, Secret, Start, SubscriptionSettings};
 use penstock_core::delivery::{LaneId, LaneOrigin};
 use penstock_core::limits::check_name;
 use penstock_core::routing::{Graph, TopicPattern};
 
 use serde_json::json;
 
-use super::{Origins, SubscriptionRecord, TestsRecord};
+use super::{Origins, SubscriptionRecord, TestsRecord, secrets};
 use crate::clock::{timestamp, unix_ms};
 use crate::engine::events::changed_fields;
 use crate::engine::matching::SubscriptionConfig;
+use crate::engine::services::closed;
 use crate::engine::subscription::Subscription;
 use crate::engine::topic::Topic;
 use crate::engine::{Engine, keyspace};
 use crate::seal;
 use crate::store::WriteBatch;
+use crate::webhook::{Secrets, Targets};
 
 /// How many versions of a subscription's tests stay once routing needs none of the older ones.
 const KEPT_VERSIONS: usize = 4;
 
 impl Engine {
-    /// Returns the subscription, and whether it was created.
+    /// Returns the subscription and, if it was created, its secret.
     pub(crate) async fn edit_subscription(
         &self,
         name: &str,
         force: bool,
-        edit: impl FnOnce(Option<SubscriptionSettings>) -> Result<SubscriptionSettings>,
-    ) -> Result<(Arc<Subscription>, bool)> {
+        mut edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings>,
+    ) -> Result<(Arc<Subscription>, Option<Secret>)> {
         check_name("subscription", name)?;
-        let _admin = self.admin.lock().await;
-        let existing = self.subscription(name).ok();
-        let old = existing.as_ref().map(|it| it.config().record.settings.clone());
-        let mut settings = edit(old.clone())?;
-        settings.validate()?;
-        settings.subscriber.get_or_insert_with(|| name.to_owned());
-        self.check_topics(&settings, old.as_ref())?;
-        let graph = self.graph_with(name, &settings.after)?;
-        match existing {
-            Some(it) => {
-                self.change_subscription(&it, settings, graph, force).await.map(|()| (it, false))
+        let mut vetted = Targets::default();
+        loop {
+            let admin = self.admin.lock().await;
+            let existing = self.subscription(name).ok();
+            let config = existing.as_ref().map(|it| it.config());
+            let old = config.as_ref().map(|it| &it.record.settings);
+            let mut settings = edit(old.cloned())?;
+            settings.validate()?;
+            let secret = secrets::separate(&mut settings, config.as_ref().map(|it| &it.record))?;
+            settings.subscriber.get_or_insert_with(|| name.to_owned());
+            self.check_topics(&settings, old)?;
+            let graph = self.graph_with(name, &settings.after)?;
+            let known: Vec<_> = config.iter().map(|it| &it.targets).chain([&vetted]).collect();
+            let targets = Targets::new(&settings, &self.target_guard, &known)?;
+            if targets.has_new() {
+                // A slow endpoint must not hold up other changes, so this one begins again after.
+                drop(admin);
+                let vetting = self.services.draining.run_until_cancelled(targets.vet_new());
+                vetting.await.ok_or_else(closed)??;
+                vetted = targets;
+            } else if let Some(existing) = existing {
+                self.change_subscription(&existing, settings, targets, graph, force).await?;
+                return Ok((existing, None));
+            } else {
+                let secrets = Secrets::new(secret);
+                let secret = secrets.current.clone();
+                let created = self.create_subscription(name, settings, secrets, targets, graph);
+                return Ok((created.await?, Some(secret)));
             }
-            None => self.create_subscription(name, settings, graph).await.map(|it| (it, true)),
         }
     }
 
@@ -69,19 +87,23 @@ impl Engine {
         &self,
         name: &str,
         settings: SubscriptionSettings,
+        secrets: Secrets,
+        targets: Targets,
         graph: Graph,
     ) -> Result<Arc<Subscription>> {
-        let config = SubscriptionConfig::compile(SubscriptionRecord {
+        let record = SubscriptionRecord {
             id: seal::random_id(),
             name: name.to_owned(),
             created_at: timestamp(self.services.clock.wall_ms()),
             created_in: self.next_revision(),
             paused: false,
+            secrets,
             // What it starts with applies to earlier messages too, if it reads those.
             versions: vec![TestsRecord::new(&settings, 0)],
             edges: self.edges_for(&settings.after, &[], 0)?,
             settings,
-        })?;
+        };
+        let config = SubscriptionConfig::compile(record, targets)?;
         let mut lanes = Vec::new();
         for topic in self.covered_topics(&config) {
             let origins = origins(&topic, config.record.id, config.record.settings.start).await?;
@@ -111,6 +133,7 @@ impl Engine {
         &self,
         subscription: &Subscription,
         mut settings: SubscriptionSettings,
+        targets: Targets,
         graph: Graph,
         force: bool,
     ) -> Result<()> {
@@ -132,7 +155,7 @@ impl Engine {
         let changed = changed_fields(&record.settings, &settings);
         let event = Event::new(EventType::SubscriptionUpdated, json!({"changed": changed}));
         (record.settings, record.edges) = (settings, edges);
-        let config = SubscriptionConfig::compile(record)?;
+        let config = SubscriptionConfig::compile(record, targets)?;
         let mut batch = WriteBatch::default();
         config.record.put(&self.services, &mut batch);
         let apply = || {
@@ -178,7 +201,8 @@ impl Engine {
         let subscription = self.subscription(name)?;
         let record = subscription.config().record.clone();
         if record.paused != paused {
-            let config = SubscriptionConfig::compile(SubscriptionRecord { paused, ..record })?;
+            let config =
+                subscription.config().with_record(SubscriptionRecord { paused, ..record })?;
             let mut batch = WriteBatch::default();
             config.record.put(&self.services, &mut batch);
             let kind =

@@ -1,0 +1,39 @@
+//! Takes the sender's place when the `webhooks` feature is off. Stored webhooks load, and wait.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use penstock_core::api::{Error, Result, WebhookSettings};
+
+use super::{Outcome, Signer, TargetGuard};
+use crate::message::Delivery;
+
+const MISSING: &str = "a webhook or notify_url needs the `webhooks` feature of the penstock crate";
+
+pub(crate) struct Endpoint;
+
+impl Endpoint {
+    pub fn new(_: &WebhookSettings, _: &TargetGuard) -> Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn for_notices(_: &str, _: &TargetGuard) -> Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn batch_size(&self) -> usize {
+        1
+    }
+
+    pub(super) async fn vet(&self) -> Result<()> {
+        Err(Error::invalid(MISSING))
+    }
+
+    pub async fn deliver(&self, _: &[Delivery], _: &Signer, _: Duration) -> Outcome {
+        Outcome::Unreachable { reason: MISSING.to_owned() }
+    }
+
+    pub async fn notify(&self, _: &str, _: Bytes, _: &Signer, _: Duration) -> Outcome {
+        Outcome::Unreachable { reason: MISSING.to_owned() }
+    }
+}

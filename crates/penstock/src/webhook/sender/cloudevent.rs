@@ -1,0 +1,74 @@
+//! A message as a structured CloudEvent.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+
+use crate::message::StoredMessage;
+
+pub(super) const MEDIA_TYPE: &str = "application/cloudevents+json";
+/// The `type` of a message that has no event type.
+const UNTYPED: &str = "penstock.message";
+
+/// A message that was published as a CloudEvent has its attributes in `ce-*` headers.
+pub(super) fn write(message: &StoredMessage) -> Vec<u8> {
+    let body = message.body();
+    let (id, source) = (message.id(), format!("/topics/{}", message.topic()));
+    let given: Vec<_> = body.headers().filter_map(attribute).collect();
+    let own = [
+        ("specversion", Some("1.0")),
+        ("datacontenttype", Some(message.content_type())),
+        ("type", body.event_type),
+        ("partitionkey", body.key),
+    ];
+    let time = message.published_at().to_string();
+    let fallbacks = [("id", &*id), ("source", &source), ("type", UNTYPED), ("time", &time)];
+
+    let mut attributes = Vec::<(&str, &str)>::new();
+    let own = own.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let given = given.iter().map(|(name, value)| (name.as_str(), *value));
+    for (name, value) in own.chain(given).chain(fallbacks) {
+        if attributes.iter().all(|(earlier, _)| *earlier != name) {
+            attributes.push((name, value));
+        }
+    }
+
+    let mut out = Vec::with_capacity(message.stored_bytes() + 256);
+    out.push(b'{');
+    for (name, value) in attributes {
+        out.extend_from_slice(&[b"\"", name.as_bytes(), b"\":"].concat());
+        serde_json::to_writer(&mut out, value).expect("writing text to memory cannot fail");
+        out.push(b',');
+    }
+    if body.is_json {
+        out.extend_from_slice(br#""data":"#);
+        out.extend_from_slice(body.payload);
+    } else {
+        out.extend_from_slice(br#""data_base64":""#);
+        out.extend_from_slice(BASE64_STANDARD.encode(body.payload).as_bytes());
+        out.push(b'"');
+    }
+    out.push(b'}');
+    out
+}
+
+/// The attribute that a header stands for, unless it would make the event invalid.
+fn attribute<'a>((name, value): (&str, &'a str)) -> Option<(String, &'a str)> {
+    let name = name.to_ascii_lowercase().strip_prefix("ce-")?.to_owned();
+    let is_valid = match name.as_str() {
+        "" | "data" => false,
+        "time" => is_rfc_3339(value),
+        "id" | "source" | "type" | "subject" | "dataschema" | "partitionkey" => !value.is_empty(),
+        other => other.bytes().all(|byte| byte.is_ascii_alphanumeric()),
+    };
+    is_valid.then_some((name, value))
+}
+
+/// The parser also takes other forms of ISO 8601, which receivers may not.
+fn is_rfc_3339(text: &str) -> bool {
+    let zoned = matches!(text.as_bytes(), [.., b'Z' | b'z'] | [.., b'+' | b'-', _, _, b':', _, _]);
+    let date_and_time = text.as_bytes().get(10..17);
+    matches!(date_and_time, Some([b'T' | b't', _, _, b':', _, _, b':']))
+        && zoned
+        && !text.contains(',')
+        && text.parse::<Timestamp>().is_ok()
+}

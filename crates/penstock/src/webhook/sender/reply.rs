@@ -1,0 +1,76 @@
+//! What a reply says. Its body is read only as far as a reason needs.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::header::{DATE, LOCATION, RETRY_AFTER};
+use http::{HeaderMap, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::{Instant, timeout_at};
+
+use super::pool::{Connection, Pool};
+use crate::webhook::Outcome;
+
+const EXCERPT_BYTES: usize = 1024;
+const EXCERPT_TIME: Duration = Duration::from_secs(1);
+const LOCATION_BYTES: usize = 512;
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+pub(super) async fn read(
+    reply: Response<Incoming>,
+    connection: Connection,
+    pool: &Arc<Pool>,
+    deadline: Instant,
+) -> Outcome {
+    let (head, mut body) = reply.into_parts();
+    if head.status.is_success() {
+        pool.recycle(connection, body);
+        return Outcome::Delivered;
+    }
+    let retry_after = retry_after(&head.headers, SystemTime::now());
+    let status = head.status.as_u16();
+    let mut reason = format!("HTTP {status}: ");
+    if let Some(location) = head.headers.get(LOCATION).filter(|_| head.status.is_redirection()) {
+        let location = text(location.as_bytes(), LOCATION_BYTES);
+        reason.push_str(&format!("the redirect to {location} is not followed. "));
+    }
+    let start = excerpt(&mut body, deadline.min(Instant::now() + EXCERPT_TIME)).await;
+    pool.recycle(connection, body);
+    reason.push_str(&text(&start, EXCERPT_BYTES));
+    if reason.ends_with(": ") && start.trim_ascii().is_empty() {
+        reason.push_str(head.status.canonical_reason().unwrap_or("no body"));
+    }
+    reason.truncate(reason.trim_end().len());
+    Outcome::Refused { status, reason, retry_after }
+}
+
+async fn excerpt(body: &mut Incoming, deadline: Instant) -> Vec<u8> {
+    // With room for the rest of a character that the limit falls in.
+    let (mut start, wanted) = (Vec::new(), EXCERPT_BYTES + 3);
+    while start.len() < wanted
+        && let Ok(Some(Ok(frame))) = timeout_at(deadline, body.frame()).await
+    {
+        start.extend(frame.data_ref().into_iter().flatten().take(wanted - start.len()));
+    }
+    start
+}
+
+fn text(bytes: &[u8], most: usize) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    text[..text.floor_char_boundary(most)].trim().to_owned()
+}
+
+pub(super) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let text = |name| headers.get(name)?.to_str().ok().map(str::trim);
+    let date = |name| httpdate::parse_http_date(text(name)?).ok();
+    let value = text(RETRY_AFTER).filter(|value| !value.is_empty())?;
+    let wait = if value.bytes().all(|byte| byte.is_ascii_digit()) {
+        value.parse().map_or(LONGEST_WAIT, Duration::from_secs)
+    } else {
+        // If the two clocks disagree, it must not be early by either.
+        let now = date(DATE).map_or(now, |theirs| theirs.min(now));
+        date(RETRY_AFTER)?.duration_since(now).unwrap_or_default()
+    };
+    Some(wait.min(LONGEST_WAIT))
+}
