@@ -2,6 +2,7 @@
 //! answer; the rules are the bus's own.
 
 mod auth;
+mod body;
 mod listener;
 mod problem;
 mod request;

@@ -12,6 +12,8 @@ use tokio::net::TcpListener;
 
 /// How long requests in progress get to finish.
 const GRACE: Duration = Duration::from_secs(10);
+/// What a connection may buffer outside the memory budget, and so the longest head of a request.
+const READ_BUFFER_BYTES: usize = 64 << 10;
 /// A pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
@@ -31,8 +33,9 @@ pub(crate) async fn serve(
                 // Failing means that the peer has gone, which serving it will find out.
                 let _ = stream.set_nodelay(true);
                 let service = TowerToHyperService::new(router.clone());
-                let connection =
-                    http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+                let connection = http1::Builder::new()
+                    .max_buf_size(READ_BUFFER_BYTES)
+                    .serve_connection(TokioIo::new(stream), service);
                 tokio::spawn(connections.watch(connection));
             }
             Err(error) => {

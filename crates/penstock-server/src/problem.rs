@@ -67,7 +67,7 @@ pub(crate) fn json(value: &impl Serialize) -> Response {
     json_text(serde_json::to_vec(value).expect("replies are plain data"))
 }
 
-pub(crate) fn json_text(body: Vec<u8>) -> Response {
+pub(crate) fn json_text(body: impl Into<axum::body::Body>) -> Response {
     let mut response = Response::new(body.into());
     response
         .headers_mut()

@@ -4,14 +4,10 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
-use bytes::Bytes;
-use http_body_util::BodyExt;
-use penstock::{Error, ErrorKind, Paging, Result};
-use penstock_core::limits::{self, quote};
-use penstock_core::payload::without_bom;
+use penstock::{Error, Paging, Result};
+use penstock_core::limits::quote;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
@@ -112,35 +108,6 @@ impl<S: Sync> FromRequestParts<S> for NoQuery {
         Query::from_request_parts(parts, state).await?.finish()?;
         Ok(Self)
     }
-}
-
-/// Reads a body, and refuses one that is too long without reading it all.
-pub(crate) async fn read_body(mut body: Body, what: &str, limit: usize) -> Result<Bytes> {
-    let too_large =
-        || Error::new(ErrorKind::TooLarge, format!("{what} is over the limit of {limit} bytes"));
-    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    if announced > limit {
-        return Err(too_large().at(format_args!("{announced} bytes")));
-    }
-    let mut bytes = Vec::new();
-    while let Some(frame) = body.frame().await {
-        let frame =
-            frame.map_err(|error| Error::invalid(format!("cannot read the body: {error}")))?;
-        let Ok(data) = frame.into_data() else { continue };
-        if bytes.is_empty() && data.len() == announced && body.is_end_stream() {
-            return Ok(data);
-        }
-        if bytes.len() + data.len() > limit {
-            return Err(too_large());
-        }
-        bytes.reserve(announced.saturating_sub(bytes.len()));
-        bytes.extend_from_slice(&data);
-    }
-    Ok(bytes.into())
-}
-
-pub(crate) async fn read_json_body(body: Body) -> Result<Bytes> {
-    read_body(body, "the request body", limits::REQUEST_BYTES).await.map(without_bom)
 }
 
 /// Parses a body whose type refuses unknown fields. An empty body is `{}`.

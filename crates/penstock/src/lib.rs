@@ -35,6 +35,8 @@ mod ids;
 #[cfg(feature = "bus")]
 mod keyring;
 #[cfg(feature = "bus")]
+mod machine_memory;
+#[cfg(feature = "bus")]
 mod message;
 #[cfg(feature = "bus")]
 mod scratch;
@@ -51,6 +53,6 @@ pub use penstock_core::api::*;
 #[cfg(feature = "bus")]
 pub use {
     bus::{Bus, Options},
-    engine::Worker,
+    engine::{Purpose, Reservation, Worker},
     message::{Delivery, StoredMessage},
 };

@@ -45,6 +45,9 @@ pub struct Args {
     /// The largest payload
     #[arg(long, env = "PENSTOCK_MAX_MESSAGE", value_name = "SIZE", default_value = "1MiB", value_parser = units::parse_size)]
     max_message: u64,
+    /// The memory to keep within
+    #[arg(long, env = "PENSTOCK_MEMORY_BUDGET", value_name = "SIZE", default_value = "256MiB", value_parser = units::parse_size)]
+    memory_budget: u64,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -107,8 +110,9 @@ async fn listen(args: &Args) -> Outcome<TcpListener> {
 }
 
 async fn open(args: &Args, address: SocketAddr) -> Outcome<Bus> {
-    let mut options =
-        Options::default().max_message_bytes(args.max_message.try_into().unwrap_or(usize::MAX));
+    let mut options = Options::default()
+        .memory_budget(args.memory_budget.try_into().unwrap_or(usize::MAX))
+        .max_message_bytes(args.max_message.try_into().unwrap_or(usize::MAX));
     options = options.allow_loopback_webhooks(address.ip().to_canonical().is_loopback());
     let ranges = args.webhook_allow.iter().filter(|range| !range.trim().is_empty());
     options = ranges.fold(options, Options::webhook_allow);

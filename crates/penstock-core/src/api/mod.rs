@@ -18,6 +18,7 @@ mod error;
 mod event;
 mod list;
 mod message;
+mod pressure;
 mod secret;
 mod subscription;
 mod topic;
@@ -31,6 +32,7 @@ pub use event::{Event, EventFilter, EventType};
 pub use jiff::Timestamp;
 pub use list::{Browse, Page, Paging};
 pub use message::{Message, Published};
+pub use pressure::{Overflow, Pressure, PressureLevel};
 pub use secret::{Rotation, Secret};
 pub use subscription::{
     Checkpoint, RetrySettings, Start, SubscriberInfo, SubscriptionInfo, SubscriptionSettings,

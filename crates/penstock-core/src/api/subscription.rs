@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result, Secret, WebhookSettings, strings};
+use super::{Error, Overflow, Pressure, Result, Secret, WebhookSettings, strings};
 use crate::limits::{self, quote};
 use crate::units;
 
@@ -42,6 +42,11 @@ pub struct SubscriptionSettings {
     pub max_per_key: u32,
     /// Whether later messages of a key wait while it has a dead letter, as they do by default.
     pub hold_key: bool,
+    /// How many messages may wait for the subscriber before pushes are paced, at 75%, and new
+    /// messages overflow, at 90%. With none, the backlog just waits in the log.
+    pub max_buffer: Option<u64>,
+    /// What overflowing means.
+    pub on_overflow: Overflow,
     /// If set, its messages are pushed there, and cannot be pulled.
     pub webhook: Option<WebhookSettings>,
     /// If set, events about it are posted to this URL, signed with its secret.
@@ -67,6 +72,8 @@ impl Default for SubscriptionSettings {
             max_in_flight: 1000,
             max_per_key: 1,
             hold_key: true,
+            max_buffer: None,
+            on_overflow: Overflow::DeadLetter,
             webhook: None,
             notify_url: None,
             secret: None,
@@ -104,6 +111,8 @@ impl SubscriptionSettings {
         max_in_flight: u32,
         max_per_key: u32,
         hold_key: bool,
+        max_buffer: u64 => Some,
+        on_overflow: Overflow,
         webhook: WebhookSettings => Some,
         notify_url: impl Into<String> => Some,
         secret: impl Into<Secret> => Some,
@@ -129,6 +138,7 @@ impl SubscriptionSettings {
         limits::check_count("max_per_key", self.max_per_key.into(), limits::BATCH_MESSAGES as u64)?;
         self.webhook.as_ref().map(WebhookSettings::validate).transpose()?;
         self.secret.as_ref().map(Secret::key).transpose()?;
+        limits::check_count("max_buffer", self.max_buffer.unwrap_or(1), u64::MAX)?;
         self.retry.validate()
     }
 }
@@ -281,6 +291,8 @@ pub struct SubscriptionStats {
     pub last_message_at: Option<Timestamp>,
     /// How many leases may be open just now.
     pub in_flight_limit: u32,
+    /// The state of its buffer.
+    pub pressure: Pressure,
 }
 
 /// How far a subscription has come in one partition.

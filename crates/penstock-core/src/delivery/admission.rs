@@ -60,9 +60,10 @@ impl Lane {
     }
 
     /// What waits behind a dead letter is known only once admitted, so admission runs ahead while
-    /// there is one, as long as that is cheap.
+    /// there is one, as long as that is cheap or the count decides what overflows.
     fn is_counting_held(&self) -> bool {
-        !self.keys.has_shelved() && self.ledger.count(State::holds_key) > 0
+        (self.policy.exact_buffer || !self.keys.has_shelved())
+            && self.ledger.count(State::holds_key) > 0
     }
 
     fn skip_settled(&mut self) {

@@ -19,6 +19,10 @@ pub struct LaneStatus {
     pub held: u64,
     /// Dead letters, those being retried included.
     pub dead_letters: u64,
+    /// Messages that wait only for the subscriber itself, those in flight included.
+    pub buffered: u64,
+    /// Dead letters that wait for room in the buffer.
+    pub overflowed: u64,
 }
 
 /// Where one message stands at one lane, and why.
@@ -46,6 +50,25 @@ pub struct KeyWait {
 }
 
 impl Lane {
+    fn status(&self) -> LaneStatus {
+        let (has_ready, in_flight) = (!self.ready.is_empty(), self.leases.len() as u64);
+        // A replay's messages are no part of its subscription's backlog.
+        if let Some(replay) = self.replay {
+            let has_ready = has_ready && replay.permits > 0;
+            return LaneStatus { has_ready, in_flight, ..LaneStatus::default() };
+        }
+        LaneStatus {
+            has_ready,
+            in_flight,
+            backlog: self.ledger.count(State::is_unsettled),
+            held: self.ledger.count(|state| matches!(state, State::Held | State::HeldAside))
+                + self.keys.held(),
+            dead_letters: self.ledger.count(State::has_dead_letter),
+            buffered: self.buffered(),
+            overflowed: self.ledger.count(|state| state == State::Overflowed),
+        }
+    }
+
     fn checkpoint(&self) -> Sequence {
         self.ledger.first_unsettled().unwrap_or(self.summary.routed)
     }
@@ -64,14 +87,7 @@ impl Partition {
 
     /// Each lane's counts, in the order of [`Self::lanes`].
     pub fn statuses(&self) -> impl Iterator<Item = LaneStatus> {
-        self.lanes.iter().map(|lane| LaneStatus {
-            has_ready: !lane.ready.is_empty(),
-            in_flight: lane.leases.len() as u64,
-            backlog: lane.ledger.count(State::is_unsettled),
-            held: lane.ledger.count(|state| matches!(state, State::Held | State::HeldAside))
-                + lane.keys.held(),
-            dead_letters: lane.ledger.count(State::has_dead_letter),
-        })
+        self.lanes.iter().map(Lane::status)
     }
 
     /// The sequence below which everything is settled for a lane.
@@ -91,7 +107,7 @@ impl Partition {
 
     /// Whether a lease is still open.
     pub fn is_leased(&self, lane: LaneId, sequence: Sequence, token: u64) -> bool {
-        self.lane(lane).is_some_and(|lane| lane.leases.is_current(sequence, token))
+        self.holder(lane, sequence, token).is_some()
     }
 
     /// The pages on which a lane has messages that wait for prerequisites.

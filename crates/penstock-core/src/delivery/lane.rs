@@ -9,6 +9,7 @@ use super::keys::Keys;
 use super::leases::Leases;
 use super::ledger::Ledger;
 use super::page::{Detail, Page};
+use super::replay::{Ending, Replaying};
 use super::{
     Corrupt, Effect, EffectKind, KeyHash, LaneChanges, LaneId, LaneSpec, Millis, PageNumber,
     Policy, Prerequisite, Sequence, State, Tally, page_range,
@@ -26,6 +27,10 @@ pub(super) struct Context {
     pub effects: Vec<Effect>,
     /// Changes of state that dependents have yet to hear of: the lane's index, and the message.
     pub signals: Vec<(usize, Sequence, Option<KeyHash>)>,
+    /// Replayed messages that their owners have yet to hear of.
+    pub endings: Vec<Ending>,
+    /// Keys whose leases ended in a lane that has twins, with that lane's index.
+    pub freed_keys: Vec<(usize, KeyHash)>,
     pub random: fastrand::Rng,
 }
 
@@ -96,6 +101,13 @@ pub(super) struct Lane {
     /// For each edge, the index of the prerequisite's lane, if it has one here.
     pub prerequisites: Vec<Option<usize>>,
     pub dependents: Vec<usize>,
+    /// The other lanes that deliver to the same subscription: its own, and its replays'.
+    pub twins: Vec<usize>,
+    /// Keys that are next to be leased, once a twin is done with them.
+    pub deferred: BTreeSet<KeyHash>,
+    pub replay: Option<Replaying>,
+    /// With this many buffered, newly routed messages overflow.
+    pub buffer_limit: Option<u64>,
     pub policy: Policy,
     pub summary: Summary,
     stored_summary: Option<Summary>,
@@ -123,6 +135,15 @@ impl Lane {
             index: 0,
             prerequisites: Vec::new(),
             dependents: Vec::new(),
+            twins: Vec::new(),
+            deferred: BTreeSet::new(),
+            replay: spec.replay.map(|it| Replaying {
+                owner: it.owner,
+                include_acked: it.include_acked,
+                end: None,
+                permits: 0,
+            }),
+            buffer_limit: None,
             policy: spec.policy,
             summary,
             stored_summary: stored,
@@ -159,6 +180,7 @@ impl Lane {
         self.ready.clear();
         self.overflow.clear();
         self.stalled.clear();
+        self.deferred.clear();
         self.leases = Leases::default();
     }
 
@@ -169,6 +191,9 @@ impl Lane {
         self.note_entered(at, new);
         if old.has_dead_letter() && !new.is_live() {
             self.emit(cx, at, EffectKind::Removed { acked: new == State::Acked });
+        }
+        if self.replay.is_some() && new == State::Acked {
+            cx.endings.push(Ending { lane: self.index, sequence: at, key, spent: None });
         }
         if !self.dependents.is_empty() && old.signal() != new.signal() {
             cx.signals.push((self.index, at, key));
@@ -185,9 +210,15 @@ impl Lane {
             }
             State::Acked | State::Resolved => self.tally.processed += 1,
             State::Skipped => self.tally.skipped += 1,
+            State::Overflowed => self.tally.diverted += 1,
             State::FilterFailed => self.tally.filter_errors += 1,
             _ => {}
         }
+    }
+
+    /// The messages that wait only for the subscriber itself.
+    pub fn buffered(&self) -> u64 {
+        self.ledger.count(State::is_deliverable).saturating_sub(self.keys.held())
     }
 
     pub fn dead_state(&self) -> State {
@@ -203,12 +234,22 @@ impl Lane {
         reason: String,
     ) {
         let before = self.detail_or_new(cx, sequence, key);
+        if self.replay.is_some() {
+            let spent = Some((category, reason, before.failures));
+            cx.endings.push(Ending { lane: self.index, sequence, key, spent });
+            self.tally.spent += 1;
+            return self.transition(cx, sequence, key, State::Discarded);
+        }
         let detail = Detail { attempts: 0, retry_at: None, ..before };
         self.ledger.set_detail(sequence, detail, cx.generation);
         let Detail { failures, first_failed_at, .. } = detail;
         let kind = EffectKind::DeadLettered { category, reason, failures, first_failed_at };
         self.emit(cx, sequence, kind);
-        let state = if category == Category::Expired { State::Expired } else { self.dead_state() };
+        let state = match category {
+            Category::Expired => State::Expired,
+            Category::Backpressure => State::Overflowed,
+            _ => self.dead_state(),
+        };
         self.transition(cx, sequence, key, state);
     }
 
@@ -219,7 +260,8 @@ impl Lane {
 
     pub fn emit(&self, cx: &mut Context, sequence: Sequence, kind: EffectKind) {
         cx.barrier = cx.generation;
-        cx.effects.push(Effect { lane: self.id, sequence, at: cx.now, kind });
+        let lane = self.replay.map_or(self.id, |replay| replay.owner);
+        cx.effects.push(Effect { lane, sequence, at: cx.now, kind });
     }
 
     pub fn has_changes(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Leases: granting them, and each way that they end.
 
+use foldhash::HashSet;
 use foldhash::fast::FixedState;
 
 use super::lane::{Context, Lane, Ready};
@@ -42,6 +43,10 @@ impl Leases {
         self.open.keys().copied()
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = KeyHash> {
+        self.open.values().filter_map(|lease| lease.key)
+    }
+
     pub fn check_at(&self) -> Option<Millis> {
         self.check_at
     }
@@ -52,13 +57,18 @@ impl Leases {
 }
 
 impl Lane {
-    /// Leases up to `most` messages, oldest first, with each key's run in order.
-    pub fn lease(&mut self, cx: &mut Context, most: usize) -> Vec<Grant> {
+    /// Leases up to `most` messages, oldest first, with each key's run in order. `busy`
+    /// keys are put off until a twin frees them.
+    pub fn lease(&mut self, cx: &mut Context, most: usize, busy: &HashSet<KeyHash>) -> Vec<Grant> {
         let mut grants = Vec::with_capacity(most.min(self.ready.len()));
         let mut run = Vec::new();
         while grants.len() < most
             && let Some((first, ready)) = self.ready.pop_first()
         {
+            if let Some(key) = ready.key.filter(|key| !busy.is_empty() && busy.contains(key)) {
+                self.deferred.insert(key);
+                continue;
+            }
             run.clear();
             run.push(first);
             if let Some(key) = ready.key {
@@ -108,6 +118,7 @@ impl Lane {
             attempt: detail.map_or(0, |detail| detail.attempts).saturating_add(1),
             from_dead_letter: detail.is_some()
                 && self.ledger.state(sequence) == Some(State::Retrying),
+            replay: None,
             after_generation: ready.after_generation,
         }
     }
@@ -122,7 +133,7 @@ impl Lane {
         if let Some(next) = lease.next.and_then(|next| self.leases.open.get_mut(&next)) {
             next.previous = None;
         }
-        self.free_key(lease.key, 1);
+        self.free_key(cx, lease.key, 1);
         self.transition(cx, sequence, lease.key, State::Acked);
         Some(cx.now - lease.began_at)
     }
@@ -138,13 +149,13 @@ impl Lane {
     }
 
     pub fn release(&mut self, cx: &mut Context, sequence: Sequence, token: u64) -> bool {
-        let Some(key) = self.end_run_at(sequence, token) else { return false };
+        let Some(key) = self.end_run_at(cx, sequence, token) else { return false };
         self.wake(cx, sequence, key);
         true
     }
 
     pub fn fail(&mut self, cx: &mut Context, sequence: Sequence, token: u64, fault: Fault) -> bool {
-        let Some(key) = self.end_run_at(sequence, token) else { return false };
+        let Some(key) = self.end_run_at(cx, sequence, token) else { return false };
         let Fault { category, mut reason, counted, next_try } = fault;
         reason.truncate(reason.floor_char_boundary(limits::REASON_BYTES));
         let mut detail = self.detail_or_new(cx, sequence, key);
@@ -178,7 +189,12 @@ impl Lane {
     }
 
     /// Ends a lease and those behind it in its run. Returns its key, or `None` if it is stale.
-    fn end_run_at(&mut self, sequence: Sequence, token: u64) -> Option<Option<KeyHash>> {
+    pub fn end_run_at(
+        &mut self,
+        cx: &mut Context,
+        sequence: Sequence,
+        token: u64,
+    ) -> Option<Option<KeyHash>> {
         let lease = *self.leases.open.get(&sequence).filter(|lease| lease.token == token)?;
         if let Some(previous) = lease.previous.and_then(|at| self.leases.open.get_mut(&at)) {
             previous.next = None;
@@ -187,12 +203,13 @@ impl Lane {
         while let Some(lease) = next.and_then(|at| self.leases.open.remove(&at)) {
             (next, ended) = (lease.next, ended + 1);
         }
-        self.free_key(lease.key, ended);
+        self.free_key(cx, lease.key, ended);
         Some(lease.key)
     }
 
-    fn free_key(&mut self, key: Option<KeyHash>, ended: u32) {
+    fn free_key(&mut self, cx: &mut Context, key: Option<KeyHash>, ended: u32) {
         if let Some(key) = key {
+            cx.freed_keys.extend((!self.twins.is_empty()).then_some((self.index, key)));
             self.keys.with(key, |queue, _| queue.leased = queue.leased.saturating_sub(ended));
         }
     }

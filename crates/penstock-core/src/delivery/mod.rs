@@ -23,6 +23,7 @@ mod needs;
 mod page;
 mod partition;
 mod positions;
+mod replay;
 mod routing;
 #[cfg(test)]
 mod simulation;
@@ -35,10 +36,11 @@ pub use inspect::{KeyWait, LaneStatus, Standing};
 pub use lane::LaneOrigin;
 pub use page::{PAGE_LEN, page_of, page_range};
 pub use partition::Partition;
+pub use replay::{ReplayProgress, Selection};
 pub use routing::EXPIRED;
 pub use state::{State, Test};
 pub use types::{
     Action, Changes, Corrupt, Effect, EffectKind, Fault, Grant, KeyHash, LaneChanges, LaneId,
-    LaneSpec, Meta, Millis, Need, NextTry, PageNumber, PageWrite, Policy, Prerequisite, Revision,
-    Sequence, Tally, Verdict,
+    LaneSpec, Meta, Millis, Need, NextTry, PageNumber, PageWrite, Policy, Prerequisite, ReplaySpec,
+    Replayed, Revision, Sequence, Tally, Verdict,
 };

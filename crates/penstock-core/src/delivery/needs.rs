@@ -52,7 +52,7 @@ impl Partition {
         }
     }
 
-    fn is_congested(&self) -> bool {
+    pub(super) fn is_congested(&self) -> bool {
         self.cx.effects.len() >= MAX_UNSTORED_EFFECTS
     }
 

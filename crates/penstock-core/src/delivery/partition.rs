@@ -44,6 +44,8 @@ impl Partition {
             barrier: 0,
             effects: Vec::new(),
             signals: Vec::new(),
+            endings: Vec::new(),
+            freed_keys: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
         };
         Self {
@@ -79,6 +81,12 @@ impl Partition {
             }
             lane.index = index;
             lane.dependents.clear();
+            lane.twins.clear();
+            if let Some(owner) = spec.replay.and_then(|replay| self.index_of(replay.owner)) {
+                lane.twins = [&self.lanes[owner].twins[..], &[owner]].concat();
+                lane.twins.iter().for_each(|twin| self.lanes[*twin].twins.push(index));
+            }
+            lane.resume_deferred(&mut self.cx);
             self.indexes.insert(spec.id, index);
             self.lanes.push(lane);
         }
@@ -97,10 +105,11 @@ impl Partition {
     /// Moves time on, ending the leases and backoffs that are due. Call it before anything else.
     pub fn advance_to(&mut self, now: Millis) {
         self.cx.now = self.cx.now.max(now);
+        let broken: Vec<_> = (0..self.lanes.len()).filter(|index| self.is_broken(*index)).collect();
+        for index in broken {
+            self.lanes[index].rewind((self.new_shelf)());
+        }
         for lane in &mut self.lanes {
-            if lane.keys.is_broken() {
-                lane.rewind((self.new_shelf)());
-            }
             lane.time_out(&mut self.cx);
             lane.end_backoffs(&mut self.cx);
         }
@@ -110,44 +119,58 @@ impl Partition {
         }
     }
 
-    /// Leases up to `most` messages.
+    /// Leases up to `most` messages of a subscription, its replays' included.
     pub fn lease(&mut self, lane: LaneId, most: usize) -> Vec<Grant> {
-        self.on_lane(lane, |lane, cx| {
-            let grants = lane.lease(cx, most);
-            // Order is in doubt. The next `advance_to` takes these leases back.
-            if lane.keys.is_broken() { Vec::new() } else { grants }
-        })
+        let Some(index) = self.index_of(lane) else { return Vec::new() };
+        let grants = self.lease_with_replays(index, most);
+        self.propagate();
+        // Order is in doubt. The next `advance_to` takes these leases back.
+        if self.is_broken(index) { Vec::new() } else { grants }
+    }
+
+    /// Whether a shelf has failed a lane or one of its twins.
+    fn is_broken(&self, index: usize) -> bool {
+        self.lanes[index].twins.iter().chain([&index]).any(|it| self.lanes[*it].keys.is_broken())
     }
 
     /// Settles a message. Returns how long its lease lasted, or `None` if the ack is stale.
     pub fn ack(&mut self, lane: LaneId, sequence: Sequence, token: u64) -> Option<Millis> {
-        self.on_lane(lane, |lane, cx| lane.ack(cx, sequence, token))
+        self.on_lease(lane, sequence, token, |lane, cx| lane.ack(cx, sequence, token))
     }
 
     /// Ends a lease with a failure. Returns false if it had ended already.
     pub fn fail(&mut self, lane: LaneId, sequence: Sequence, token: u64, fault: Fault) -> bool {
-        self.on_lane(lane, |lane, cx| lane.fail(cx, sequence, token, fault))
+        self.on_lease(lane, sequence, token, |lane, cx| lane.fail(cx, sequence, token, fault))
     }
 
     /// Gives a message back at no cost. Returns false if its lease had ended already.
     pub fn release(&mut self, lane: LaneId, sequence: Sequence, token: u64) -> bool {
-        self.on_lane(lane, |lane, cx| lane.release(cx, sequence, token))
+        self.on_lease(lane, sequence, token, |lane, cx| lane.release(cx, sequence, token))
     }
 
     /// Starts a lease's timeout again. Returns false if it had ended already.
     pub fn extend(&mut self, lane: LaneId, sequence: Sequence, token: u64) -> bool {
-        self.on_lane(lane, |lane, cx| lane.extend(cx, sequence, token))
+        self.on_lease(lane, sequence, token, |lane, cx| lane.extend(cx, sequence, token))
     }
 
-    fn on_lane<T: Default>(
+    fn on_lease<T: Default>(
         &mut self,
         lane: LaneId,
+        sequence: Sequence,
+        token: u64,
         work: impl FnOnce(&mut Lane, &mut Context) -> T,
     ) -> T {
-        let Some(index) = self.index_of(lane) else { return T::default() };
+        let Some(index) = self.holder(lane, sequence, token) else { return T::default() };
         let result = work(&mut self.lanes[index], &mut self.cx);
         self.propagate();
         result
+    }
+
+    /// The lane that has a lease of this subscription's: its own, or one of its replays.
+    pub(super) fn holder(&self, lane: LaneId, sequence: Sequence, token: u64) -> Option<usize> {
+        let index = self.index_of(lane)?;
+        let twins = self.lanes[index].twins.iter().copied();
+        twins.chain([index]).find(|it| self.lanes[*it].leases.is_current(sequence, token))
     }
 
     pub(super) fn index_of(&self, lane: LaneId) -> Option<usize> {

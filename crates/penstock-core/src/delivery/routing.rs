@@ -20,6 +20,13 @@ impl Partition {
         self.head = self.head.max(head);
     }
 
+    /// Sets how many messages a lane may have buffered before those that it routes overflow.
+    pub fn limit_buffer(&mut self, lane: LaneId, limit: Option<u64>) {
+        if let Some(index) = self.index_of(lane) {
+            self.lanes[index].buffer_limit = limit;
+        }
+    }
+
     /// Gives a lane the messages of one batch, from `first`, with its verdict on each by index.
     /// Lanes should be given a batch prerequisites first. What a lane cannot take yet, or has
     /// had already, is left out.
@@ -44,12 +51,26 @@ impl Partition {
         }
         for sequence in from..end {
             let new_page = sequence == from || sequence == page_range(page_of(sequence)).start;
-            if new_page && !self.has_page(page_of(sequence)) {
+            let may_overflow = self.lanes[index].buffer_limit.is_some();
+            if new_page && !self.has_page(page_of(sequence)) || may_overflow && self.is_congested()
+            {
                 break;
             }
             let place = (sequence - first) as usize;
-            self.route_one(index, sequence, &metas[place], verdict(place));
+            match self.lanes[index].replay {
+                None => self.route_one(index, sequence, &metas[place], verdict(place)),
+                Some(replay) if verdict(place) == Verdict::Match => {
+                    let selection =
+                        self.select(replay.owner, sequence, revision, replay.include_acked);
+                    self.lanes[index].route_replayed(&self.cx, sequence, &metas[place], selection);
+                }
+                Some(_) => {}
+            }
             self.lanes[index].summary.routed = sequence + 1;
+            if may_overflow {
+                // Whether it counts as buffered depends on what holds its key.
+                self.lanes[index].admit(&mut self.cx, first, metas);
+            }
         }
         self.lanes[index].admit(&mut self.cx, first, metas);
     }
@@ -61,6 +82,13 @@ impl Partition {
             Verdict::Match => self.standing(index, sequence, meta.not_before),
         };
         let lane = &mut self.lanes[index];
+        // A delayed message takes no room yet, and has no key whose order could suffer.
+        let needs_room = state.is_unsettled() && meta.not_before <= self.cx.now;
+        if needs_room && lane.buffer_limit.is_some_and(|limit| lane.buffered() >= limit) {
+            let reason = "the subscription's buffer was full".to_owned();
+            lane.dead_letter(&mut self.cx, sequence, meta.key, Category::Backpressure, reason);
+            return self.propagate();
+        }
         lane.ledger.set(sequence, state, self.cx.generation);
         lane.note_entered(sequence, state);
         if let Some(at) = next_review(state, meta) {
@@ -68,8 +96,13 @@ impl Partition {
         }
     }
 
-    /// A lane is routed no further than its prerequisites, so that it can read their states.
+    /// A lane is routed no further than its prerequisites or its owner, so that it can read their
+    /// states.
     pub(super) fn routable_end(&self, lane: &Lane) -> Sequence {
+        if let Some(replay) = lane.replay {
+            let owner = self.lane(replay.owner).map_or(0, |owner| owner.summary.routed);
+            return replay.end.unwrap_or(0).min(owner);
+        }
         let prerequisites = lane.prerequisites.iter().flatten();
         prerequisites.map(|index| self.lanes[*index].summary.routed).fold(self.head, Sequence::min)
     }
@@ -132,6 +165,7 @@ impl Partition {
 
     /// Tells dependents of their prerequisites' changes, and so on down the graph.
     pub(super) fn propagate(&mut self) {
+        self.tell_twins();
         while let Some((index, sequence, key)) = self.cx.signals.pop() {
             for place in 0..self.lanes[index].dependents.len() {
                 let dependent = self.lanes[index].dependents[place];
@@ -174,6 +208,9 @@ impl Partition {
     fn review_one(&mut self, index: usize, sequence: Sequence, meta: &Meta) -> Option<Millis> {
         let lane = &mut self.lanes[index];
         let state = lane.ledger.state(sequence).filter(|state| state.is_live())?;
+        if lane.replay.is_some() {
+            return None;
+        }
         let key = lane.key_of(sequence, meta);
         if !(state.is_unsettled() && meta.is_expired(self.cx.now)) {
             self.reconsider(index, sequence, key, meta.not_before);

@@ -58,6 +58,10 @@ pub enum State {
     Retrying = 18,
     /// A dead letter that will be open again once its prerequisites ack it.
     RetryWaiting = 19,
+    /// A dead letter because the buffer was full. It always holds its key.
+    Overflowed = 20,
+    /// A dead letter that a replay left. It holds no key.
+    DeadReplayed = 21,
 }
 
 /// What a prerequisite's state means for its dependents, from best to worst.
@@ -71,7 +75,7 @@ pub(super) enum Signal {
 
 impl State {
     /// Every state, in the order of its number.
-    pub(super) const ALL: [Self; 20] = [
+    pub(super) const ALL: [Self; 22] = [
         Self::Outside,
         Self::Open,
         Self::Acked,
@@ -92,6 +96,8 @@ impl State {
         Self::Expired,
         Self::Retrying,
         Self::RetryWaiting,
+        Self::Overflowed,
+        Self::DeadReplayed,
     ];
 
     pub(super) fn failing(test: Test) -> Self {
@@ -115,7 +121,10 @@ impl State {
 
     /// Whether it is a dead letter that is not being retried.
     pub(super) fn is_dead(self) -> bool {
-        matches!(self, Self::Dead | Self::DeadAside | Self::Expired)
+        matches!(
+            self,
+            Self::Dead | Self::DeadAside | Self::Expired | Self::Overflowed | Self::DeadReplayed
+        )
     }
 
     /// Whether it can still change.
@@ -136,7 +145,7 @@ impl State {
 
     /// Whether its key is stopped until something is done about a dead letter.
     pub(super) fn holds_key(self) -> bool {
-        matches!(self, Self::Dead | Self::Held)
+        matches!(self, Self::Dead | Self::Held | Self::Overflowed)
     }
 
     pub(super) fn awaits_prerequisites(self) -> bool {

@@ -16,11 +16,12 @@ const POLICY: Policy = Policy {
     hold_key: true,
     read_ahead: 8,
     key_memory_bytes: 4096,
+    exact_buffer: false,
 };
 
 fn spec(id: LaneId, after: &[(LaneId, Revision)]) -> LaneSpec {
     let prerequisites = after.iter().map(|&(lane, since)| Prerequisite { lane, since }).collect();
-    LaneSpec { id, policy: POLICY, prerequisites }
+    LaneSpec { replay: None, id, policy: POLICY, prerequisites }
 }
 
 fn keyed(key: u64) -> Meta {

@@ -48,6 +48,26 @@ pub struct LaneSpec {
     pub policy: Policy,
     /// What it comes after. One that has no lane in this partition matches nothing here.
     pub prerequisites: Vec<Prerequisite>,
+    /// Set if this is a replay. It has no prerequisites, and comes after its subscription's lane.
+    pub replay: Option<ReplaySpec>,
+}
+
+/// What makes a lane a replay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ReplaySpec {
+    /// The subscription that it delivers to, through whose lane it is leased and settled.
+    pub owner: LaneId,
+    /// Whether it delivers messages that were acked.
+    pub include_acked: bool,
+}
+
+/// Marks a delivery as a replay's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Replayed {
+    /// The replay.
+    pub lane: LaneId,
+    /// Whether the subscription has acked the message before.
+    pub was_acked: bool,
 }
 
 /// An edge of the prerequisite graph.
@@ -78,6 +98,8 @@ pub struct Policy {
     pub read_ahead: usize,
     /// Past about this much memory, key queues move to the shelf.
     pub key_memory_bytes: usize,
+    /// Whether to count exactly what waits behind dead letters, whatever that costs.
+    pub exact_buffer: bool,
 }
 
 /// What a subscription's tests say of a message.
@@ -102,6 +124,8 @@ pub struct Grant {
     pub attempt: u32,
     /// Whether it is a retried dead letter, whose body the log may no longer have.
     pub from_dead_letter: bool,
+    /// Set if a replay delivers it.
+    pub replay: Option<Replayed>,
     /// It must not be handed out until this generation of [`Changes`] is durable, since a crash
     /// could undo the ack that made it ready.
     pub after_generation: u64,
@@ -205,6 +229,10 @@ pub struct Tally {
     pub skipped: u64,
     /// Messages that the filter could not evaluate.
     pub filter_errors: u64,
+    /// Replayed messages whose attempts were spent.
+    pub spent: u64,
+    /// Messages that overflowed.
+    pub diverted: u64,
 }
 
 impl AddAssign for Tally {
@@ -213,6 +241,8 @@ impl AddAssign for Tally {
         self.failed += more.failed;
         self.skipped += more.skipped;
         self.filter_errors += more.filter_errors;
+        self.spent += more.spent;
+        self.diverted += more.diverted;
     }
 }
 

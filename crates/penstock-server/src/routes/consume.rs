@@ -2,10 +2,11 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use penstock::Bus;
+use penstock::{Bus, Delivery, Purpose, Reservation, Settle};
 
-use crate::problem::{Reply, json, json_text};
-use crate::request::{Name, NoQuery, parse, read_json_body};
+use crate::body::{RECEIPTS_BYTES, read_json, reserved_json};
+use crate::problem::{Reply, json};
+use crate::request::{Name, NoQuery};
 
 /// About what a message's fields add to its payload.
 const ENVELOPE_BYTES: usize = 400;
@@ -16,9 +17,16 @@ pub(super) async fn pull(
     _: NoQuery,
     body: Body,
 ) -> Reply {
-    let pull = parse(&read_json_body(body).await?)?;
+    let pull = read_json(&bus, body, RECEIPTS_BYTES).await?;
     let pulled = bus.pull(&name, pull).await?;
     let size: usize = pulled.messages.iter().map(|it| it.payload().len() + ENVELOPE_BYTES).sum();
+    let mut memory = Reservation::default();
+    if let Err(error) = bus.reserve(&mut memory, Purpose::Reply, size).await {
+        let mut unsent = Settle::default();
+        unsent.release = pulled.messages.iter().map(Delivery::receipt).collect();
+        bus.settle(&name, unsent).await?;
+        return Err(error.into());
+    }
     let mut out = Vec::with_capacity(size + 32);
     out.extend_from_slice(br#"{"messages":["#);
     for delivery in &pulled.messages {
@@ -29,7 +37,7 @@ pub(super) async fn pull(
     out.extend_from_slice(br#"],"stale":"#);
     serde_json::to_writer(&mut out, &pulled.stale).expect("receipts are plain text");
     out.push(b'}');
-    Ok(json_text(out))
+    Ok(reserved_json(out, memory))
 }
 
 pub(super) async fn settle(
@@ -38,6 +46,6 @@ pub(super) async fn settle(
     _: NoQuery,
     body: Body,
 ) -> Reply {
-    let settle = parse(&read_json_body(body).await?)?;
+    let settle = read_json(&bus, body, RECEIPTS_BYTES).await?;
     Ok(json(&bus.settle(&name, settle).await?))
 }

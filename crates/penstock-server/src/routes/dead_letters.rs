@@ -5,11 +5,9 @@ use axum::extract::State;
 use axum::response::Response;
 use penstock::{Bus, DeadLetterFilter, Result};
 
+use crate::body::{SETTINGS_BYTES, read_json};
 use crate::problem::{Reply, json};
-use crate::request::{Name, NoQuery, Query, from_value, parse, read_body};
-
-/// Room for the most ids that a request may have.
-const FILTER_BYTES: usize = 1 << 20;
+use crate::request::{Name, NoQuery, Query, from_value};
 
 pub(super) async fn list(State(bus): State<Bus>, mut query: Query) -> Reply {
     let (paging, mut filter) = (query.paging()?, DeadLetterFilter::default());
@@ -25,19 +23,19 @@ pub(super) async fn get(State(bus): State<Bus>, Name(id): Name, _: NoQuery) -> R
 }
 
 pub(super) async fn retry(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    Ok(counted(bus.retry_dead_letters(&filter(body).await?).await?))
+    Ok(counted(bus.retry_dead_letters(&filter(&bus, body).await?).await?))
 }
 
 pub(super) async fn resolve(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    Ok(counted(bus.resolve_dead_letters(&filter(body).await?).await?))
+    Ok(counted(bus.resolve_dead_letters(&filter(&bus, body).await?).await?))
 }
 
 pub(super) async fn discard(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    Ok(counted(bus.discard_dead_letters(&filter(body).await?).await?))
+    Ok(counted(bus.discard_dead_letters(&filter(&bus, body).await?).await?))
 }
 
-async fn filter(body: Body) -> Result<DeadLetterFilter> {
-    from_value(parse(&read_body(body, "the body", FILTER_BYTES).await?)?)
+async fn filter(bus: &Bus, body: Body) -> Result<DeadLetterFilter> {
+    from_value(read_json(bus, body, SETTINGS_BYTES).await?)
 }
 
 fn counted(count: u64) -> Response {

@@ -8,15 +8,16 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use penstock::{Bus, Error, ErrorKind, Message, Published, Result};
-use penstock_core::payload::{JSON_TYPE, media_type};
+use penstock::{Bus, Error, ErrorKind, Message, Published, Purpose, Result};
+use penstock_core::payload::{JSON_TYPE, media_type, without_bom};
 use penstock_core::{limits, units};
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::body;
 use crate::problem::{Reply, json};
-use crate::request::{Name, NoQuery, Query, parse, read_body, read_json_body};
+use crate::request::{Name, NoQuery, Query, parse};
 
 const HEADER_PREFIX: &str = "penstock-header-";
 /// What curl sends with `-d` unless it is told otherwise.
@@ -33,7 +34,8 @@ pub(super) async fn one(
     let content_type = header(header::CONTENT_TYPE.as_str())?;
     let is_default = |it: &&str| it.is_empty() || media_type(it).eq_ignore_ascii_case(FORM_TYPE);
     let content_type = content_type.filter(|it| !is_default(it)).unwrap_or(JSON_TYPE);
-    let payload = read_body(body, "the payload", bus.max_message_bytes()).await?;
+    let (payload, memory) =
+        body::read(&bus, body, Purpose::Publish, "the payload", bus.max_message_bytes()).await?;
 
     let mut message = Message::bytes(payload, content_type)?;
     (message.key, message.event_type) = (query.take("key")?, query.take("event_type")?);
@@ -47,7 +49,7 @@ pub(super) async fn one(
             message = message.header(own_name, header_text(name.as_str(), value)?);
         }
     }
-    Ok(json(&bus.publish(&topic, message).await?))
+    Ok(json(&bus.publish_reserved(&topic, message, Some(memory)).await?))
 }
 
 fn header_text<'a>(name: &str, value: &'a HeaderValue) -> Result<&'a str> {
@@ -65,8 +67,10 @@ pub(super) async fn batch(
     struct Results {
         results: Vec<Published>,
     }
-    let messages = parse::<Batch>(&read_json_body(body).await?)?.messages.0?;
-    Ok(json(&Results { results: bus.publish_batch(&topic, messages).await? }))
+    let (body, memory) =
+        body::read(&bus, body, Purpose::Publish, "the request body", limits::REQUEST_BYTES).await?;
+    let messages = parse::<Batch>(&without_bom(body))?.messages.0?;
+    Ok(json(&Results { results: bus.publish_batch_reserved(&topic, messages, memory).await? }))
 }
 
 #[derive(Deserialize)]

@@ -3,17 +3,15 @@
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use penstock::{Error, Result};
-use penstock_core::payload::{check_depth, without_bom};
+use penstock::{Bus, Error, Result};
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::body::{SETTINGS_BYTES, read_json};
 use crate::problem::json;
-use crate::request::{from_value, parse, read_body};
-
-/// Settings become a tree in memory, so they get a tighter limit than other bodies.
-const SETTINGS_BYTES: usize = 2 << 20;
+use crate::request::from_value;
 
 /// What replies add to the settings, so that a reply can be sent back.
 const READ_ONLY: [&str; 7] =
@@ -44,10 +42,14 @@ impl Mode {
 }
 
 impl Edit {
-    pub async fn read(what: &'static str, name: &str, mode: Mode, body: Body) -> Result<Self> {
-        let body = without_bom(read_body(body, "the body", SETTINGS_BYTES).await?);
-        check_depth(&body)?;
-        let mut fields: Map<String, Value> = parse(&body)?;
+    pub async fn read(
+        bus: &Bus,
+        what: &'static str,
+        name: &str,
+        mode: Mode,
+        body: Body,
+    ) -> Result<Self> {
+        let mut fields: Map<String, Value> = read_json(bus, body, SETTINGS_BYTES).await?;
         fields.retain(|field, _| !READ_ONLY.contains(&field.as_str()));
         Ok(Self { what, name: name.to_owned(), fields, mode })
     }

@@ -8,8 +8,9 @@ use penstock::{Bus, Error, Page, Secret};
 use penstock_core::limits::quote;
 
 use super::settings::{Edit, Mode, saved};
+use crate::body::{SETTINGS_BYTES, read_json};
 use crate::problem::{Reply, json};
-use crate::request::{Name, NoQuery, Query, parse, read_json_body};
+use crate::request::{Name, NoQuery, Query};
 
 pub(super) async fn list(State(bus): State<Bus>, mut query: Query) -> Reply {
     let paging = query.paging()?;
@@ -41,7 +42,7 @@ pub(super) async fn patch(
 }
 
 async fn save(bus: &Bus, name: &str, force: bool, mode: Mode, body: Body) -> Reply {
-    let edit = Edit::read("subscription", name, mode, body).await?;
+    let edit = Edit::read(bus, "subscription", name, mode, body).await?;
     Ok(saved(
         bus.edit_subscription(name, force, move |existing| edit.clone().apply(existing)).await?,
     ))
@@ -70,7 +71,7 @@ pub(super) async fn rotate_secret(
     _: NoQuery,
     body: Body,
 ) -> Reply {
-    let rotation = parse(&read_json_body(body).await?)?;
+    let rotation = read_json(&bus, body, SETTINGS_BYTES).await?;
     Ok(secret_reply(&bus.rotate_secret(&name, rotation).await?))
 }
 

@@ -2,6 +2,7 @@
 
 mod dead_letters;
 mod options;
+mod serving;
 mod settings;
 
 use std::fmt::{self, Display};
@@ -9,8 +10,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use penstock_core::api::{
-    Browse, Error, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, Result,
-    Settle, Settled, Trace,
+    Browse, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, Result, Settle,
+    Settled, Trace,
 };
 
 pub use options::Options;
@@ -64,8 +65,7 @@ impl Bus {
 
     /// Publishes a message, and returns once it is on disk.
     pub async fn publish(&self, topic: &str, message: Message) -> Result<Published> {
-        let published = self.engine.publish(topic, vec![message], Shape::Single).await?.pop();
-        published.ok_or_else(|| Error::unavailable("the writer gave no result"))
+        self.publish_reserved(topic, message, None).await
     }
 
     /// Publishes up to 10,000 messages, in order. One bad message refuses them all.
@@ -74,7 +74,7 @@ impl Bus {
         topic: &str,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Published>> {
-        self.engine.publish(topic, messages.into_iter().collect(), Shape::Batch).await
+        self.engine.publish(topic, messages.into_iter().collect(), Shape::Batch, None).await
     }
 
     /// Lists a topic's stored messages, oldest first, and consumes nothing.

@@ -67,6 +67,15 @@ impl Options {
         self
     }
 
+    /// The memory that the bus keeps within: 256 MiB by default. It must be below the machine's or
+    /// container's memory. The program's own code and the stores' buffers take about 25 MiB, so a
+    /// budget near that is overrun.
+    #[must_use]
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
+        self
+    }
+
     /// Opens the bus in a data folder, which is created if it is missing, and locked.
     pub async fn open(self, folder: impl AsRef<Path>) -> Result<Bus> {
         self.open_on(Arc::new(OsFileSystem), folder.as_ref()).await
@@ -75,8 +84,11 @@ impl Options {
     /// Opens a bus that keeps everything in memory.
     pub async fn in_memory(self) -> Result<Bus> {
         self.validate()?;
-        let stores =
-            Stores { log: Arc::new(MemoryLog::default()), state: Arc::new(MemoryState::default()) };
+        let stores = Stores {
+            log: Arc::new(MemoryLog::default()),
+            state: Arc::new(MemoryState::default()),
+            folder: None,
+        };
         self.start(stores, seal::random(), std::env::temp_dir()).await
     }
 
@@ -87,7 +99,14 @@ impl Options {
             let folder = Folder::open(files, &folder_path)?;
             let root_key = crate::keyring::unlock(&folder, &folder_path, key_file.as_deref())?;
             let (log, state) = folder.stores()?;
-            Ok((Stores { log: Arc::new(log), state: Arc::new(state) }, root_key))
+            Ok((
+                Stores {
+                    log: Arc::new(log),
+                    state: Arc::new(state),
+                    folder: Some(Arc::new(folder)),
+                },
+                root_key,
+            ))
         };
         let recovered = tokio::task::spawn_blocking(recover).await;
         let failed = |error| Error::unavailable(format!("cannot open {}: {error}", path.display()));
@@ -100,6 +119,13 @@ impl Options {
     }
 
     fn validate(&self) -> Result<()> {
+        let (budget, limit) =
+            (self.memory_budget as u64, crate::machine_memory::limit_bytes().unwrap_or(u64::MAX));
+        if !(1..limit).contains(&budget) {
+            return Err(Error::invalid(format!(
+                "the memory budget must be positive and below the {limit} bytes that this machine or container has, not {budget}"
+            )));
+        }
         self.target_guard()?;
         let (bytes, most) = (self.max_message_bytes as u64, limits::REQUEST_BYTES as u64);
         limits::check_count("the largest message's size in bytes", bytes, most)

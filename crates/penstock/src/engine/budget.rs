@@ -23,9 +23,24 @@ impl Budget {
         self.total_bytes / 10
     }
 
+    /// Publishes in progress.
+    pub fn publishes_bytes(self) -> usize {
+        self.total_bytes / 4
+    }
+
+    /// The bodies of other requests in progress.
+    pub fn requests_bytes(self) -> usize {
+        self.total_bytes / 32
+    }
+
+    /// Replies that hold messages, until they are sent.
+    pub fn replies_bytes(self) -> usize {
+        self.total_bytes / 8
+    }
+
     /// The payloads in one reply to a pull or a list. A reply has one message whatever its size.
     pub fn reply_bytes(self) -> usize {
-        (self.total_bytes / 32).min(8 << 20)
+        (self.total_bytes / 64).clamp(1, 8 << 20)
     }
 
     /// A lane's settings, given how many lanes share the budget.
@@ -41,6 +56,7 @@ impl Budget {
             hold_key: settings.hold_key,
             read_ahead: wanted.min(share / READY_MESSAGE_BYTES).max(16),
             key_memory_bytes: share,
+            exact_buffer: settings.max_buffer.is_some(),
         }
     }
 }

@@ -11,10 +11,12 @@ mod commit;
 mod consume;
 mod dead_letters;
 mod events;
+mod intake;
 mod keyspace;
 mod matching;
 mod meters;
 mod partition;
+mod pressure;
 mod publish;
 mod retention;
 mod services;
@@ -36,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use consume::Worker;
+pub use intake::{Purpose, Reservation};
 pub(crate) use publish::Shape;
 pub(crate) use services::Stores;
 
@@ -49,6 +52,7 @@ use catalog::Catalog;
 use commit::{CommitQueue, Counts};
 use dead_letters::Groups;
 use events::Events;
+use intake::Intake;
 use services::Services;
 
 /// How long closing waits for handlers to finish their messages.
@@ -68,6 +72,7 @@ pub(crate) struct Engine {
     pub services: Arc<Services>,
     pub max_message_bytes: usize,
     target_guard: TargetGuard,
+    pub intake: Intake,
     catalog: RwLock<Catalog>,
     /// Held while settings change, or retention runs.
     admin: tokio::sync::Mutex<()>,
@@ -97,6 +102,7 @@ impl Engine {
             cache: BatchCache::new(budget.cache_bytes()),
             scratch: Scratch::new(setup.scratch_folder, budget.scratch_bytes()),
             commits,
+            pressure: pressure::PressureWatch::default(),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -107,6 +113,7 @@ impl Engine {
             services,
             max_message_bytes: setup.max_message_bytes,
             target_guard: setup.target_guard,
+            intake: Intake::new(budget),
             catalog: RwLock::default(),
             admin: tokio::sync::Mutex::default(),
             revision: AtomicU64::new(meta.revision),
@@ -120,6 +127,7 @@ impl Engine {
         }
         engine.services.spawn(commit::run(Arc::clone(&engine)));
         engine.services.spawn(upkeep::run(Arc::clone(&engine)));
+        engine.services.spawn(pressure::run(Arc::clone(&engine)));
         stop.disarm();
         Ok(engine)
     }

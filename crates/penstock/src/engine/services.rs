@@ -14,15 +14,19 @@ use super::budget::Budget;
 use super::cache::BatchCache;
 use super::commit::CommitQueue;
 use super::events::Events;
+use super::pressure::PressureWatch;
 use crate::clock::Clock;
 use crate::scratch::Scratch;
 use crate::seal::Sealer;
+use crate::store::disk::Folder;
 use crate::store::{Epoch, KeyRange, Log, State, StoreError, WriteBatch};
 
 #[derive(Clone)]
 pub(crate) struct Stores {
     pub log: Arc<dyn Log>,
     pub state: Arc<dyn State>,
+    /// The data folder, if the stores are in one.
+    pub folder: Option<Arc<Folder>>,
 }
 
 pub(crate) struct Services {
@@ -37,6 +41,7 @@ pub(crate) struct Services {
     pub cache: BatchCache,
     pub scratch: Scratch,
     pub commits: Arc<CommitQueue>,
+    pub pressure: PressureWatch,
     pub tasks: TaskTracker,
     /// Long polls return, and nothing more is leased.
     pub draining: CancellationToken,
@@ -65,6 +70,12 @@ impl Services {
 
     pub fn state(&self) -> Result<Arc<dyn State>> {
         self.stores.read().as_ref().map(|stores| Arc::clone(&stores.state)).ok_or_else(closed)
+    }
+
+    /// The free space on the disk that holds the stores, if one does.
+    pub fn free_bytes(&self) -> Result<Option<u64>> {
+        let folder = self.stores.read().as_ref().and_then(|stores| stores.folder.clone());
+        Ok(folder.map(|folder| folder.free_bytes()).transpose()?)
     }
 
     pub async fn commit(&self, batch: WriteBatch) -> Result<()> {

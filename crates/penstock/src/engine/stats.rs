@@ -59,6 +59,7 @@ impl Engine {
         (stats.processed, stats.failed) = (count.tally.processed, count.tally.failed);
         (stats.skipped, stats.filter_errors) = (count.tally.skipped, count.tally.filter_errors);
         stats.last_message_at = count.last_ack_ms.map(timestamp);
+        stats.pressure = subscription.describe_pressure(count.tally.diverted);
         (stats.latency_avg_ms, stats.latency_p99_ms) =
             LatencyMeter::summary([&subscription.latency]);
         stats.in_flight_limit = subscription.config().record.settings.max_in_flight;

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use super::matching::SubscriptionConfig;
 use super::meters::LatencyMeter;
 use super::partition::Partition;
+use super::pressure::PressureState;
 
 pub(crate) struct Subscription {
     pub id: LaneId,
@@ -23,6 +24,7 @@ pub(crate) struct Subscription {
     /// Wakes one worker when there may be something to lease, and all when the settings change.
     pub wake: Notify,
     pub latency: Mutex<LatencyMeter>,
+    pub pressure: Mutex<PressureState>,
     /// A guess at its next messages' size, so that a pull leases about what its reply can hold.
     pub message_bytes: std::sync::atomic::AtomicUsize,
 }
@@ -45,6 +47,7 @@ impl Subscription {
             leasing: Mutex::default(),
             wake: Notify::new(),
             latency: Mutex::default(),
+            pressure: Mutex::default(),
             message_bytes: 1.into(),
         })
     }
@@ -81,6 +84,8 @@ impl Subscription {
         total.backlog = total.backlog + new.backlog - old.backlog;
         total.held = total.held + new.held - old.held;
         total.dead_letters = total.dead_letters + new.dead_letters - old.dead_letters;
+        total.buffered = total.buffered + new.buffered - old.buffered;
+        total.overflowed = total.overflowed + new.overflowed - old.overflowed;
         let opens_up = ready.is_some() || new.in_flight < old.in_flight;
         lanes.ready.extend(ready);
         if opens_up && !lanes.ready.is_empty() {

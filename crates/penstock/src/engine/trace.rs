@@ -88,7 +88,7 @@ impl Engine {
         let (state, reason): (_, String) = match state {
             State::Acked => return (Acked, None),
             State::Open | State::Retrying => return self.describe_open(lane, standing),
-            State::Dead | State::DeadAside | State::Expired => return (DeadLettered, None),
+            State::Dead | State::DeadAside | State::Expired | State::Overflowed | State::DeadReplayed => return (DeadLettered, None),
             State::Outside => (BeforeStart, "it was published before the subscription read this topic".into()),
             State::Resolved => (Acked, "its dead letter was resolved".into()),
             State::Discarded => (Discarded, "its dead letter was discarded".into()),

@@ -15,6 +15,8 @@ pub(super) async fn run(engine: Arc<Engine>) {
         tokio::time::sleep(TICK).await;
         engine.services.events.release_repeats(false);
         retention.pass(&engine).await;
+        let log_bytes = engine.all_topics().iter().map(|topic| topic.extent.lock().bytes).sum();
+        engine.intake.log_bytes.store(log_bytes, std::sync::atomic::Ordering::Relaxed);
         if tick.is_multiple_of(TICKS_PER_HOUR)
             && let Err(error) = engine.forget_old_events().await
         {

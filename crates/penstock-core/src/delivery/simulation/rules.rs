@@ -58,6 +58,8 @@ impl Model {
         let entries = &self.subscription(lane).entries;
         let count = |state| entries.iter().filter(|it| it.outcome == Outcome::Final(state)).count();
         Tally {
+            spent: 0,
+            diverted: 0,
             processed: (count(State::Acked) + count(State::Resolved)) as u64,
             failed: entries.iter().map(|entry| u64::from(entry.failures)).sum(),
             skipped: count(State::Skipped) as u64,

@@ -220,6 +220,7 @@ impl Workload {
             hold_key: self.chance(65),
             read_ahead: self.pick(&[1, 2, 4, MOST_READ_AHEAD]),
             key_memory_bytes: self.pick(&[0, 600, AMPLE_MEMORY]),
+            exact_buffer: false,
         }
     }
 
@@ -235,7 +236,7 @@ impl Workload {
             lanes[..place].iter().copied().filter(|_| self.chance(60)).collect();
         after.extend(self.chance(2).then_some(ELSEWHERE));
         let prerequisites = after.into_iter().map(|lane| Prerequisite { lane, since }).collect();
-        let spec = LaneSpec { id, policy: self.policy(), prerequisites };
+        let spec = LaneSpec { replay: None, id, policy: self.policy(), prerequisites };
         let from = self.pick(&[self.driver.log.start, self.driver.log.head()]);
         let interest =
             Interest { from, percent: self.pick(&[100, 90, 50]), salt: self.random.u64(..) };

@@ -138,6 +138,7 @@ impl Engine {
                 id: subscription.id,
                 policy,
                 prerequisites: config.record.edges.clone(),
+                replay: None,
             };
             let matcher = Matcher::new(config, topic.name());
             Arc::new(Lane { subscription: Arc::clone(subscription), matcher, spec })

@@ -131,7 +131,7 @@ impl Engine {
 
     async fn change_subscription(
         &self,
-        subscription: &Subscription,
+        subscription: &Arc<Subscription>,
         mut settings: SubscriptionSettings,
         targets: Targets,
         graph: Graph,
@@ -161,6 +161,7 @@ impl Engine {
         let apply = || {
             self.catalog.write().graph = graph;
             subscription.set_config(Arc::clone(&config));
+            self.services.pressure.note(subscription);
             for topic in self.all_topics() {
                 let covered = !topic.is_deleted() && config.tests().covers(topic.name());
                 if covered || topic.has_lane(subscription.id) {

@@ -40,7 +40,7 @@ impl Engine {
             texts.len() as u64,
             limits::BATCH_MESSAGES as u64,
         )?;
-        let mut found = BTreeMap::new();
+        let mut found = Vec::new();
         for text in texts {
             let missing = || Error::not_found("dead letter", text);
             let id = EntryId::parse(text).ok_or_else(missing)?;
@@ -48,12 +48,24 @@ impl Engine {
             if action == Action::Retry && !topic.has_lane(id.lane) {
                 return Err(subscription_is_gone(&format!("dead letter {text}")));
             }
-            found.insert(id, topic);
+            found.push(id);
         }
-        let ids: Vec<_> = found.keys().copied().collect();
+        self.act_on_entries(found, action).await
+    }
+
+    /// Acts on entries in any order, and waits until that is on disk.
+    pub(in crate::engine) async fn act_on_entries(
+        &self,
+        mut ids: Vec<EntryId>,
+        action: Action,
+    ) -> Result<u64> {
+        ids.sort_unstable();
+        ids.dedup();
         let mut count = 0;
         for ids in ids.chunk_by(|a, b| (a.lane, a.position.topic) == (b.lane, b.position.topic)) {
-            count += self.act(&found[&ids[0]], ids, action).await?;
+            if let Some(topic) = self.topic_by_id(ids[0].position.topic) {
+                count += self.act(&topic, ids, action).await?;
+            }
         }
         Ok(count)
     }

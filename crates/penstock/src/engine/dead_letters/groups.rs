@@ -73,6 +73,10 @@ impl Groups {
         self.by_id.iter().map(|(id, group)| (*id, group))
     }
 
+    pub fn ids(&self, wanted: impl Fn(&Cause) -> bool) -> Vec<u64> {
+        self.iter().filter(|(_, group)| wanted(&group.cause)).map(|(id, _)| id).collect()
+    }
+
     pub fn get(&self, id: u64) -> Option<&Group> {
         self.by_id.get(&id)
     }

@@ -44,14 +44,7 @@ impl Engine {
         }
         let parse = |cursor: &String| cursor.parse().map_err(|_| bad_cursor(cursor));
         let from = paging.cursor.as_ref().map_or(Ok(0), parse)?;
-        let groups: Vec<_> = {
-            let groups = self.groups.lock();
-            groups
-                .iter()
-                .filter(|(_, group)| group.cause.passes(filter))
-                .map(|(id, _)| id)
-                .collect()
-        };
+        let groups = self.groups.lock().ids(|cause| cause.passes(filter));
         let (mut items, mut bytes) = (Vec::new(), 0);
         for (ordinal, id) in self.oldest_members(&groups, from, paging.limit + 1).await? {
             if items.len() == paging.limit || bytes > self.services.budget.reply_bytes() {
@@ -68,7 +61,7 @@ impl Engine {
     }
 
     /// The oldest entries of some groups, from an ordinal on.
-    pub(super) async fn oldest_members(
+    pub(in crate::engine) async fn oldest_members(
         &self,
         groups: &[u64],
         from: u64,

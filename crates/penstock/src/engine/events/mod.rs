@@ -51,6 +51,7 @@ struct Inner {
 
 struct Recent {
     until: Millis,
+    seen: u32,
     /// The latest repeat, with the sum of the repeats' counts.
     held_back: Option<Event>,
 }
@@ -105,21 +106,32 @@ impl Events {
 
     /// Records an event that can come in floods. The first is recorded at once; repeats with the
     /// same type and `subject` become one a few seconds later, with their `count`s added up.
-    pub fn coalesce(&self, subject: &str, mut event: Event) {
-        let until = self.clock.now() + COALESCE_MS;
+    pub fn coalesce(&self, subject: &str, event: Event) {
+        self.record_or_hold(subject, event, 1);
+    }
+
+    fn record_or_hold(&self, subject: &str, mut event: Event, free: u32) {
+        let fresh = Recent { until: self.clock.now() + COALESCE_MS, seen: 0, held_back: None };
         let mut inner = self.inner.lock();
-        let Some(recent) = inner.recent.get_mut(&(event.kind, subject.to_owned())) else {
-            inner
-                .recent
-                .insert((event.kind, subject.to_owned()), Recent { until, held_back: None });
+        let recent = inner.recent.entry((event.kind, subject.to_owned())).or_insert(fresh);
+        recent.seen = recent.seen.saturating_add(1);
+        if recent.seen <= free {
             drop(inner);
             return self.record(event);
-        };
+        }
         let count = |event: &Event| event.detail.get("count").and_then(Value::as_u64);
         if let Some((before, more)) = recent.held_back.as_ref().and_then(count).zip(count(&event)) {
             event.detail["count"] = (before + more).into();
         }
         recent.held_back = Some(event);
+    }
+
+    /// Records a change of state at once, unless that state keeps changing: then only the latest is
+    /// recorded, every few seconds.
+    pub fn unless_flapping(&self, event: Event) {
+        const FREE_CHANGES: u32 = 6;
+        let subject = event.subscription.clone().unwrap_or_default();
+        self.record_or_hold(&subject, event, FREE_CHANGES);
     }
 
     /// Records the repeats whose time has come, or all of them.

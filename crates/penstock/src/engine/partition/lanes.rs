@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_core::api::{Error, Result};
+use penstock_core::api::{Error, Overflow, PressureLevel, Result};
 use penstock_core::delivery::{
     LaneId, LaneOrigin, LaneSpec, LaneStatus, PageNumber, Sequence, Verdict,
 };
 
-use super::{Machine, Partition, Reported};
+use super::{Inner, Machine, Partition, Reported};
 use crate::engine::keyspace::{LaneRecord, last_numbers};
 use crate::engine::matching::Matcher;
 use crate::engine::subscription::Subscription;
@@ -22,13 +22,29 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
+    /// How many messages one partition may have buffered, given what the others have.
+    pub(super) fn buffer_limit(&self, here: &Reported) -> Option<u64> {
+        let settings = &self.matcher.config.record.settings;
+        let diverts = settings.on_overflow == Overflow::DeadLetter && self.spec.replay.is_none();
+        let limit = PressureLevel::Critical.threshold(settings.max_buffer.filter(|_| diverts)?);
+        Some(
+            limit
+                .saturating_add(here.status.buffered)
+                .saturating_sub(self.subscription.status().buffered),
+        )
+    }
+
     pub(super) fn route(
         &self,
         machine: &mut Machine,
         batch: &Batch,
+        buffer_limit: Option<u64>,
         verdict: impl Fn(usize) -> Verdict,
     ) {
         let index = &batch.index;
+        // History that a new subscription reads is not newly published, so it never overflows.
+        let is_new = index.stamp.revision >= self.matcher.config.record.created_in;
+        machine.limit_buffer(self.spec.id, buffer_limit.filter(|_| is_new));
         machine.route(self.spec.id, batch.first, &index.metas, index.stamp.revision, verdict);
     }
 }
@@ -100,9 +116,17 @@ impl Partition {
         page: PageNumber,
         work: impl FnOnce(&mut Machine) -> T,
     ) -> Result<T> {
+        self.with_inner_page(page, |inner| work(&mut inner.machine)).await
+    }
+
+    pub(super) async fn with_inner_page<T>(
+        &self,
+        page: PageNumber,
+        work: impl FnOnce(&mut Inner) -> T,
+    ) -> Result<T> {
         let _loading = self.loading.lock().await;
         let missing = self.with_inner(|inner| match inner.machine.has_page(page) {
-            true => Ok(work(&mut inner.machine)),
+            true => Ok(work(inner)),
             false => Err((work, Arc::clone(&inner.lanes))),
         });
         let (work, lanes) = match missing {
@@ -118,9 +142,9 @@ impl Partition {
         let stored: HashMap<LaneId, &[u8]> = (lanes.iter().zip(values.chunks(2)))
             .filter_map(|(lane, pair)| Some((lane.spec.id, &pair.iter().flatten().next()?[..])))
             .collect();
-        self.with(|machine| {
-            let installed = machine.install_page(page, |lane| stored.get(&lane).copied());
-            installed.map(|()| work(machine)).map_err(|error| self.damage(error))
+        self.with_inner(|inner| {
+            let installed = inner.machine.install_page(page, |lane| stored.get(&lane).copied());
+            installed.map(|()| work(inner)).map_err(|error| self.damage(error))
         })
     }
 }

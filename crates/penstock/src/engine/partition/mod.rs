@@ -126,6 +126,13 @@ impl Partition {
             if to_list || status != reported.status {
                 let ready = to_list.then(|| self.me.clone());
                 lane.subscription.lane_changed(reported.status, status, ready);
+                let has_buffer = lane.spec.policy.exact_buffer || status.overflowed > 0;
+                if has_buffer
+                    && (status.buffered, status.overflowed)
+                        != (reported.status.buffered, reported.status.overflowed)
+                {
+                    self.log.services.pressure.note(&lane.subscription);
+                }
                 *reported = Reported { status, listed: reported.listed || to_list };
             }
         }
@@ -145,9 +152,10 @@ impl Partition {
     /// Leases from a partition that was just taken off its subscription's ready list.
     pub fn lease(&self, lane: LaneId, most: usize) -> Vec<Grant> {
         self.with_inner(|inner| {
-            if let Some(index) = inner.lanes.iter().position(|it| it.subscription.id == lane) {
-                inner.reported[index].listed = false;
-            }
+            let lanes = inner.lanes.iter().zip(&mut inner.reported);
+            lanes
+                .filter(|(it, _)| it.subscription.id == lane)
+                .for_each(|(_, it)| it.listed = false);
             inner.machine.lease(lane, most)
         })
     }
@@ -158,9 +166,10 @@ impl Partition {
         self.with_inner(|inner| {
             for batch in batches {
                 inner.machine.set_head(batch.sequences().end);
-                for lane in inner.lanes.iter() {
+                for (lane, reported) in inner.lanes.iter().zip(&inner.reported) {
                     if let Judgement::All(verdict) = lane.matcher.judge(batch) {
-                        lane.route(&mut inner.machine, batch, |_| verdict);
+                        let limit = lane.buffer_limit(reported);
+                        lane.route(&mut inner.machine, batch, limit, |_| verdict);
                     }
                 }
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use penstock_core::api::{Error, Result};
 use penstock_core::delivery::{Meta, Millis, Need, Sequence, Verdict, page_of};
 
-use super::{Machine, Partition};
+use super::{Inner, Machine, Partition};
 use crate::engine::matching::Judgement;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -115,12 +115,16 @@ async fn route(partition: &Partition, sequences: Range<Sequence>) -> Result<()> 
         };
         let unrouted = batches.iter().filter(|batch| batch.sequences().end > routed);
         let judged: Vec<_> = unrouted.map(|batch| (batch, judge(batch))).collect();
-        let route_all = |machine: &mut Machine| {
+        let route_all = |inner: &mut Inner| {
+            let mut lanes = inner.lanes.iter().zip(&inner.reported);
+            let limit = lanes
+                .find(|(it, _)| it.spec.id == lane.spec.id)
+                .and_then(|(it, here)| it.buffer_limit(here));
             for (batch, verdicts) in &judged {
-                lane.route(machine, batch, |place| verdicts[place]);
+                lane.route(&mut inner.machine, batch, limit, |place| verdicts[place]);
             }
         };
-        partition.with_page(page_of(routed), route_all).await?;
+        partition.with_inner_page(page_of(routed), route_all).await?;
     }
     Ok(())
 }

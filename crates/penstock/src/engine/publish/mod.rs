@@ -13,8 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) use writer::Writer;
 
-use super::Engine;
 use super::topic::{Topic, TopicConfig};
+use super::{Engine, Reservation};
 use crate::message::Hashes;
 
 /// A message that has passed every check.
@@ -60,6 +60,7 @@ impl Engine {
         topic: &str,
         messages: Vec<Message>,
         shape: Shape,
+        reserved: Option<Reservation>,
     ) -> Result<Vec<Published>> {
         let topic = self.topic(topic)?;
         if messages.len() > limits::BATCH_MESSAGES {
@@ -75,8 +76,9 @@ impl Engine {
         if messages.is_empty() {
             return Ok(Vec::new());
         }
+        topic.check_buffers(&messages)?;
         let messages = prepare(&topic, messages);
-        topic.writer.submit(self, &topic, messages, config, shape).await
+        topic.writer.submit(self, &topic, messages, config, shape, reserved).await
     }
 }
 

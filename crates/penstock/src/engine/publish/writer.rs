@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 use super::dedup::Dedup;
 use super::group::{Group, Placed};
 use super::{Prepared, Shape};
-use crate::engine::Engine;
 use crate::engine::services::closed;
 use crate::engine::topic::{Topic, TopicConfig};
+use crate::engine::{Engine, Purpose, Reservation};
 use crate::message::{Batch, Stamp};
 
 /// A group takes no more requests once it has this much.
@@ -50,6 +50,8 @@ pub(super) struct Job {
     checked_against: Arc<TopicConfig>,
     shape: Shape,
     reply: oneshot::Sender<Result<Vec<Placed>>>,
+    /// Held here, since the job outlives a publisher that hangs up.
+    _memory: Reservation,
 }
 
 impl Writer {
@@ -61,12 +63,25 @@ impl Writer {
         messages: Vec<Prepared>,
         checked_against: Arc<TopicConfig>,
         shape: Shape,
+        reserved: Option<Reservation>,
     ) -> Result<Vec<Published>> {
         let (reply, replied) = oneshot::channel();
         let bytes = messages.iter().map(Prepared::stored_bytes).sum();
+        let is_reserved = reserved.is_some();
+        let mut memory = reserved.unwrap_or_default();
+        if !is_reserved {
+            engine.intake.reserve(&mut memory, Purpose::Publish, bytes).await?;
+        }
         let idle = {
             let mut queue = self.queue.lock();
-            queue.jobs.push_back(Job { messages, bytes, checked_against, shape, reply });
+            queue.jobs.push_back(Job {
+                messages,
+                bytes,
+                checked_against,
+                shape,
+                reply,
+                _memory: memory,
+            });
             !std::mem::replace(&mut queue.running, true)
         };
         if idle {
@@ -123,6 +138,7 @@ impl WriterState {
         if config.record.deleted {
             return Err(Error::not_found("topic", topic.name()));
         }
+        engine.check_disk(jobs.iter().map(|job| job.bytes as u64).sum())?;
         self.resolve_doubt(topic).await?;
         if jobs.iter().flat_map(|job| &job.messages).any(|it| it.hashes.idempotency.is_some()) {
             self.dedup.catch_up(topic).await?;

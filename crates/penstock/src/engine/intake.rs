@@ -1,0 +1,116 @@
+//! Keeps requests in progress inside their share of memory, and publishes off a full disk.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use penstock_core::api::{Error, ErrorKind, Event, EventType, Result};
+use penstock_core::limits;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Engine;
+use super::budget::Budget;
+
+/// How long a request waits for memory before it is refused.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Semaphores count in these, since they take at most `u32::MAX` at once.
+const UNIT_BYTES: usize = 1024;
+/// About what a message costs on its way to the log, beyond its own bytes.
+const MESSAGE_BYTES: usize = 400;
+
+/// What memory is wanted for. Each has a pool of its own, so that a flood of publishes cannot keep
+/// out the acks that would end it.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A publish's body.
+    Publish,
+    /// Any other request's body.
+    Request,
+    /// A reply that holds messages.
+    Reply,
+}
+
+/// Memory that is set aside until this is dropped.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct Reservation(Option<OwnedSemaphorePermit>);
+
+struct Pool {
+    free: Arc<Semaphore>,
+    units: usize,
+}
+
+pub(crate) struct Intake {
+    pools: [Pool; 3],
+    /// What all logs hold, roughly.
+    pub log_bytes: AtomicU64,
+}
+
+impl Intake {
+    pub fn new(budget: Budget) -> Self {
+        let pool = |bytes: usize| {
+            let units = (bytes / UNIT_BYTES).clamp(1, u32::MAX as usize);
+            Pool { free: Arc::new(Semaphore::new(units)), units }
+        };
+        let pools =
+            [budget.publishes_bytes(), budget.requests_bytes(), budget.replies_bytes()].map(pool);
+        Self { pools, log_bytes: AtomicU64::new(0) }
+    }
+
+    /// Grows a reservation to cover a body of this size. One that needs more than the whole pool
+    /// takes all of it, and so runs alone.
+    pub async fn reserve(
+        &self,
+        held: &mut Reservation,
+        purpose: Purpose,
+        bytes: usize,
+    ) -> Result<()> {
+        let cost = match purpose {
+            // A payload is parsed, laid out, sealed and written, and a message takes at least 14 bytes.
+            Purpose::Publish => {
+                4 * bytes + MESSAGE_BYTES * (bytes / 14).min(limits::BATCH_MESSAGES)
+            }
+            Purpose::Request => 8 * bytes,
+            Purpose::Reply => bytes,
+        };
+        let pool = &self.pools[purpose as usize];
+        let had = held.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let more = cost.div_ceil(UNIT_BYTES).min(pool.units).saturating_sub(had) as u32;
+        let permit = match Arc::clone(&pool.free).try_acquire_many_owned(more) {
+            Ok(permit) => Some(permit),
+            Err(_) => {
+                let waiting = Arc::clone(&pool.free).acquire_many_owned(more);
+                tokio::time::timeout(PATIENCE, waiting).await.ok().and_then(Result::ok)
+            }
+        };
+        let permit = permit.ok_or_else(|| {
+            Error::new(ErrorKind::Overloaded, "the memory budget is taken up by other requests")
+        })?;
+        match &mut held.0 {
+            Some(held) => held.merge(permit),
+            None => held.0 = Some(permit),
+        }
+        Ok(())
+    }
+}
+
+/// The free space that publishes must leave, so that acks, dead letters and retention can go on: a
+/// twentieth of the space that the bus can use.
+fn disk_floor(free_bytes: u64, log_bytes: u64) -> u64 {
+    (free_bytes.saturating_add(log_bytes) / 20).clamp(8 << 20, 1 << 30)
+}
+
+impl Engine {
+    pub(super) fn check_disk(&self, wanted_bytes: u64) -> Result<()> {
+        let Some(free) = self.services.free_bytes()? else { return Ok(()) };
+        let floor = disk_floor(free, self.intake.log_bytes.load(Ordering::Relaxed));
+        if free >= floor + wanted_bytes {
+            return Ok(());
+        }
+        let detail = serde_json::json!({"free_bytes": free, "floor_bytes": floor, "count": 1});
+        self.services.events.coalesce("", Event::new(EventType::DiskLow, detail));
+        let detail = format!("the disk has {free} bytes free, and {floor} are kept for acks");
+        Err(Error::new(ErrorKind::DiskFull, detail))
+    }
+}

@@ -1,0 +1,169 @@
+//! Backpressure: reporting a buffer's level, refusing publishes, and bringing overflow back.
+//!
+//! The state machine does the overflowing itself, as it routes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use penstock_core::api::{
+    Category, Error, ErrorKind, Event, EventType, Message, Overflow, Pressure, PressureLevel,
+    Result,
+};
+use penstock_core::delivery::{Action, LaneId, Verdict};
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::Engine;
+use super::subscription::Subscription;
+use super::topic::Topic;
+use crate::clock::timestamp;
+use crate::message::Body;
+
+/// The least time between two looks at the buffers.
+const PAUSE: Duration = Duration::from_millis(5);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// The most overflowed messages that return at once.
+const RETURN_STEP: u64 = 2000;
+
+/// The subscriptions whose buffers have changed.
+#[derive(Default)]
+pub(crate) struct PressureWatch {
+    changed: Mutex<HashMap<LaneId, Arc<Subscription>>>,
+    wake: Notify,
+}
+
+/// What is remembered of one subscription's buffer.
+#[derive(Debug, Default)]
+pub(crate) struct PressureState {
+    reported: PressureLevel,
+    adjusted_ms: Option<u64>,
+    throttle_rate: Option<f64>,
+    /// Overflow from before this ordinal has been given back.
+    return_from: u64,
+}
+
+impl PressureWatch {
+    pub fn note(&self, subscription: &Arc<Subscription>) {
+        self.changed.lock().entry(subscription.id).or_insert_with(|| Arc::clone(subscription));
+        self.wake.notify_one();
+    }
+}
+
+impl Subscription {
+    fn level(&self) -> PressureLevel {
+        let most = self.config().record.settings.max_buffer;
+        most.map_or(PressureLevel::Normal, |_| PressureLevel::of(self.status().buffered, most))
+    }
+
+    pub fn is_under_pressure(&self) -> bool {
+        self.level() > PressureLevel::Normal
+    }
+
+    pub fn set_throttle_rate(&self, per_second: Option<f64>) {
+        self.pressure.lock().throttle_rate = per_second;
+    }
+
+    pub fn describe_pressure(&self, diverted: u64) -> Pressure {
+        let mut pressure = Pressure::default();
+        (pressure.buffered, pressure.diverted) = (self.status().buffered, diverted);
+        pressure.max_buffer = self.config().record.settings.max_buffer;
+        pressure.level = PressureLevel::of(pressure.buffered, pressure.max_buffer);
+        let state = self.pressure.lock();
+        pressure.throttle_rate =
+            state.throttle_rate.filter(|_| pressure.level > PressureLevel::Normal);
+        pressure.adjusted_at = state.adjusted_ms.map(timestamp);
+        pressure
+    }
+
+    /// How much overflow may return: enough to stay just short of critical.
+    fn room_for_overflow(&self) -> u64 {
+        let most = self.config().record.settings.max_buffer;
+        let fill_to =
+            most.map_or(u64::MAX, |most| (PressureLevel::Critical.threshold(most) - 1).max(1));
+        fill_to.saturating_sub(self.status().buffered).min(RETURN_STEP)
+    }
+}
+
+pub(super) async fn run(engine: Arc<Engine>) {
+    let watch = &engine.services.pressure;
+    loop {
+        watch.wake.notified().await;
+        let changed = std::mem::take(&mut *watch.changed.lock());
+        for subscription in changed.into_values().filter(|it| !it.is_deleted()) {
+            engine.report_level(&subscription);
+            if let Err(error) = engine.return_overflow(&subscription).await {
+                tracing::warn!(
+                    subscription = subscription.name,
+                    "cannot bring overflow back: {error}"
+                );
+                watch.note(&subscription);
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+impl Engine {
+    fn report_level(&self, subscription: &Subscription) {
+        let Pressure { level, buffered, max_buffer, .. } = subscription.describe_pressure(0);
+        let mut state = subscription.pressure.lock();
+        let previous = std::mem::replace(&mut state.reported, level);
+        if level != previous {
+            state.adjusted_ms = Some(self.services.clock.wall_ms());
+            let detail = json!({"level": level, "previous": previous, "buffered": buffered, "max_buffer": max_buffer});
+            let event = Event::new(EventType::PressureChanged, detail).about(&subscription.name);
+            self.services.events.unless_flapping(event);
+        }
+    }
+
+    async fn return_overflow(&self, subscription: &Arc<Subscription>) -> Result<()> {
+        let room = subscription.room_for_overflow();
+        if room == 0 || subscription.status().overflowed == 0 {
+            return Ok(());
+        }
+        // The newest entries may not be stored yet.
+        self.services.flush().await?;
+        let groups = self
+            .groups
+            .lock()
+            .ids(|it| it.lane == subscription.id && it.category == Category::Backpressure);
+        let from = subscription.pressure.lock().return_from;
+        let oldest = self.oldest_members(&groups, from, room as usize).await?;
+        let Some(&(last, _)) = oldest.last() else { return Ok(()) };
+        self.act_on_entries(oldest.into_iter().map(|(_, id)| id).collect(), Action::Retry).await?;
+        subscription.pressure.lock().return_from = last + 1;
+        // After a restart, the first entries may have been given back already.
+        self.services.pressure.note(subscription);
+        Ok(())
+    }
+}
+
+impl Topic {
+    /// Refuses messages that match a subscription whose buffer is critical and set to reject.
+    pub fn check_buffers(&self, messages: &[Message]) -> Result<()> {
+        let lanes = self.partitions[0].lanes();
+        let rejecting = lanes
+            .iter()
+            .filter(|it| it.matcher.config.record.settings.on_overflow == Overflow::Reject);
+        for lane in rejecting.filter(|lane| lane.subscription.level() == PressureLevel::Critical) {
+            let tests = lane.matcher.config.tests();
+            let matches = |message: &Message| {
+                let mut stored = Vec::new();
+                Body::write(message, &mut stored);
+                tests.judge(self.name(), Body::read(&stored).unwrap_or_default()) == Verdict::Match
+            };
+            if tests.covers(self.name()) && messages.iter().any(matches) {
+                let (name, buffered) =
+                    (&lane.subscription.name, lane.subscription.status().buffered);
+                let detail = format!(
+                    "subscription {name} has {buffered} messages buffered, and rejects more until it catches up"
+                );
+                return Err(Error::new(ErrorKind::Overloaded, detail));
+            }
+        }
+        Ok(())
+    }
+}
