@@ -112,7 +112,7 @@ fn show_steps(topic: &str, steps: &[TraceStep], subs: &[SubscriptionInfo]) -> Ou
 }
 
 fn why(step: &TraceStep, paused: bool) -> String {
-    let reason = step.reason.as_deref().map(excerpt);
+    let reason = step.reason.as_deref().map(ending);
     match step.state {
         TraceState::Ready if paused => {
             format!("paused; `penstock sub resume {}` delivers it", step.subscription)
@@ -124,7 +124,7 @@ fn why(step: &TraceStep, paused: bool) -> String {
     }
 }
 
-/// The last line of a failure's reason, which in a stack trace or a log is the one that matters.
+/// The last line of a reason, which in a stack trace or a log is the one that matters.
 fn ending(reason: &str) -> String {
     match reason.trim().rsplit_once('\n') {
         Some((_, last)) => format!("... {}", excerpt(last.trim())),
