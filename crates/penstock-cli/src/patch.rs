@@ -36,7 +36,14 @@ impl Patch {
     /// The patch for an `update`, which also removes the settings whose flags `--clear` names.
     pub fn clearing(mut self, flags: &[String]) -> Outcome<Self> {
         for flag in flags {
-            let place = self.place(&flag.replace('-', "_"));
+            let setting = match flag.strip_prefix("webhook-") {
+                // Naming a part would bring back the whole.
+                Some(_) if flags.iter().any(|other| other == "webhook") => continue,
+                Some("header") => "webhook.headers".to_owned(),
+                Some(part) => format!("webhook.{part}"),
+                None => flag.clone(),
+            };
+            let place = self.place(&setting.replace('-', "_"));
             if !place.is_null() {
                 return Err(Failure::usage(format!("--{flag} cannot go with --clear {flag}")));
             }

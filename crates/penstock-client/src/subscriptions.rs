@@ -1,34 +1,29 @@
 //! Subscriptions and subscribers.
 
 use http::Method;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::request::Request;
 use crate::{
-    Checkpoint, Client, ErrorKind, Page, Paging, Result, SubscriberInfo, SubscriptionInfo,
+    Checkpoint, Client, Page, Paging, Result, Rotation, Secret, SubscriberInfo, SubscriptionInfo,
     SubscriptionSettings,
 };
 
+#[derive(Deserialize)]
+struct SecretReply {
+    secret: Secret,
+}
+
 impl Client {
     /// Creates a subscription, or returns the one that has these very settings. One with other
-    /// settings is left as it is, and is a [`ErrorKind::Conflict`].
+    /// settings is left as it is, and is a [`Conflict`](crate::ErrorKind::Conflict).
     pub async fn create_subscription(
         &self,
         name: &str,
         settings: &SubscriptionSettings,
     ) -> Result<SubscriptionInfo> {
         let request = Request::new(Method::PUT, &["subscriptions", name])?.json(settings)?;
-        match self.call(request.create_only()).await {
-            Err(error) if error.kind() == ErrorKind::Conflict => {
-                let mut wanted = settings.clone();
-                wanted.subscriber.get_or_insert_with(|| name.to_owned());
-                match self.subscription(name).await {
-                    Ok(subscription) if subscription.settings == wanted => Ok(subscription),
-                    _ => Err(error),
-                }
-            }
-            outcome => outcome,
-        }
+        self.call(request.create_only()).await
     }
 
     /// Creates a subscription, or replaces all of its settings. Dropping a prerequisite that
@@ -78,6 +73,21 @@ impl Client {
     pub async fn resume(&self, name: &str) -> Result<SubscriptionInfo> {
         let request = Request::new(Method::POST, &["subscriptions", name, "resume"])?;
         self.call(request.repeatable()).await
+    }
+
+    /// The secret that signs a subscription's webhooks and notices.
+    pub async fn secret(&self, name: &str) -> Result<Secret> {
+        let request = Request::new(Method::GET, &["subscriptions", name, "secret"])?;
+        Ok(self.call::<SecretReply>(request).await?.secret)
+    }
+
+    /// Replaces a subscription's secret, and returns the new one. Both sign during the overlap.
+    pub async fn rotate_secret(&self, name: &str, rotation: &Rotation) -> Result<Secret> {
+        let path = ["subscriptions", name, "secret", "rotate"];
+        let mut request = Request::new(Method::POST, &path)?.json(rotation)?;
+        // A second random secret would push out the one that receivers still have.
+        request.repeatable = rotation.secret.is_some();
+        Ok(self.call::<SecretReply>(request).await?.secret)
     }
 
     /// How far a subscription has come in each partition.

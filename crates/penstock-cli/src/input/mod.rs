@@ -16,6 +16,28 @@ use crate::failure::{Failure, Outcome};
 pub use field::FieldPath;
 pub use values::{Arrays, Values};
 
+/// Reads a flag's `NAME=VALUE`, or `NAME: VALUE`.
+pub fn parse_header(text: &str) -> Result<(String, String), String> {
+    let at = text.find(['=', ':']).ok_or("write it as NAME=VALUE")?;
+    let (name, rest) = text.split_at(at);
+    let value = rest.strip_prefix(':').map_or(&rest[1..], str::trim_start);
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+/// Reads a small text file.
+pub fn read_text(path: &Path) -> Outcome<String> {
+    let read = || {
+        let mut text = text::Text::new(File::open(path).map_err(Failure::new)?);
+        while text.fill()? {
+            if text.window().len() > 1 << 20 {
+                return Err(Failure::new("the file is over 1 MiB"));
+            }
+        }
+        Ok(text.window().to_owned())
+    };
+    read().map_err(|failure| failure.at(path.display()))
+}
+
 /// Reads a file that holds one JSON document.
 pub fn read_document(path: &Path) -> Outcome<serde_json::Value> {
     let read = || {

@@ -6,6 +6,8 @@ mod consume;
 mod fixtures;
 mod harness;
 mod publish;
+mod receiver;
 mod settings;
 mod trace;
 mod usage;
+mod webhook_settings;

@@ -4,7 +4,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use penstock::{Bus, Error, Page, Secret};
+use penstock::{Bus, Error, Page, Secret, SubscriptionSettings};
 use penstock_core::limits::quote;
 
 use super::settings::{Edit, Mode, saved};
@@ -43,9 +43,21 @@ pub(super) async fn patch(
 
 async fn save(bus: &Bus, name: &str, force: bool, mode: Mode, body: Body) -> Reply {
     let edit = Edit::read(bus, "subscription", name, mode, body).await?;
-    Ok(saved(
-        bus.edit_subscription(name, force, move |existing| edit.clone().apply(existing)).await?,
-    ))
+    let own_name = name.to_owned();
+    let edit = move |existing: Option<SubscriptionSettings>| {
+        // A client cannot tell for itself that it repeats a creation: it never sees header values.
+        if let (Mode::CreateOnly, Some(existing)) = (mode, &existing) {
+            let mut wanted: SubscriptionSettings = edit.clone().apply(None)?;
+            let secret = wanted.secret.take();
+            wanted.subscriber.get_or_insert_with(|| own_name.clone());
+            if wanted == *existing {
+                wanted.secret = secret;
+                return Ok(wanted);
+            }
+        }
+        edit.clone().apply(existing)
+    };
+    Ok(saved(bus.edit_subscription(name, force, edit).await?))
 }
 
 pub(super) async fn delete(State(bus): State<Bus>, Name(name): Name, query: Query) -> Reply {

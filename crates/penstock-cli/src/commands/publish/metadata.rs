@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Outcome};
 use crate::input::FieldPath;
+use crate::input::parse_header;
 use crate::units::parse_duration;
 
 #[derive(clap::Args)]
@@ -43,13 +44,6 @@ pub struct Metadata {
 }
 
 /// Reads `NAME=VALUE`, or `NAME: VALUE` as curl has it.
-fn parse_header(text: &str) -> Result<(String, String), String> {
-    let at = text.find(['=', ':']).ok_or("write it as NAME=VALUE")?;
-    let (name, rest) = text.split_at(at);
-    let value = rest.strip_prefix(':').map_or(&rest[1..], str::trim_start);
-    Ok((name.to_owned(), value.to_owned()))
-}
-
 impl Metadata {
     pub fn has_key(&self) -> bool {
         self.key.is_some() || self.key_field.is_some()

@@ -2,13 +2,18 @@
 
 mod settings;
 mod view;
+mod webhook;
 
-use penstock_client::{Client, ErrorKind, Start, SubscriptionInfo};
+use std::time::Duration;
+
+use penstock_client::{Client, ErrorKind, Rotation, Start, SubscriptionInfo};
 
 use crate::connection::{Connection, all_pages};
 use crate::failure::{Failure, Outcome};
 use crate::output;
+use crate::units::parse_duration;
 use settings::Settings;
+use webhook::{ChosenSecret, Webhook};
 
 /// Create, inspect, change, pause and delete subscriptions
 #[derive(clap::Args)]
@@ -28,7 +33,8 @@ enum Action {
     /// Create a subscription; one that exists is never changed
     #[command(mut_arg("topics", |topics| topics.required(true)), after_help = "Examples:
   penstock sub create audit --topics 'orders,shop.**' --start earliest
-  penstock sub create charge --topics orders --after audit --filter 'payload.total > 0'")]
+  penstock sub create charge --topics orders --after audit --filter 'payload.total > 0'
+  penstock sub create ship --topics orders --webhook https://shipping.example.com/hook")]
     Create {
         /// The subscription's name
         name: String,
@@ -37,6 +43,10 @@ enum Action {
         start: Option<Start>,
         #[command(flatten)]
         settings: Settings,
+        #[command(flatten)]
+        webhook: Webhook,
+        #[command(flatten)]
+        secret: ChosenSecret,
     },
     /// List the subscriptions
     #[command(after_help = "Example:\n  penstock sub list --json")]
@@ -58,11 +68,14 @@ enum Action {
         settings: Settings,
         /// Remove a setting
         #[arg(long, value_name = "SETTING", value_delimiter = ',')]
-        #[arg(value_parser = ["event-types", "filter", "body-pattern", "after", "subscriber"])]
+        #[arg(value_parser = ["event-types", "filter", "body-pattern", "after", "subscriber", "notify-url",
+            "webhook", "webhook-header", "webhook-ca-pem", "webhook-pins"])]
         clear: Vec<String>,
         /// Drop a prerequisite even if messages wait for it, which releases them
         #[arg(long)]
         force: bool,
+        #[command(flatten)]
+        webhook: Webhook,
     },
     /// Delete a subscription and drop its backlog
     #[command(after_help = "Example:\n  penstock sub delete charge")]
@@ -85,6 +98,22 @@ enum Action {
         /// The subscription's name
         name: String,
     },
+    /// Print the secret that signs a subscription's webhooks and notices, or replace it
+    #[command(mut_group("chosen", |chosen| chosen.requires("rotate")), after_help = "Examples:
+  penstock sub secret ship
+  penstock sub secret ship --rotate --overlap 1h")]
+    Secret {
+        /// The subscription's name
+        name: String,
+        /// Replace the secret, and print the new one
+        #[arg(long)]
+        rotate: bool,
+        /// How long the old secret signs beside the new one [default: 24h]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "rotate")]
+        overlap: Option<Duration>,
+        #[command(flatten)]
+        secret: ChosenSecret,
+    },
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -94,13 +123,19 @@ pub fn run(args: Args) -> Outcome {
 async fn act(client: &Client, action: Action, json: bool) -> Outcome {
     let done = |sub: SubscriptionInfo, state| {
         sub.warnings.iter().for_each(output::warn);
-        let sentence = format!("Subscription {} is {state}.", sub.name);
+        let mut sentence = format!("Subscription {} is {state}.", sub.name);
+        let signs = sub.settings.webhook.is_some() || sub.settings.notify_url.is_some();
+        if let Some(secret) = sub.secret.as_ref().filter(|_| signs) {
+            sentence += &format!("\nIts signing secret is {}", output::printable(secret.expose()));
+        }
         if json { output::json(&sub) } else { output::line(sentence) }
     };
     match action {
-        Action::Create { name, start, settings } => {
+        Action::Create { name, start, settings, webhook, secret } => {
             let mut patch = settings.into_patch();
+            webhook.add_to(&mut patch)?;
             patch.set("start", start.map(String::from));
+            patch.set("secret", secret.read()?.as_ref().map(|secret| secret.expose()));
             let sub = client.create_subscription(&name, &patch.over_defaults()?).await;
             let hint = format!("`penstock sub update {name}` changes its settings");
             done(sub.map_err(Failure::hinting(ErrorKind::Conflict, hint))?, "ready")
@@ -114,8 +149,10 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
             sub.warnings.iter().for_each(output::warn);
             if json { output::json(&sub) } else { view::show(&sub) }
         }
-        Action::Update { name, settings, clear, force } => {
-            let patch = settings.into_patch().clearing(&clear)?;
+        Action::Update { name, settings, clear, force, webhook } => {
+            let mut patch = settings.into_patch();
+            webhook.add_to(&mut patch)?;
+            let patch = patch.clearing(&clear)?;
             let sub = client.patch_subscription(&name, &patch, force).await;
             done(sub.map_err(suggest_force)?, "updated")
         }
@@ -125,6 +162,15 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
         }
         Action::Pause { name } => done(client.pause(&name).await?, "paused"),
         Action::Resume { name } => done(client.resume(&name).await?, "resumed"),
+        Action::Secret { name, rotate: false, .. } => {
+            view::secret(&client.secret(&name).await?, json)
+        }
+        Action::Secret { name, overlap, secret, .. } => {
+            let mut rotation = Rotation::default();
+            rotation.secret = secret.read()?;
+            rotation.overlap = overlap.unwrap_or(rotation.overlap);
+            view::secret(&client.rotate_secret(&name, &rotation).await?, json)
+        }
     }
 }
 

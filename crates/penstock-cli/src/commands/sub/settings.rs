@@ -70,6 +70,6 @@ impl Settings {
 }
 
 /// People type `a, b`, and an event type that began with a space would silently match nothing.
-fn trimmed(items: Vec<String>) -> Vec<String> {
+pub(super) fn trimmed(items: Vec<String>) -> Vec<String> {
     items.iter().map(|item| item.trim().to_owned()).collect()
 }

@@ -1,6 +1,6 @@
 //! Subscriptions as tables.
 
-use penstock_client::SubscriptionInfo;
+use penstock_client::{Secret, SubscriptionInfo, WebhookSettings};
 use penstock_core::units::format_duration;
 
 use crate::failure::Outcome;
@@ -43,6 +43,13 @@ pub fn show(sub: &SubscriptionInfo) -> Outcome {
     table.print()
 }
 
+pub fn secret(secret: &Secret, json: bool) -> Outcome {
+    match json {
+        true => output::json(&serde_json::json!({"secret": secret})),
+        false => output::line(output::printable(secret.expose())),
+    }
+}
+
 fn add_settings(table: &mut Table, sub: &SubscriptionInfo) {
     let settings = &sub.settings;
     table.optional("Subscriber", settings.subscriber.as_ref());
@@ -62,6 +69,21 @@ fn add_settings(table: &mut Table, sub: &SubscriptionInfo) {
     table.field("Max in flight", format_count(settings.max_in_flight.into()));
     table.field("Max per key", format_count(settings.max_per_key.into()));
     table.field("Hold key", settings.hold_key);
+    table.optional("Notify URL", settings.notify_url.as_ref());
+    settings.webhook.iter().for_each(|webhook| add_webhook(table, webhook));
+}
+
+fn add_webhook(table: &mut Table, webhook: &WebhookSettings) {
+    table.field("Webhook", &webhook.url);
+    table.field("  Format", webhook.format);
+    table.field("  Batch", format_count(webhook.batch.into()));
+    table.field("  Headers", joined(&webhook.headers.keys().cloned().collect::<Vec<_>>()));
+    table.field("  Check reachable", webhook.check_reachable);
+    table.field("  Use breaker", webhook.breaker);
+    table.field("  Min TLS", webhook.min_tls);
+    let count = |pem: &String| pem.matches("BEGIN CERTIFICATE").count();
+    table.optional("  Private authorities", webhook.ca_pem.as_ref().map(count));
+    webhook.pins.iter().for_each(|pin| table.field("  Pin", pin));
 }
 
 fn add_stats(table: &mut Table, sub: &SubscriptionInfo) {

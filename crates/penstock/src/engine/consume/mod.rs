@@ -27,6 +27,10 @@ impl Engine {
     pub(crate) async fn pull(&self, name: &str, pull: Pull) -> Result<Pulled<Delivery>> {
         pull.validate()?;
         let subscription = self.subscription(name)?;
+        if subscription.config().endpoint().is_some() {
+            let detail = format!("subscription {name} has a webhook, so it cannot be pulled");
+            return Err(Error::conflict(detail));
+        }
         let deadline = Instant::now() + pull.wait;
         let mut acks = Settle::default();
         acks.ack = pull.ack;
