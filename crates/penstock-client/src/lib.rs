@@ -38,11 +38,11 @@ mod transport;
 
 pub use client::{Client, ClientBuilder};
 pub use penstock_core::api::{
-    Browse, Category, Checkpoint, DeadLetter, DeadLetterFilter, DeadLetterStatus, Error, ErrorKind,
-    Failure, Message, Nack, Page, Paging, Published, Pull, Pulled, Result, RetrySettings, Rotation,
-    Secret, Settle, Settled, Start, SubscriberInfo, SubscriptionInfo, SubscriptionSettings,
-    SubscriptionStats, Timestamp, TlsVersion, TopicInfo, TopicSettings, TopicStats, Trace,
-    TraceState, TraceStep, WebhookFormat, WebhookSettings,
+    BreakerState, Browse, Category, Checkpoint, DeadLetter, DeadLetterFilter, DeadLetterStatus,
+    Error, ErrorKind, Failure, Message, Nack, Page, Paging, Published, Pull, Pulled, Result,
+    RetrySettings, Rotation, Secret, Settle, Settled, Start, SubscriberInfo, SubscriptionInfo,
+    SubscriptionSettings, SubscriptionStats, Timestamp, TlsVersion, TopicInfo, TopicSettings,
+    TopicStats, Trace, TraceState, TraceStep, WebhookFormat, WebhookSettings,
 };
 pub use publish::PartlyPublished;
 pub use received::{Delivery, StoredMessage};

@@ -11,6 +11,8 @@ pub mod causes;
 #[doc(hidden)]
 pub mod delivery;
 #[doc(hidden)]
+pub mod flow;
+#[doc(hidden)]
 pub mod limits;
 #[doc(hidden)]
 pub mod payload;

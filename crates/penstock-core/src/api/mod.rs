@@ -35,8 +35,8 @@ pub use message::{Message, Published};
 pub use pressure::{Overflow, Pressure, PressureLevel};
 pub use secret::{Rotation, Secret};
 pub use subscription::{
-    Checkpoint, RetrySettings, Start, SubscriberInfo, SubscriptionInfo, SubscriptionSettings,
-    SubscriptionStats,
+    BreakerState, Checkpoint, RetrySettings, Start, SubscriberInfo, SubscriptionInfo,
+    SubscriptionSettings, SubscriptionStats,
 };
 pub use topic::{TopicInfo, TopicSettings, TopicStats};
 pub use trace::{Failure, Trace, TraceState, TraceStep};

@@ -38,6 +38,9 @@ pub struct SubscriptionSettings {
     pub retry: RetrySettings,
     /// The most leases open at once: 1,000 by default.
     pub max_in_flight: u32,
+    /// Whether a webhook or an in-process handler is kept to the concurrency that it can take, below
+    /// `max_in_flight`, as it is by default.
+    pub adaptive: bool,
     /// How many consecutive messages of a key one worker may have at once: 1 by default.
     pub max_per_key: u32,
     /// Whether later messages of a key wait while it has a dead letter, as they do by default.
@@ -70,6 +73,7 @@ impl Default for SubscriptionSettings {
             ack_timeout: Duration::from_secs(30),
             retry: RetrySettings::default(),
             max_in_flight: 1000,
+            adaptive: true,
             max_per_key: 1,
             hold_key: true,
             max_buffer: None,
@@ -109,6 +113,7 @@ impl SubscriptionSettings {
         ack_timeout: Duration,
         retry: RetrySettings,
         max_in_flight: u32,
+        adaptive: bool,
         max_per_key: u32,
         hold_key: bool,
         max_buffer: u64 => Some,
@@ -293,6 +298,20 @@ pub struct SubscriptionStats {
     pub in_flight_limit: u32,
     /// The state of its buffer.
     pub pressure: Pressure,
+    /// Whether its webhook is taken to be down.
+    pub breaker: BreakerState,
+}
+
+/// Whether a webhook is taken to be down.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum BreakerState {
+    /// Messages flow.
+    #[default]
+    Closed,
+    /// One message at a time is sent as a probe, at no cost in attempts, until one succeeds.
+    Open,
 }
 
 /// How far a subscription has come in one partition.

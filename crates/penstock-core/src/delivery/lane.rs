@@ -20,6 +20,8 @@ use crate::shelf::Shelf;
 /// What the lanes of a partition share.
 pub(super) struct Context {
     pub now: Millis,
+    /// Takes the place of `ack_timeout` for the leases being granted.
+    pub term: Option<Millis>,
     /// The generation that the next `Changes` will have.
     pub generation: u64,
     /// The last generation with a change that is more than routing, and so cannot be derived again.

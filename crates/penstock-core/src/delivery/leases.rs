@@ -105,7 +105,7 @@ impl Lane {
     fn grant(&mut self, cx: &mut Context, run: &[Sequence], index: usize, ready: Ready) -> Grant {
         let (sequence, token) = (run[index], cx.random.u64(..));
         // The clock is rounded down, so one more tick keeps a lease from ending early.
-        let ends_at = cx.now + self.policy.ack_timeout + 1;
+        let ends_at = cx.now + cx.term.unwrap_or(self.policy.ack_timeout) + 1;
         let previous = index.checked_sub(1).map(|index| run[index]);
         let next = run.get(index + 1).copied();
         let lease = Lease { token, key: ready.key, began_at: cx.now, ends_at, previous, next };

@@ -40,6 +40,7 @@ impl Partition {
     ) -> Self {
         let cx = Context {
             now: 0,
+            term: None,
             generation: 1,
             barrier: 0,
             effects: Vec::new(),
@@ -175,6 +176,14 @@ impl Partition {
 
     pub(super) fn index_of(&self, lane: LaneId) -> Option<usize> {
         self.indexes.get(&lane).copied()
+    }
+
+    /// As `lease`. With a `term`, the leases last that long, for a worker that times itself.
+    pub fn lease_for(&mut self, lane: LaneId, most: usize, term: Option<Millis>) -> Vec<Grant> {
+        self.cx.term = term;
+        let grants = self.lease(lane, most);
+        self.cx.term = None;
+        grants
     }
 
     pub(super) fn lane(&self, lane: LaneId) -> Option<&Lane> {

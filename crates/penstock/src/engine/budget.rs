@@ -43,6 +43,11 @@ impl Budget {
         (self.total_bytes / 64).clamp(1, 8 << 20)
     }
 
+    /// The messages in flight to all webhooks and handlers, beyond one for each.
+    pub fn push_bytes(self) -> usize {
+        self.total_bytes / 8
+    }
+
     /// A lane's settings, given how many lanes share the budget.
     pub fn policy(self, settings: &SubscriptionSettings, lanes: usize) -> Policy {
         let share = self.total_bytes / 8 / lanes.max(1);

@@ -29,7 +29,7 @@ mod upkeep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -55,7 +55,7 @@ use events::Events;
 use intake::Intake;
 use services::Services;
 
-/// How long closing waits for handlers to finish their messages.
+/// How long closing waits for webhooks and handlers to finish their messages.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct Setup {
@@ -80,8 +80,10 @@ pub(crate) struct Engine {
     revision: AtomicU64,
     counts: Mutex<Counts>,
     groups: Mutex<Groups>,
-    /// In-process handlers.
+    /// The drivers of webhooks and in-process handlers.
     workers: TaskTracker,
+    /// What they hold of the budget.
+    pushed_bytes: AtomicUsize,
 }
 
 impl Engine {
@@ -118,6 +120,7 @@ impl Engine {
             admin: tokio::sync::Mutex::default(),
             revision: AtomicU64::new(meta.revision),
             workers: TaskTracker::new(),
+            pushed_bytes: AtomicUsize::new(0),
         });
         // If opening fails or is dropped, this ends the tasks that it has started.
         let stop = engine.services.stopped.clone().drop_guard();
@@ -128,6 +131,7 @@ impl Engine {
         engine.services.spawn(commit::run(Arc::clone(&engine)));
         engine.services.spawn(upkeep::run(Arc::clone(&engine)));
         engine.services.spawn(pressure::run(Arc::clone(&engine)));
+        engine.catalog.read().subscriptions.values().for_each(|it| engine.follow_webhook(it));
         stop.disarm();
         Ok(engine)
     }

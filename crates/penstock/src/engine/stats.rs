@@ -1,7 +1,7 @@
 //! How subscriptions and subscribers are doing.
 
 use penstock_core::api::{
-    Checkpoint, Error, Result, SubscriberInfo, SubscriptionInfo, SubscriptionStats,
+    BreakerState, Checkpoint, Error, Result, SubscriberInfo, SubscriptionInfo, SubscriptionStats,
 };
 use penstock_core::limits::check_name;
 
@@ -62,7 +62,11 @@ impl Engine {
         stats.pressure = subscription.describe_pressure(count.tally.diverted);
         (stats.latency_avg_ms, stats.latency_p99_ms) =
             LatencyMeter::summary([&subscription.latency]);
-        stats.in_flight_limit = subscription.config().record.settings.max_in_flight;
+        let most = subscription.config().record.settings.max_in_flight;
+        stats.in_flight_limit = subscription.pushing.limit().map_or(most, |limit| limit.min(most));
+        if subscription.pushing.is_breaker_open() {
+            stats.breaker = BreakerState::Open;
+        }
         if status.backlog > 0 {
             stats.oldest_unsettled_at =
                 self.oldest_unsettled_ms(subscription).await?.map(timestamp);

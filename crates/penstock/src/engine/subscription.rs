@@ -6,8 +6,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
 use penstock_core::delivery::{LaneId, LaneStatus, Millis};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
+use super::consume::Pushing;
 use super::matching::SubscriptionConfig;
 use super::meters::LatencyMeter;
 use super::partition::Partition;
@@ -23,6 +24,8 @@ pub(crate) struct Subscription {
     pub leasing: Mutex<()>,
     /// Wakes one worker when there may be something to lease, and all when the settings change.
     pub wake: Notify,
+    changed: watch::Sender<()>,
+    pub pushing: Pushing,
     pub latency: Mutex<LatencyMeter>,
     pub pressure: Mutex<PressureState>,
     /// A guess at its next messages' size, so that a pull leases about what its reply can hold.
@@ -46,6 +49,8 @@ impl Subscription {
             lanes: Mutex::default(),
             leasing: Mutex::default(),
             wake: Notify::new(),
+            changed: watch::Sender::default(),
+            pushing: Pushing::default(),
             latency: Mutex::default(),
             pressure: Mutex::default(),
             message_bytes: 1.into(),
@@ -58,7 +63,13 @@ impl Subscription {
 
     pub fn set_config(&self, config: Arc<SubscriptionConfig>) {
         *self.config.write() = config;
+        self.changed.send_replace(());
         self.wake.notify_waiters();
+    }
+
+    /// Tells of each change of settings from now on, and of its deletion.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -67,6 +78,7 @@ impl Subscription {
 
     pub fn mark_deleted(&self) {
         self.deleted.store(true, Ordering::Release);
+        self.changed.send_replace(());
         self.wake.notify_waiters();
     }
 

@@ -40,6 +40,10 @@ pub struct Settings {
     /// The most leases open at once [default: 1000]
     #[arg(long, value_name = "N")]
     max_in_flight: Option<u32>,
+    /// Whether to keep a webhook to the concurrency that it can take [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    adaptive: Option<bool>,
     /// How many consecutive messages of a key one worker may have at once [default: 1]
     #[arg(long, value_name = "N")]
     max_per_key: Option<u32>,
@@ -63,6 +67,7 @@ impl Settings {
         patch.set_duration("retry.initial_backoff", self.initial_backoff);
         patch.set_duration("retry.max_backoff", self.max_backoff);
         patch.set("max_in_flight", self.max_in_flight);
+        patch.set("adaptive", self.adaptive);
         patch.set("max_per_key", self.max_per_key);
         patch.set("hold_key", self.hold_key);
         patch

@@ -1,6 +1,6 @@
 //! Subscriptions as tables.
 
-use penstock_client::{Secret, SubscriptionInfo, WebhookSettings};
+use penstock_client::{BreakerState, Secret, SubscriptionInfo, WebhookSettings};
 use penstock_core::units::format_duration;
 
 use crate::failure::Outcome;
@@ -67,6 +67,7 @@ fn add_settings(table: &mut Table, sub: &SubscriptionInfo) {
     let backoffs = [settings.retry.initial_backoff, settings.retry.max_backoff];
     table.field("Backoff", backoffs.map(format_duration).join(" to "));
     table.field("Max in flight", format_count(settings.max_in_flight.into()));
+    table.field("Adaptive", settings.adaptive);
     table.field("Max per key", format_count(settings.max_per_key.into()));
     table.field("Hold key", settings.hold_key);
     table.optional("Notify URL", settings.notify_url.as_ref());
@@ -99,6 +100,10 @@ fn add_stats(table: &mut Table, sub: &SubscriptionInfo) {
         ("Filter errors", stats.filter_errors),
     ] {
         table.field(name, format_count(count));
+    }
+    if sub.settings.webhook.is_some() {
+        table.field("In-flight limit", format_count(stats.in_flight_limit.into()));
+        table.field("Breaker", if stats.breaker == BreakerState::Open { "open" } else { "closed" });
     }
     table.optional("Oldest unsettled", stats.oldest_unsettled_at.map(format_time));
     if let Some(time) = stats.last_message_at {

@@ -28,7 +28,7 @@ const KEPT_VERSIONS: usize = 4;
 impl Engine {
     /// Returns the subscription and, if it was created, its secret.
     pub(crate) async fn edit_subscription(
-        &self,
+        self: &Arc<Self>,
         name: &str,
         force: bool,
         mut edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings>,
@@ -56,12 +56,15 @@ impl Engine {
                 vetted = targets;
             } else if let Some(existing) = existing {
                 self.change_subscription(&existing, settings, targets, graph, force).await?;
+                self.follow_webhook(&existing);
                 return Ok((existing, None));
             } else {
                 let secrets = Secrets::new(secret);
                 let secret = secrets.current.clone();
                 let created = self.create_subscription(name, settings, secrets, targets, graph);
-                return Ok((created.await?, Some(secret)));
+                let created = created.await?;
+                self.follow_webhook(&created);
+                return Ok((created, Some(secret)));
             }
         }
     }

@@ -45,14 +45,17 @@ impl Leased {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.parts.iter().map(|part| part.grants.len()).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.parts.iter().all(|part| part.grants.is_empty())
     }
 
     /// Reads the messages, and keeps the leases of those that may and can be delivered.
-    pub async fn load(&mut self, engine: &Engine) -> Result<()> {
+    pub async fn load(&mut self, engine: &Engine, limit_bytes: usize) -> Result<()> {
         let lane = self.subscription.id;
-        let limit_bytes = engine.services.budget.reply_bytes();
         let mut room = Room { limit_bytes, message_bytes: 0, batch_bytes: 0 };
         for part in &mut self.parts {
             let generation = part.grants.iter().map(|grant| grant.after_generation).max();
@@ -68,27 +71,16 @@ impl Leased {
                 _ => part.release_from(lane, 0),
             }
         }
-        let count: usize = self.parts.iter().map(|part| part.grants.len()).sum();
-        let average = room.message_bytes.checked_div(count).unwrap_or(0).max(1);
+        let average = room.message_bytes.checked_div(self.len()).unwrap_or(0).max(1);
         self.subscription.message_bytes.store(average, Ordering::Relaxed);
         Ok(())
     }
 
-    /// Each partition's deliveries, whose leases are now the caller's.
-    pub fn into_parts(mut self) -> Vec<(Arc<Partition>, Vec<Delivery>)> {
-        let deliveries = |Part { partition, grants, messages }| {
-            let delivery = |(grant, message): (Grant, _)| Delivery {
-                message,
-                token: grant.token,
-                attempt: grant.attempt,
-            };
-            (partition, grants.into_iter().zip(messages).map(delivery).collect())
-        };
-        self.parts.drain(..).map(deliveries).collect()
-    }
-
-    pub fn hand_over(self) -> Vec<Delivery> {
-        self.into_parts().into_iter().flat_map(|(_, deliveries)| deliveries).collect()
+    /// The deliveries, whose leases are now the caller's. Each key's run is together and in order.
+    pub fn hand_over(mut self) -> Vec<Delivery> {
+        let all = self.parts.drain(..).flat_map(|part| part.grants.into_iter().zip(part.messages));
+        all.map(|(grant, message)| Delivery { message, token: grant.token, attempt: grant.attempt })
+            .collect()
     }
 }
 

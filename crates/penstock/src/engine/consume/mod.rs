@@ -2,7 +2,9 @@
 
 mod handler;
 mod leased;
+mod push;
 mod settle;
+mod webhook;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,12 +12,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use penstock_core::api::{Error, Pull, Pulled, Result, Settle};
+use penstock_core::delivery::{LaneId, Millis};
 use tokio::time::Instant;
 
 pub use handler::Worker;
 use leased::Leased;
+pub(crate) use push::Pushing;
 
 use super::Engine;
+use super::matching::SubscriptionConfig;
 use super::services::closed;
 use super::subscription::Subscription;
 use crate::message::Delivery;
@@ -23,20 +28,27 @@ use crate::message::Delivery;
 /// How long a pull whose wait is over lets partitions finish reading what may be ready.
 const CATCH_UP: Duration = Duration::from_millis(100);
 
+fn refuse_if_pushed(config: &SubscriptionConfig) -> Result<()> {
+    if config.endpoint().is_none() {
+        return Ok(());
+    }
+    let name = &config.record.name;
+    Err(Error::conflict(format!(
+        "subscription {name} has a webhook, so it cannot be pulled or handled"
+    )))
+}
+
 impl Engine {
     pub(crate) async fn pull(&self, name: &str, pull: Pull) -> Result<Pulled<Delivery>> {
         pull.validate()?;
         let subscription = self.subscription(name)?;
-        if subscription.config().endpoint().is_some() {
-            let detail = format!("subscription {name} has a webhook, so it cannot be pulled");
-            return Err(Error::conflict(detail));
-        }
+        refuse_if_pushed(&subscription.config())?;
         let deadline = Instant::now() + pull.wait;
         let mut acks = Settle::default();
         acks.ack = pull.ack;
         let (settled, unconfirmed) = self.apply(&subscription, acks);
         // The acks go to disk while the next messages are found.
-        let next = self.take(&subscription, pull.max, Some(deadline));
+        let next = self.take(&subscription, pull.max, deadline);
         let (leased, ()) = tokio::try_join!(next, unconfirmed.confirm())?;
         Ok(Pulled::new(leased.map(Leased::hand_over).unwrap_or_default(), settled.stale))
     }
@@ -46,7 +58,7 @@ impl Engine {
         &self,
         subscription: &Arc<Subscription>,
         most: usize,
-        deadline: Option<Instant>,
+        deadline: Instant,
     ) -> Result<Option<Leased>> {
         let mut last_try = false;
         loop {
@@ -56,10 +68,11 @@ impl Engine {
                 if subscription.is_deleted() {
                     return Err(Error::not_found("subscription", &subscription.name));
                 }
+                refuse_if_pushed(&subscription.config())?;
                 if self.services.draining.is_cancelled() {
-                    return if last_try || deadline.is_none() { Ok(None) } else { Err(closed()) };
+                    return if last_try { Ok(None) } else { Err(closed()) };
                 }
-                let leased = self.lease(subscription, most);
+                let leased = self.lease(subscription, most, None);
                 if leased.is_empty() {
                     if last_try {
                         return Ok(None);
@@ -69,7 +82,7 @@ impl Engine {
                 }
                 leased
             };
-            leased.load(self).await?;
+            leased.load(self, self.services.budget.reply_bytes()).await?;
             if !leased.is_empty() {
                 return Ok(Some(leased));
             }
@@ -81,25 +94,25 @@ impl Engine {
         &self,
         subscription: &Subscription,
         woken: impl Future<Output = ()>,
-        deadline: Option<Instant>,
+        deadline: Instant,
     ) -> bool {
         let woken = self.services.draining.run_until_cancelled(woken);
-        let Some(deadline) = deadline else { return woken.await.is_some() };
         if deadline > Instant::now()
             && let Ok(woken) = tokio::time::timeout_at(deadline, woken).await
         {
             return woken.is_some();
         }
-        let catch_up = async {
-            for topic in self.topics_of(subscription.id) {
-                topic.catch_up().await;
-            }
-        };
-        let _ = tokio::time::timeout(CATCH_UP, catch_up).await;
+        let _ = tokio::time::timeout(CATCH_UP, self.catch_up(subscription.id)).await;
         false
     }
 
-    fn lease(&self, subscription: &Arc<Subscription>, most: usize) -> Leased {
+    async fn catch_up(&self, lane: LaneId) {
+        for topic in self.topics_of(lane) {
+            topic.catch_up().await;
+        }
+    }
+
+    fn lease(&self, subscription: &Arc<Subscription>, most: usize, term: Option<Millis>) -> Leased {
         let message_bytes = subscription.message_bytes.load(Ordering::Relaxed);
         let fitting = (self.services.budget.reply_bytes() / message_bytes).max(1);
         let mut leased = Leased::new(Arc::clone(subscription));
@@ -108,7 +121,7 @@ impl Engine {
         while wanted > 0
             && let Some(partition) = subscription.next_ready()
         {
-            let grants = partition.lease(subscription.id, wanted);
+            let grants = partition.lease(subscription.id, wanted, term);
             wanted -= grants.len();
             leased.add(partition, grants);
         }

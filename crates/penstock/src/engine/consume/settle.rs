@@ -30,7 +30,7 @@ impl Verb {
     }
 
     /// Returns whether it took effect, and adds an ack's latency to a list.
-    pub fn apply(
+    fn apply(
         self,
         machine: &mut Machine,
         lane: LaneId,
@@ -83,7 +83,7 @@ impl Engine {
         subscription: &Subscription,
         settle: Settle,
     ) -> (Settled, Unconfirmed) {
-        let (mut settled, mut unconfirmed) = (Settled::default(), Vec::new());
+        let mut settled = Settled::default();
         let mut steps = Vec::with_capacity(settle.ack.len());
         let verbs = (settle.ack.into_iter().map(|text| (text, Verb::Ack)))
             .chain(settle.nack.into_iter().map(nack_verb))
@@ -95,6 +95,20 @@ impl Engine {
                 None => settled.stale.push(text),
             }
         }
+        let count = steps.len();
+        let (stale, unconfirmed) = self.apply_steps(subscription, steps);
+        settled.applied = (count - stale.len()) as _;
+        settled.stale.extend(stale.into_iter().map(|receipt| receipt.text()));
+        (settled, unconfirmed)
+    }
+
+    /// Returns the receipts that were stale.
+    pub(super) fn apply_steps(
+        &self,
+        subscription: &Subscription,
+        mut steps: Vec<(Receipt, Verb)>,
+    ) -> (Vec<Receipt>, Unconfirmed) {
+        let (mut stale, mut unconfirmed) = (Vec::new(), Vec::new());
         // A run is acked first to last. It is released last to first, since giving one message
         // back ends the leases behind it.
         steps.sort_by_key(|(Receipt { position: at, .. }, verb)| {
@@ -112,14 +126,13 @@ impl Engine {
             let Some(partition) =
                 topic.as_ref().and_then(|it| it.partitions.get(usize::from(at.partition)))
             else {
-                settled.stale.extend(here.map(|(receipt, _)| receipt.text()));
+                stale.extend(here.map(|(receipt, _)| receipt));
                 continue;
             };
             let barrier = partition.with(|machine| {
                 for (receipt, verb) in here {
-                    match verb.apply(machine, subscription.id, receipt, &mut latencies) {
-                        true => settled.applied += 1,
-                        false => settled.stale.push(receipt.text()),
+                    if !verb.apply(machine, subscription.id, receipt, &mut latencies) {
+                        stale.push(receipt);
                     }
                 }
                 machine.barrier()
@@ -127,6 +140,6 @@ impl Engine {
             unconfirmed.push((Arc::clone(partition), barrier));
         }
         subscription.record_latencies(self.services.clock.now(), latencies);
-        (settled, Unconfirmed(unconfirmed))
+        (stale, Unconfirmed(unconfirmed))
     }
 }

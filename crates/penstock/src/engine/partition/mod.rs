@@ -150,13 +150,13 @@ impl Partition {
     }
 
     /// Leases from a partition that was just taken off its subscription's ready list.
-    pub fn lease(&self, lane: LaneId, most: usize) -> Vec<Grant> {
+    pub fn lease(&self, lane: LaneId, most: usize, term: Option<Millis>) -> Vec<Grant> {
         self.with_inner(|inner| {
             let lanes = inner.lanes.iter().zip(&mut inner.reported);
             lanes
                 .filter(|(it, _)| it.subscription.id == lane)
                 .for_each(|(_, it)| it.listed = false);
-            inner.machine.lease(lane, most)
+            inner.machine.lease_for(lane, most, term)
         })
     }
 
