@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::keys::Stop;
 use super::lane::{Context, Lane, Ready};
 use super::{KeyHash, Meta, PAGE_LEN, PageNumber, Sequence, State, page_of, page_range};
 
@@ -62,8 +63,10 @@ impl Lane {
     /// What waits behind a dead letter is known only once admitted, so admission runs ahead while
     /// there is one, as long as that is cheap or the count decides what overflows.
     fn is_counting_held(&self) -> bool {
-        (self.policy.exact_buffer || !self.keys.has_shelved())
-            && self.ledger.count(State::holds_key) > 0
+        if self.policy.exact_buffer {
+            return self.ledger.count(State::stops_key) > 0;
+        }
+        !self.keys.has_shelved() && self.ledger.count(State::holds_key) > 0
     }
 
     fn skip_settled(&mut self) {
@@ -141,17 +144,23 @@ impl Lane {
     /// Makes a key's first message ready, if it is deliverable and no worker has the key.
     pub fn advance(&mut self, cx: &mut Context, key: KeyHash) {
         let front = self.keys.with(key, |queue, shelf| {
-            queue.blocked = false;
             while let Some(first) = queue.positions.get(0, key, shelf) {
-                match self.ledger.state(first) {
-                    None => return Front::NotResident(first),
-                    Some(state) if state.is_queued() && queue.leased > 0 => break,
-                    Some(state) if state.is_deliverable() => return Front::Deliverable(first),
-                    Some(state) if state.is_queued() => {
-                        queue.blocked = state.holds_key();
+                let Some(state) = self.ledger.state(first) else {
+                    // It cannot have changed while its page was away.
+                    let is_stopped = queue.stop.is_some();
+                    return if is_stopped { Front::Nothing } else { Front::NotResident(first) };
+                };
+                queue.stop = None;
+                match state {
+                    _ if !state.is_queued() => queue.positions.pop(),
+                    _ if queue.leased > 0 => break,
+                    _ if state.is_deliverable() => return Front::Deliverable(first),
+                    _ => {
+                        let holds = state.holds_key();
+                        queue.stop =
+                            Some(if holds { Stop::DeadLetter } else { Stop::Prerequisite });
                         break;
                     }
-                    Some(_) => queue.positions.pop(),
                 }
             }
             Front::Nothing
@@ -174,7 +183,9 @@ impl Lane {
             }
             return;
         }
-        let follows_a_change = key.is_some() || detail.is_some() || !self.prerequisites.is_empty();
+        // A replay selects by what other lanes have done.
+        let reads_others = !self.prerequisites.is_empty() || self.replay.is_some();
+        let follows_a_change = key.is_some() || detail.is_some() || reads_others;
         let after_generation = if follows_a_change { cx.barrier } else { 0 };
         self.ready.entry(sequence).or_insert(Ready { key, after_generation });
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::keys::Stop;
 use super::lane::Lane;
 use super::state::Signal;
 use super::{KeyHash, LaneId, Millis, PageNumber, Partition, Sequence, State, page_range};
@@ -141,7 +142,7 @@ impl Partition {
         let behind = key.and_then(|key| {
             lane.keys.with(key, |queue, shelf| {
                 let sequence = queue.positions.get(0, key, shelf).filter(|first| *first < at)?;
-                Some(KeyWait { sequence, blocked: queue.blocked })
+                Some(KeyWait { sequence, blocked: queue.stop == Some(Stop::DeadLetter) })
             })
         });
         Some(Standing {

@@ -22,15 +22,17 @@ pub(super) struct KeyQueue {
     pub leased: u32,
     /// How many of them are deliverable.
     pub deliverable: u64,
-    /// Whether the first is stopped by a dead letter.
-    pub blocked: bool,
+    /// What the first waits for, if not for a worker.
+    pub stop: Option<Stop>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Stop {
+    DeadLetter,
+    Prerequisite,
 }
 
 impl KeyQueue {
-    fn held(&self) -> u64 {
-        if self.blocked { self.deliverable } else { 0 }
-    }
-
     fn bytes(&self) -> usize {
         QUEUE_BYTES + self.positions.capacity() * size_of::<Sequence>()
     }
@@ -44,13 +46,20 @@ pub(super) struct Keys {
     pinned_bytes: usize,
     shelf: Box<dyn Shelf>,
     shelved: u64,
-    /// Deliverable messages behind a dead letter.
-    held: u64,
+    /// Deliverable messages behind each kind of [`Stop`].
+    behind: [u64; 2],
 }
 
 impl Keys {
     pub fn new(shelf: Box<dyn Shelf>) -> Self {
-        Self { hot: Default::default(), hot_bytes: 0, pinned_bytes: 0, shelf, shelved: 0, held: 0 }
+        Self {
+            hot: Default::default(),
+            hot_bytes: 0,
+            pinned_bytes: 0,
+            shelf,
+            shelved: 0,
+            behind: [0; 2],
+        }
     }
 
     /// Works on a key's queue, which is created if need be and dropped if it ends up empty.
@@ -72,12 +81,17 @@ impl Keys {
             }
         };
         let queue = entry.get_mut();
-        self.held = self.held.saturating_sub(queue.held());
+        if let Some(stop) = queue.stop {
+            let behind = &mut self.behind[stop as usize];
+            *behind = behind.saturating_sub(queue.deliverable);
+        }
         let result = work(queue, self.shelf.as_mut());
         if queue.positions.is_empty() && queue.leased == 0 {
             entry.remove();
         } else {
-            self.held += queue.held();
+            if let Some(stop) = queue.stop {
+                self.behind[stop as usize] += queue.deliverable;
+            }
             self.hot_bytes += queue.bytes();
         }
         result
@@ -104,8 +118,14 @@ impl Keys {
         self.pinned_bytes = self.hot_bytes;
     }
 
+    /// How many deliverable messages are behind a dead letter.
     pub fn held(&self) -> u64 {
-        self.held
+        self.behind[Stop::DeadLetter as usize]
+    }
+
+    /// How many deliverable messages no worker can reach.
+    pub fn stopped(&self) -> u64 {
+        self.behind.iter().sum()
     }
 
     #[cfg(test)]

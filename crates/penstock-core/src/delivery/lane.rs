@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::keys::Keys;
 use super::leases::Leases;
 use super::ledger::Ledger;
-use super::page::{Detail, Page};
-use super::replay::{Ending, Replaying};
+use super::page::{Detail, Page, Source};
+use super::replay::Replaying;
+use super::twins::Ending;
 use super::{
     Corrupt, Effect, EffectKind, KeyHash, LaneChanges, LaneId, LaneSpec, Millis, PageNumber,
     Policy, Prerequisite, Sequence, State, Tally, page_range,
@@ -188,9 +189,13 @@ impl Lane {
 
     /// Changes the state of a message that no worker has, and does all that follows from it.
     pub fn transition(&mut self, cx: &mut Context, at: Sequence, key: Option<KeyHash>, new: State) {
+        let was_acked = !new.is_live() && self.ledger.is_dead_after_ack(at);
+        let new = if was_acked && new != State::Acked { State::Resolved } else { new };
         let old = self.ledger.set(at, new, cx.generation);
         cx.barrier = cx.generation;
-        self.note_entered(at, new);
+        if !was_acked {
+            self.note_entered(at, new);
+        }
         if old.has_dead_letter() && !new.is_live() {
             self.emit(cx, at, EffectKind::Removed { acked: new == State::Acked });
         }
@@ -220,7 +225,7 @@ impl Lane {
 
     /// The messages that wait only for the subscriber itself.
     pub fn buffered(&self) -> u64 {
-        self.ledger.count(State::is_deliverable).saturating_sub(self.keys.held())
+        self.ledger.count(State::is_deliverable).saturating_sub(self.keys.stopped())
     }
 
     pub fn dead_state(&self) -> State {
@@ -248,6 +253,7 @@ impl Lane {
         let kind = EffectKind::DeadLettered { category, reason, failures, first_failed_at };
         self.emit(cx, sequence, kind);
         let state = match category {
+            _ if detail.source != Source::Live => State::DeadReplayed,
             Category::Expired => State::Expired,
             Category::Backpressure => State::Overflowed,
             _ => self.dead_state(),

@@ -154,6 +154,13 @@ impl Lane {
         true
     }
 
+    /// Makes a message's lease stale, if it has one.
+    pub fn revoke(&mut self, cx: &mut Context, sequence: Sequence) {
+        if let Some(lease) = self.leases.open.get(&sequence) {
+            self.end_run_at(cx, sequence, lease.token);
+        }
+    }
+
     pub fn fail(&mut self, cx: &mut Context, sequence: Sequence, token: u64, fault: Fault) -> bool {
         let Some(key) = self.end_run_at(cx, sequence, token) else { return false };
         let Fault { category, mut reason, counted, next_try } = fault;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::page::{Detail, Page, offset_of};
+use super::page::{Detail, Page, Source, offset_of};
 use super::state::Census;
 use super::{Millis, PageNumber, PageWrite, Sequence, State, page_of, page_range};
 
@@ -146,6 +146,18 @@ impl Ledger {
 
     pub fn detail(&self, sequence: Sequence) -> Option<&Detail> {
         self.page(page_of(sequence))?.details.get(&offset_of(sequence))
+    }
+
+    /// Whether it was acked before a replay left a dead letter of it.
+    pub fn is_dead_after_ack(&self, sequence: Sequence) -> bool {
+        self.detail(sequence).is_some_and(|detail| detail.source == Source::ReplayOfAcked)
+    }
+
+    /// Its state as other lanes see it, for whom an ack is never taken back.
+    pub fn outward_state(&self, sequence: Sequence) -> Option<State> {
+        let state = self.state(sequence)?;
+        let was_acked = state.has_dead_letter() && self.is_dead_after_ack(sequence);
+        Some(if was_acked { State::Acked } else { state })
     }
 
     pub fn set_detail(&mut self, sequence: Sequence, detail: Detail, generation: u64) {

@@ -24,12 +24,14 @@ mod page;
 mod partition;
 mod positions;
 mod replay;
+mod review;
 mod routing;
 #[cfg(test)]
 mod simulation;
 mod state;
 #[cfg(test)]
 mod tests;
+mod twins;
 mod types;
 
 pub use inspect::{KeyWait, LaneStatus, Standing};
@@ -37,7 +39,7 @@ pub use lane::LaneOrigin;
 pub use page::{PAGE_LEN, page_of, page_range};
 pub use partition::Partition;
 pub use replay::{ReplayProgress, Selection};
-pub use routing::EXPIRED;
+pub use review::EXPIRED;
 pub use state::{State, Test};
 pub use types::{
     Action, Changes, Corrupt, Effect, EffectKind, Fault, Grant, KeyHash, LaneChanges, LaneId,

@@ -1,7 +1,7 @@
 //! What a partition wants from its driver: reads, and a wake-up.
 
 use super::lane::Lane;
-use super::routing::earlier;
+use super::review::earlier;
 use super::{Meta, Millis, Need, PageNumber, Partition, Sequence, State, page_of, page_range};
 
 /// Work that makes dead letters by the thousand waits while this many effects are unstored.

@@ -38,6 +38,17 @@ pub(super) struct Detail {
     pub first_failed_at: Millis,
     /// When its backoff ends, if it is in one.
     pub retry_at: Option<Millis>,
+    pub source: Source,
+}
+
+/// What first made a message a dead letter. This lasts through its retries.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Source {
+    #[default]
+    Live,
+    Replay,
+    /// A replay of a message that was acked. That ack stands, whatever becomes of the entry.
+    ReplayOfAcked,
 }
 
 #[derive(Debug, Default)]

@@ -110,11 +110,11 @@ impl Partition {
         for index in broken {
             self.lanes[index].rewind((self.new_shelf)());
         }
-        for lane in &mut self.lanes {
-            lane.time_out(&mut self.cx);
-            lane.end_backoffs(&mut self.cx);
+        for index in 0..self.lanes.len() {
+            self.lanes[index].time_out(&mut self.cx);
+            self.lanes[index].end_backoffs(&mut self.cx);
+            self.propagate();
         }
-        self.propagate();
         for lane in &mut self.lanes {
             lane.keys.shed(lane.policy.key_memory_bytes, |at| lane.ready.contains_key(&at));
         }
@@ -122,7 +122,8 @@ impl Partition {
 
     /// Leases up to `most` messages of a subscription, its replays' included.
     pub fn lease(&mut self, lane: LaneId, most: usize) -> Vec<Grant> {
-        let Some(index) = self.index_of(lane) else { return Vec::new() };
+        let index = self.index_of(lane).filter(|index| self.lanes[*index].replay.is_none());
+        let Some(index) = index else { return Vec::new() };
         let grants = self.lease_with_replays(index, most);
         self.propagate();
         // Order is in doubt. The next `advance_to` takes these leases back.

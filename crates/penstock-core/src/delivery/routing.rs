@@ -1,7 +1,8 @@
-//! The changes of state that depend on other lanes or on time: routing, prerequisites, delays,
-//! expiry and an operator's actions.
+//! A message's first state, and the changes that depend on its prerequisites' states: those that
+//! they cause, and an operator's actions.
 
 use super::lane::Lane;
+use super::review::next_review;
 use super::state::Signal;
 use super::{
     Action, EffectKind, KeyHash, LaneId, Meta, Millis, Partition, Revision, Sequence, State,
@@ -9,10 +10,8 @@ use super::{
 };
 use crate::api::Category;
 
-/// The least time between two reviews of a page, each of which reads its whole index.
-const REVIEW_GAP: Millis = 20;
-/// How often to look at a message that expired while a worker had it.
-const IN_FLIGHT_REVIEW_GAP: Millis = 250;
+/// The reason of a dead letter that overflowed.
+pub(super) const BUFFER_FULL: &str = "the subscription's buffer was full";
 
 impl Partition {
     /// Notes that the log is durable up to `head`.
@@ -85,7 +84,7 @@ impl Partition {
         // A delayed message takes no room yet, and has no key whose order could suffer.
         let needs_room = state.is_unsettled() && meta.not_before <= self.cx.now;
         if needs_room && lane.buffer_limit.is_some_and(|limit| lane.buffered() >= limit) {
-            let reason = "the subscription's buffer was full".to_owned();
+            let reason = BUFFER_FULL.to_owned();
             lane.dead_letter(&mut self.cx, sequence, meta.key, Category::Backpressure, reason);
             return self.propagate();
         }
@@ -116,7 +115,8 @@ impl Partition {
         let edges = lane.summary.edges.iter().zip(&lane.prerequisites);
         edges.filter(move |(edge, _)| edge.from.is_some_and(|from| from <= sequence)).map(
             move |(edge, index)| {
-                let state = index.and_then(|index| self.lanes[index].ledger.state(sequence));
+                let state =
+                    index.and_then(|index| self.lanes[index].ledger.outward_state(sequence));
                 (edge.prerequisite.lane, state.unwrap_or(State::Outside))
             },
         )
@@ -149,7 +149,13 @@ impl Partition {
     }
 
     /// Works out again a state that depends on prerequisites, a delay or `hold_key`.
-    fn reconsider(&mut self, index: usize, at: Sequence, key: Option<KeyHash>, not_before: Millis) {
+    pub(super) fn reconsider(
+        &mut self,
+        index: usize,
+        at: Sequence,
+        key: Option<KeyHash>,
+        not_before: Millis,
+    ) {
         let Some(old) = self.lanes[index].ledger.state(at) else { return };
         let new = match old {
             State::RetryWaiting => self.retry_standing(index, at),
@@ -176,51 +182,6 @@ impl Partition {
                 }
             }
         }
-    }
-
-    /// Serves [`Need::Review`](super::Need::Review): applies delays, expiry and changed settings
-    /// to a page, given its index from its start. What the log no longer has is `Meta::default()`.
-    pub fn review(&mut self, first: Sequence, metas: &[Meta]) {
-        let number = page_of(first);
-        if !self.has_page(number) {
-            return;
-        }
-        for index in 0..self.lanes.len() {
-            let mut next = None;
-            for (sequence, meta) in (first..).zip(metas) {
-                next = earlier(next, self.review_one(index, sequence, meta));
-            }
-            let (lane, now) = (&mut self.lanes[index], self.cx.now);
-            let routed_since =
-                lane.summary.routed.min(page_range(number).end) > first + metas.len() as u64;
-            if routed_since {
-                next = earlier(next, lane.ledger.page(number).and_then(|page| page.review_at));
-            }
-            let next = next.map(|at| at.max(now + REVIEW_GAP));
-            lane.ledger.set_review(number, next, self.cx.generation);
-            if !routed_since && lane.page_to_review_for_settings() == Some(number) {
-                lane.summary.review_from = Some(number + 1);
-            }
-        }
-    }
-
-    /// Returns when the message next needs a review.
-    fn review_one(&mut self, index: usize, sequence: Sequence, meta: &Meta) -> Option<Millis> {
-        let lane = &mut self.lanes[index];
-        let state = lane.ledger.state(sequence).filter(|state| state.is_live())?;
-        if lane.replay.is_some() {
-            return None;
-        }
-        let key = lane.key_of(sequence, meta);
-        if !(state.is_unsettled() && meta.is_expired(self.cx.now)) {
-            self.reconsider(index, sequence, key, meta.not_before);
-        } else if lane.leases.contains(sequence) {
-            return Some(self.cx.now + IN_FLIGHT_REVIEW_GAP);
-        } else {
-            lane.dead_letter(&mut self.cx, sequence, key, Category::Expired, EXPIRED.to_owned());
-        }
-        self.propagate();
-        next_review(self.lanes[index].ledger.state(sequence)?, meta)
     }
 
     /// Acts on a dead letter whose page is resident. Returns false if there is none, if it is being
@@ -251,16 +212,4 @@ impl Partition {
         self.propagate();
         true
     }
-}
-
-/// The reason of a dead letter whose `ttl` ran out.
-pub const EXPIRED: &str = "its ttl ran out before it was acked";
-
-fn next_review(state: State, meta: &Meta) -> Option<Millis> {
-    let expiry = meta.expires_at.filter(|_| state.is_unsettled()).map(u64::from);
-    earlier(expiry, (state == State::Delayed).then_some(meta.not_before))
-}
-
-pub(super) fn earlier(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
-    a.into_iter().chain(b).min()
 }

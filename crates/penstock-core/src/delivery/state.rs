@@ -143,6 +143,11 @@ impl State {
             || matches!(self, Self::Waiting | Self::RetryWaiting)
     }
 
+    /// Whether later messages of its key wait behind it for something other than a worker.
+    pub(super) fn stops_key(self) -> bool {
+        self.is_queued() && !self.is_deliverable()
+    }
+
     /// Whether its key is stopped until something is done about a dead letter.
     pub(super) fn holds_key(self) -> bool {
         matches!(self, Self::Dead | Self::Held | Self::Overflowed)
@@ -156,7 +161,7 @@ impl State {
         match self {
             Self::Acked | Self::Resolved => Signal::Go,
             Self::Open | Self::Delayed | Self::Waiting => Signal::Wait,
-            Self::Expired => Signal::Skip,
+            Self::Expired | Self::DeadReplayed => Signal::Skip,
             _ if self.is_live() => Signal::Hold,
             _ => Signal::Skip,
         }

@@ -5,6 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use super::*;
 use crate::api::Category;
 
+mod replays;
+
 const LANE: LaneId = 0;
 const HOUR: Millis = 3_600_000;
 const POLICY: Policy = Policy {

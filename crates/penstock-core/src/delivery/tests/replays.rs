@@ -1,0 +1,69 @@
+//! Directed tests of replays.
+
+use super::*;
+
+const REPLAY: LaneId = 9;
+
+impl Rig {
+    /// Adds a replay of the whole log, acked messages included, to these lanes.
+    fn replay(&mut self, specs: &[LaneSpec]) {
+        let replay = Some(ReplaySpec { owner: LANE, include_acked: true });
+        self.set_lanes(&[specs, &[LaneSpec { replay, ..spec(REPLAY, &[]) }]].concat());
+        self.machine.end_replay_at(REPLAY, self.machine.head());
+        self.machine.permit(REPLAY, usize::MAX);
+        self.rest();
+    }
+
+    fn ack_next(&mut self) -> Grant {
+        let grant = self.lease(1)[0];
+        assert!(self.ack(grant));
+        grant
+    }
+
+    fn reject_next(&mut self) {
+        let grant = self.lease(1)[0];
+        assert!(self.nack(grant, NextTry::Never));
+    }
+}
+
+#[test]
+fn a_replay_and_live_traffic_share_a_busy_key_and_a_lone_worker() {
+    for meta in [keyed(1), Meta::default()] {
+        let mut rig = Rig::new(POLICY);
+        rig.publish(&[meta; 100]);
+        (0..100).for_each(|_| _ = rig.ack_next());
+        rig.replay(&[spec(LANE, &[])]);
+        rig.publish(&[meta; 100]);
+        let replayed = (0..100).filter(|_| rig.ack_next().replay.is_some()).count();
+        assert!((25..=75).contains(&replayed), "the replay had {replayed} turns of 100");
+    }
+}
+
+#[test]
+fn a_replays_dead_letter_holds_no_key_even_after_a_failed_retry() {
+    let mut rig = Rig::new(POLICY);
+    rig.publish(&[keyed(1)]);
+    rig.ack_next();
+    rig.replay(&[spec(LANE, &[])]);
+    rig.reject_next();
+    assert!(rig.machine.act(LANE, 0, Action::Retry));
+    rig.reject_next();
+    rig.publish(&[keyed(1)]);
+    assert_eq!(sequences(&rig.lease(10)), [1]);
+}
+
+#[test]
+fn a_failed_replay_takes_no_ack_back_from_a_dependent() {
+    let specs = [spec(LANE, &[]), spec(1, &[]), spec(2, &[(LANE, 0), (1, 0)])];
+    let mut rig = Rig::new(POLICY);
+    rig.set_lanes(&specs);
+    rig.publish(&[keyed(1)]);
+    rig.ack_next();
+    rig.replay(&specs);
+    rig.reject_next();
+    assert_eq!(rig.standing(2, 0).state, Some(State::Waiting));
+    assert!(rig.machine.act(LANE, 0, Action::Discard));
+    let Grant { sequence, token, .. } = rig.machine.lease(1, 1)[0];
+    rig.machine.ack(1, sequence, token);
+    assert_eq!(rig.standing(2, 0).state, Some(State::Open));
+}

@@ -1,0 +1,131 @@
+//! What ties a subscription's lane and its replays', which are each other's *twins*: no two lease
+//! one key at once, and how a replayed message ends is recorded at the subscription.
+
+use foldhash::HashSet;
+
+use super::lane::{Context, Lane};
+use super::page::{Detail, Source};
+use super::replay::{Replaying, is_replayable};
+use super::state::Signal;
+use super::{EffectKind, Grant, KeyHash, Partition, Replayed, Sequence, State};
+use crate::api::Category;
+
+/// How a replayed message ended, for its owner to record.
+pub(super) struct Ending {
+    pub lane: usize,
+    pub sequence: Sequence,
+    pub key: Option<KeyHash>,
+    /// The last failure and the count of failures, unless it was acked.
+    pub spent: Option<(Category, String, u32)>,
+}
+
+impl Partition {
+    /// Leases from a subscription's lane and, as far as their permits go, from its replays.
+    pub(super) fn lease_with_replays(&mut self, owner: usize, most: usize) -> Vec<Grant> {
+        if self.lanes[owner].twins.is_empty() {
+            return self.lanes[owner].lease(&mut self.cx, most, &HashSet::default());
+        }
+        let mut grants = Vec::new();
+        let mut order = [&self.lanes[owner].twins[..], &[owner]].concat();
+        // Any fixed order, or rotation, can give one lane a contested key or slot every time.
+        self.cx.random.shuffle(&mut order);
+        for index in order {
+            let twins = self.lanes[index].twins.iter();
+            let busy: HashSet<_> = twins.flat_map(|twin| self.lanes[*twin].leases.keys()).collect();
+            let permits = self.lanes[index].replay.map_or(usize::MAX, |replay| replay.permits);
+            let wanted = permits.min(most - grants.len());
+            let mut leased = self.lanes[index].lease(&mut self.cx, wanted, &busy);
+            if self.lanes[index].replay.is_some() {
+                self.vet_replayed(index, owner, &mut leased);
+            }
+            grants.append(&mut leased);
+        }
+        grants
+    }
+
+    /// Takes back what its owner has dealt with since it was selected, and marks the rest.
+    fn vet_replayed(&mut self, index: usize, owner: usize, grants: &mut Vec<Grant>) {
+        let Ok([lane, owner]) = self.lanes.get_disjoint_mut([index, owner]) else { return };
+        let Some(replay) = lane.replay else { return };
+        for grant in grants.iter_mut() {
+            let at_owner = owner.ledger.state(grant.sequence).unwrap_or_default();
+            let outward = owner.ledger.outward_state(grant.sequence).unwrap_or_default();
+            grant.replay =
+                Some(Replayed { lane: lane.id, was_acked: outward.signal() == Signal::Go });
+            if !is_replayable(at_owner, replay.include_acked)
+                && let Some(key) = lane.end_run_at(&mut self.cx, grant.sequence, grant.token)
+            {
+                lane.transition(&mut self.cx, grant.sequence, key, State::Skipped);
+            }
+        }
+        grants.retain(|grant| lane.leases.is_current(grant.sequence, grant.token));
+        lane.replay = Some(Replaying { permits: replay.permits - grants.len(), ..replay });
+    }
+
+    /// Passes on to each lane's twins the keys that it has freed and the messages that it has ended.
+    pub(super) fn tell_twins(&mut self) {
+        while let Some(ending) = self.cx.endings.pop() {
+            let owner = self.lanes[ending.lane].replay.and_then(|it| self.index_of(it.owner));
+            if let Some(owner) = owner {
+                self.lanes[owner].record_replayed(&mut self.cx, ending);
+            }
+        }
+        while let Some((index, key)) = self.cx.freed_keys.pop() {
+            for twin in self.lanes[index].twins.clone() {
+                if self.lanes[twin].deferred.remove(&key) {
+                    self.lanes[twin].advance(&mut self.cx, key);
+                }
+            }
+        }
+    }
+}
+
+impl Lane {
+    /// Tries again the keys that waited for a twin, when that may have gone.
+    pub(super) fn resume_deferred(&mut self, cx: &mut Context) {
+        for key in std::mem::take(&mut self.deferred) {
+            self.advance(cx, key);
+        }
+    }
+
+    fn record_replayed(&mut self, cx: &mut Context, ending: Ending) {
+        let Ending { sequence, key, spent, .. } = ending;
+        let Some(old) = self.ledger.state(sequence) else { return };
+        if matches!(old, State::Discarded | State::Redirected) {
+            return;
+        }
+        let Some((category, reason, failures)) = spent else {
+            if old.signal() != Signal::Go {
+                // An operator's retry may have put it in line, or with another worker.
+                self.ready.remove(&sequence);
+                self.overflow.remove(sequence);
+                self.revoke(cx, sequence);
+                self.transition(cx, sequence, key, State::Acked);
+            }
+            return;
+        };
+        // An operator has retried it meanwhile, and that decides.
+        if old.is_live() && !old.is_dead() {
+            return;
+        }
+        let before = self.detail_or_new(cx, sequence, key);
+        let source = match old {
+            _ if old.is_dead() => before.source,
+            State::Acked | State::Resolved => Source::ReplayOfAcked,
+            _ => Source::Replay,
+        };
+        let detail =
+            Detail { failures: before.failures.saturating_add(failures), source, ..before };
+        self.ledger.set_detail(sequence, detail, cx.generation);
+        let Detail { failures, first_failed_at, .. } = detail;
+        self.emit(
+            cx,
+            sequence,
+            EffectKind::DeadLettered { category, reason, failures, first_failed_at },
+        );
+        // A dead letter that was there already holds what it held.
+        if !old.is_dead() {
+            self.transition(cx, sequence, key, State::DeadReplayed);
+        }
+    }
+}
