@@ -53,6 +53,12 @@ impl Sealer {
         Self::new(derived.as_ref().try_into().expect("SHA-256 is 32 bytes"))
     }
 
+    /// A stable number for some bytes, which tells nothing of them to anyone without the key.
+    pub fn fingerprint(&self, bytes: &[u8]) -> u64 {
+        let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &self.derive("fingerprints").key);
+        ring::hmac::sign(&key, bytes).as_ref().first_chunk().copied().map_or(0, u64::from_le_bytes)
+    }
+
     /// Seals a value so that it opens only with the same `place`.
     pub fn seal(&self, place: &[u8], plain: &[u8]) -> Vec<u8> {
         let (salt, counter) = {

@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result, strings};
+use crate::{limits, units};
 
 /// A message that a subscription could not complete, with its own copy of the message `M`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -120,7 +122,7 @@ impl FromStr for Category {
 #[serde(default)]
 #[non_exhaustive]
 pub struct DeadLetterFilter {
-    /// Exactly these. It cannot be combined with the other fields.
+    /// Exactly these. It cannot be combined with the other tests.
     pub ids: Option<Vec<String>>,
     /// Those of the subscription with this name.
     pub subscription: Option<String>,
@@ -128,6 +130,10 @@ pub struct DeadLetterFilter {
     pub topic: Option<String>,
     /// Those of this category.
     pub category: Option<Category>,
+    /// Those of the [`Cause`] with this id.
+    pub cause: Option<String>,
+    /// Makes an action only count what it would change.
+    pub dry_run: bool,
 }
 
 impl DeadLetterFilter {
@@ -142,5 +148,80 @@ impl DeadLetterFilter {
         subscription: impl Into<String> => Some,
         topic: impl Into<String> => Some,
         category: Category => Some,
+        cause: impl Into<String> => Some,
+        dry_run: bool,
     );
+}
+
+/// How a subscription's dead letters are retried unasked, and when they raise an alert.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DeadLetterSettings {
+    /// Whether they are retried, as they are by default. `rejected`, `schema` and `expired` ones
+    /// never are.
+    pub auto_retry: bool,
+    /// The wait before the first retry, which then doubles up to six hours: 5 minutes by default.
+    #[serde(with = "units::duration")]
+    pub retry_after: Duration,
+    /// How many times each is retried: 20 by default, and at most 1,000.
+    pub max_retries: u32,
+    /// How many dead letters raise an alert: 100 by default.
+    pub alert_depth: u64,
+}
+
+impl Default for DeadLetterSettings {
+    fn default() -> Self {
+        Self {
+            auto_retry: true,
+            retry_after: Duration::from_secs(300),
+            max_retries: 20,
+            alert_depth: 100,
+        }
+    }
+}
+
+impl DeadLetterSettings {
+    setters!(auto_retry: bool, retry_after: Duration, max_retries: u32, alert_depth: u64);
+
+    pub(super) fn validate(&self) -> Result<()> {
+        limits::check_positive("dead_letter.retry_after", self.retry_after)?;
+        limits::check_count("dead_letter.max_retries", self.max_retries.into(), 1000)?;
+        limits::check_count("dead_letter.alert_depth", self.alert_depth, u64::MAX)
+    }
+}
+
+/// Dead letters of one subscription that failed for the same reason.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cause {
+    /// Its id, which a [`DeadLetterFilter`] can name.
+    pub id: String,
+    /// The subscription.
+    pub subscription: String,
+    /// The kind of failure.
+    pub category: Category,
+    /// The reason, with ids and numbers shown as `#`.
+    pub reason: String,
+    /// How many dead letters have it.
+    pub count: u64,
+    /// The share of its last 64 retries that were acked, from 0 to 1, once there has been one.
+    pub retry_success_rate: Option<f64>,
+    /// The id of its oldest dead letter.
+    pub example: Option<String>,
+}
+
+impl Cause {
+    #[doc(hidden)]
+    pub fn new(id: String, subscription: String, category: Category, reason: String) -> Self {
+        Self {
+            id,
+            subscription,
+            category,
+            reason,
+            count: 0,
+            retry_success_rate: None,
+            example: None,
+        }
+    }
 }

@@ -82,6 +82,16 @@ pub enum EventType {
     DeadLettersResolved,
     /// Dead letters were discarded.
     DeadLettersDiscarded,
+    /// Dead letters were published to another topic.
+    DeadLettersRedirected,
+    /// A subscription's dead letters, or those of a cause whose retries keep failing, are many.
+    DeadLetterAlert,
+    /// A replay started.
+    ReplayStarted,
+    /// A replay completed.
+    ReplayCompleted,
+    /// A replay was cancelled.
+    ReplayCancelled,
     /// Free disk space fell to the floor, so publishes are refused.
     DiskLow,
     /// A type from a newer server.

@@ -19,6 +19,7 @@ mod event;
 mod list;
 mod message;
 mod pressure;
+mod replay;
 mod secret;
 mod subscription;
 mod topic;
@@ -26,13 +27,16 @@ mod trace;
 mod webhook;
 
 pub use consume::{Nack, Pull, Pulled, Settle, Settled};
-pub use dead_letter::{Category, DeadLetter, DeadLetterFilter, DeadLetterStatus};
+pub use dead_letter::{
+    Category, Cause, DeadLetter, DeadLetterFilter, DeadLetterSettings, DeadLetterStatus,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventFilter, EventType};
 pub use jiff::Timestamp;
 pub use list::{Browse, Page, Paging};
 pub use message::{Message, Published};
 pub use pressure::{Overflow, Pressure, PressureLevel};
+pub use replay::{Replay, ReplayInfo, ReplayState};
 pub use secret::{Rotation, Secret};
 pub use subscription::{
     BreakerState, Checkpoint, RetrySettings, Start, SubscriberInfo, SubscriptionInfo,

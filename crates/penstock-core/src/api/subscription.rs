@@ -7,7 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Overflow, Pressure, Result, Secret, WebhookSettings, strings};
+use super::{
+    DeadLetterSettings, Error, Overflow, Pressure, Result, Secret, WebhookSettings, strings,
+};
 use crate::limits::{self, quote};
 use crate::units;
 
@@ -50,6 +52,10 @@ pub struct SubscriptionSettings {
     pub max_buffer: Option<u64>,
     /// What overflowing means.
     pub on_overflow: Overflow,
+    /// Opts in to replays, at this many messages per second or fewer.
+    pub replay_rate: Option<u32>,
+    /// How its dead letters are retried, and when they raise an alert.
+    pub dead_letter: DeadLetterSettings,
     /// If set, its messages are pushed there, and cannot be pulled.
     pub webhook: Option<WebhookSettings>,
     /// If set, events about it are posted to this URL, signed with its secret.
@@ -78,6 +84,8 @@ impl Default for SubscriptionSettings {
             hold_key: true,
             max_buffer: None,
             on_overflow: Overflow::DeadLetter,
+            replay_rate: None,
+            dead_letter: DeadLetterSettings::default(),
             webhook: None,
             notify_url: None,
             secret: None,
@@ -117,6 +125,8 @@ impl SubscriptionSettings {
         max_per_key: u32,
         hold_key: bool,
         max_buffer: u64 => Some,
+        replay_rate: u32 => Some,
+        dead_letter: DeadLetterSettings,
         on_overflow: Overflow,
         webhook: WebhookSettings => Some,
         notify_url: impl Into<String> => Some,
@@ -144,6 +154,8 @@ impl SubscriptionSettings {
         self.webhook.as_ref().map(WebhookSettings::validate).transpose()?;
         self.secret.as_ref().map(Secret::key).transpose()?;
         limits::check_count("max_buffer", self.max_buffer.unwrap_or(1), u64::MAX)?;
+        limits::check_count("replay_rate", self.replay_rate.unwrap_or(1).into(), u32::MAX.into())?;
+        self.dead_letter.validate()?;
         self.retry.validate()
     }
 }

@@ -3,7 +3,8 @@
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
-use penstock::{Bus, DeadLetterFilter, Result};
+use penstock::{Bus, DeadLetterFilter, Error, Result};
+use serde_json::{Map, Value};
 
 use crate::body::{SETTINGS_BYTES, read_json};
 use crate::problem::{Reply, json};
@@ -14,6 +15,7 @@ pub(super) async fn list(State(bus): State<Bus>, mut query: Query) -> Reply {
     filter.subscription = query.take("subscription")?;
     filter.topic = query.take("topic")?;
     filter.category = query.take("category")?;
+    filter.cause = query.take("cause")?;
     query.finish()?;
     Ok(json(&bus.dead_letters(&filter, &paging).await?))
 }
@@ -32,6 +34,20 @@ pub(super) async fn resolve(State(bus): State<Bus>, _: NoQuery, body: Body) -> R
 
 pub(super) async fn discard(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
     Ok(counted(bus.discard_dead_letters(&filter(&bus, body).await?).await?))
+}
+
+pub(super) async fn redirect(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
+    let mut fields: Map<String, Value> = read_json(&bus, body, SETTINGS_BYTES).await?;
+    let Some(Value::String(to)) = fields.remove("to") else {
+        return Err(Error::invalid("a redirect needs to, the name of a topic").into());
+    };
+    Ok(counted(bus.redirect_dead_letters(&from_value(fields.into())?, &to).await?))
+}
+
+pub(super) async fn causes(State(bus): State<Bus>, mut query: Query) -> Reply {
+    let (paging, subscription) = (query.paging()?, query.take::<String>("subscription")?);
+    query.finish()?;
+    Ok(json(&bus.causes(subscription.as_deref(), &paging).await?))
 }
 
 async fn filter(bus: &Bus, body: Body) -> Result<DeadLetterFilter> {

@@ -5,6 +5,7 @@ mod dead_letters;
 mod events;
 mod messages;
 mod publish;
+mod replays;
 mod settings;
 mod subscriptions;
 mod topics;
@@ -47,7 +48,11 @@ pub(crate) fn router(bus: Bus, admin_token: AdminToken) -> Router {
         .route("/v1/dead-letters/retry", post(dead_letters::retry))
         .route("/v1/dead-letters/resolve", post(dead_letters::resolve))
         .route("/v1/dead-letters/discard", post(dead_letters::discard))
+        .route("/v1/dead-letters/redirect", post(dead_letters::redirect))
+        .route("/v1/dead-letters/causes", get(dead_letters::causes))
         .route("/v1/dead-letters/{id}", get(dead_letters::get))
+        .route("/v1/replays", post(replays::start).get(replays::list))
+        .route("/v1/replays/{id}", get(replays::get).delete(replays::cancel))
         .route("/v1/events", get(events::list))
         .route_layer(from_fn_with_state(admin_token, authenticate));
     guarded

@@ -2,6 +2,7 @@
 
 mod dead_letters;
 mod options;
+mod replays;
 mod serving;
 mod settings;
 

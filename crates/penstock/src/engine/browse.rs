@@ -21,6 +21,16 @@ pub(super) fn bad_cursor(cursor: &str) -> Error {
     Error::invalid(format!("cursor {} is not the next of a page of this list", quote(cursor)))
 }
 
+/// A page of a list that is in memory. The cursor counts the items before it.
+pub(super) fn page_by_offset<T>(all: Vec<T>, paging: &Paging) -> Result<Page<T>> {
+    paging.validate()?;
+    let parse = |cursor: &String| cursor.parse().map_err(|_| bad_cursor(cursor));
+    let skipped: usize = paging.cursor.as_ref().map_or(Ok(0), parse)?;
+    let mut rest = all.into_iter().skip(skipped);
+    let items = rest.by_ref().take(paging.limit).collect();
+    Ok(Page::new(items, rest.next().map(|_| (skipped + paging.limit).to_string())))
+}
+
 /// One partition's place in a listing.
 struct Scan {
     partition: u16,

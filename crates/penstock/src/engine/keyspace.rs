@@ -16,6 +16,10 @@
 //! | `G` | group | A group of dead letters with one cause |
 //! | `I` | group, ordinal | The id of one of that group's dead letters |
 //! | `O` | | The last dead letter's ordinal |
+//! | `R` | group, retries, time, ordinal | The id of one that waits for the reprocessor |
+//! | `H` | subscription, cause | How that cause's retries have fared |
+//! | `Y` | replay | A replay. Its progress is a lane's, and its counts are under `C` |
+//! | `N` | hash of a subscription's name, number | An event that is yet to be posted |
 //! | `E` | number | An event |
 //! | `e` | | The last event's number |
 
@@ -170,4 +174,20 @@ pub(crate) fn events() -> Key {
 
 pub(crate) fn last_event() -> Key {
     Key::new(b'e')
+}
+
+pub(crate) fn scheduled(group: u64, retries: u32) -> Key {
+    Key::new(b'R').and(group).and(retries)
+}
+
+pub(crate) fn histories() -> Key {
+    Key::new(b'H')
+}
+
+pub(crate) fn replays() -> Key {
+    Key::new(b'Y')
+}
+
+pub(crate) fn notices(subscription: &str) -> Key {
+    Key::new(b'N').and(xxhash_rust::xxh3::xxh3_64(subscription.as_bytes()))
 }

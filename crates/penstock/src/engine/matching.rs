@@ -7,6 +7,7 @@ use penstock_core::delivery::{Revision, Test, Verdict};
 use penstock_core::routing::{BodyPattern, EventTypes, Filter, FilterInput, TopicPattern};
 
 use super::catalog::{SubscriptionRecord, TestsRecord};
+use super::replay::ReplayRange;
 use crate::clock::unix_ms;
 use crate::message::{Batch, Body};
 use crate::webhook::{Endpoint, Signer, Targets};
@@ -111,6 +112,8 @@ pub(crate) struct Matcher {
     pub config: Arc<SubscriptionConfig>,
     /// Whether each version covers the topic.
     covers: Vec<bool>,
+    /// Set for a replay's lane, which uses the present tests on this range.
+    replay: Option<Arc<ReplayRange>>,
 }
 
 /// The verdict on a batch.
@@ -119,15 +122,34 @@ pub(crate) enum Judgement<'a> {
     All(Verdict),
     /// These tests must look at each.
     Each(&'a Tests),
+    /// A replay must look at each.
+    Replayed(&'a ReplayRange, &'a Tests),
 }
 
 impl Matcher {
-    pub fn new(config: Arc<SubscriptionConfig>, topic: &str) -> Self {
-        Self { covers: config.versions.iter().map(|tests| tests.covers(topic)).collect(), config }
+    pub fn new(
+        config: Arc<SubscriptionConfig>,
+        topic: &str,
+        replay: Option<Arc<ReplayRange>>,
+    ) -> Self {
+        Self {
+            replay,
+            covers: config.versions.iter().map(|tests| tests.covers(topic)).collect(),
+            config,
+        }
     }
 
     /// This depends only on the batch, so that routing again after a crash gives the same answer.
     pub fn judge(&self, batch: &Batch) -> Judgement<'_> {
+        if let Some(range) = &self.replay {
+            return match self.config.tests() {
+                _ if !range.covers(batch) => Judgement::All(Verdict::Outside),
+                tests if tests.reads_messages() || range.key.is_some() => {
+                    Judgement::Replayed(range, tests)
+                }
+                _ => Judgement::All(Verdict::Match),
+            };
+        }
         let (record, revision) = (&self.config.record, batch.index.stamp.revision);
         let started = match record.settings.start {
             Start::Earliest => true,

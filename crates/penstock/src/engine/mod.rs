@@ -18,6 +18,7 @@ mod meters;
 mod partition;
 mod pressure;
 mod publish;
+mod replay;
 mod retention;
 mod services;
 mod stats;
@@ -80,6 +81,9 @@ pub(crate) struct Engine {
     revision: AtomicU64,
     counts: Mutex<Counts>,
     groups: Mutex<Groups>,
+    /// Held exclusively while dead letters are published elsewhere and then dropped.
+    redirecting: tokio::sync::RwLock<()>,
+    notices: events::notices::Notices,
     /// The drivers of webhooks and in-process handlers.
     workers: TaskTracker,
     /// What they hold of the budget.
@@ -116,6 +120,8 @@ impl Engine {
             max_message_bytes: setup.max_message_bytes,
             target_guard: setup.target_guard,
             intake: Intake::new(budget),
+            redirecting: tokio::sync::RwLock::default(),
+            notices: events::notices::Notices::default(),
             catalog: RwLock::default(),
             admin: tokio::sync::Mutex::default(),
             revision: AtomicU64::new(meta.revision),
@@ -132,6 +138,9 @@ impl Engine {
         engine.services.spawn(upkeep::run(Arc::clone(&engine)));
         engine.services.spawn(pressure::run(Arc::clone(&engine)));
         engine.catalog.read().subscriptions.values().for_each(|it| engine.follow_webhook(it));
+        engine.services.spawn(dead_letters::reprocessor::run(Arc::clone(&engine)));
+        engine.services.spawn(events::notices::run(Arc::clone(&engine)));
+        engine.resume_replays();
         stop.disarm();
         Ok(engine)
     }

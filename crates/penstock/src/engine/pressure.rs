@@ -126,10 +126,9 @@ impl Engine {
         }
         // The newest entries may not be stored yet.
         self.services.flush().await?;
-        let groups = self
-            .groups
-            .lock()
-            .ids(|it| it.lane == subscription.id && it.category == Category::Backpressure);
+        let groups = self.groups.lock().ids(|it| {
+            it.cause.lane == subscription.id && it.cause.category == Category::Backpressure
+        });
         let from = subscription.pressure.lock().return_from;
         let oldest = self.oldest_members(&groups, from, room as usize).await?;
         let Some(&(last, _)) = oldest.last() else { return Ok(()) };

@@ -52,8 +52,7 @@ pub(crate) struct Topic {
 impl Topic {
     /// A topic with no lanes yet.
     pub fn new(services: &Arc<Services>, config: Arc<TopicConfig>, extent: Extent) -> Arc<Self> {
-        let TopicRecord { id, name, key, hash_seed, .. } = &config.record;
-        let log = Arc::new(TopicLog::new(*id, name, *key, *hash_seed, Arc::clone(services)));
+        let log = Arc::new(TopicLog::new(&config.record, Arc::clone(services)));
         let partitions = (0..).zip(&extent.partitions);
         let partitions =
             partitions.map(|(number, it)| Partition::start(&log, number, it.sequences.end));

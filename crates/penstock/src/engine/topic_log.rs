@@ -7,10 +7,11 @@ use penstock_core::api::{Error, Result};
 use penstock_core::delivery::{KeyHash, Meta, Sequence};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
+use super::catalog::TopicRecord;
 use super::services::{Services, malformed};
 use crate::ids::Position;
 use crate::message::{Batch, Hashes, Index, StoredMessage, TopicName};
-use crate::seal::{Key, Sealer};
+use crate::seal::Sealer;
 use crate::store::{Part, Record, TopicId};
 
 const READ_BYTES: usize = 512 << 10;
@@ -18,6 +19,7 @@ const READ_BYTES: usize = 512 << 10;
 pub(crate) struct TopicLog {
     pub id: TopicId,
     pub name: TopicName,
+    pub partitions: u16,
     pub sealer: Sealer,
     /// Secret, so that nobody can choose keys that collide.
     hash_seed: u64,
@@ -32,8 +34,16 @@ pub(crate) struct Indexed {
 }
 
 impl TopicLog {
-    pub fn new(id: TopicId, name: &str, key: Key, hash_seed: u64, services: Arc<Services>) -> Self {
-        Self { id, name: name.into(), sealer: Sealer::new(key), hash_seed, services }
+    pub fn new(record: &TopicRecord, services: Arc<Services>) -> Self {
+        let TopicRecord { id, ref name, key, hash_seed, ref settings, .. } = *record;
+        Self {
+            id,
+            name: name.as_str().into(),
+            partitions: settings.partitions,
+            sealer: Sealer::new(key),
+            hash_seed,
+            services,
+        }
     }
 
     pub fn position(&self, partition: u16, sequence: Sequence) -> Position {

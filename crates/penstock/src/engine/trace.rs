@@ -32,7 +32,9 @@ impl Engine {
         // Reasons are read from the store.
         partition.durable(partition.peek(|machine| machine.barrier())).await?;
         let mut steps = Vec::new();
-        for (lane, standing) in lanes.iter().zip(standings) {
+        for (lane, standing) in
+            lanes.iter().zip(standings).filter(|(it, _)| it.spec.replay.is_none())
+        {
             let covers = lane.matcher.config.tests().covers(topic.name());
             if let Some(standing) = standing.filter(|it| covers || it.state != Some(State::Outside))
             {

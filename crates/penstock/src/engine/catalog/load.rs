@@ -18,6 +18,7 @@ use crate::webhook::Targets;
 impl Engine {
     pub(in crate::engine) async fn load_catalog(&self) -> Result<()> {
         self.load_subscriptions().await?;
+        self.load_replays().await?;
         let mut records = Vec::new();
         let read = |key: &[u8], value| {
             records.push(self.services.root.open_json::<TopicRecord>("topic", key, value)?);
@@ -71,6 +72,11 @@ impl Engine {
             let covers = !topic.is_deleted() && subscription.config().ever_covers(topic.name());
             if covers || stored.contains(&subscription.id) {
                 wanted.insert(subscription.id);
+            }
+        }
+        for run in self.catalog.read().replays.values() {
+            if run.runs_on(topic.log.id) && wanted.contains(&run.range.owner) {
+                wanted.insert(run.id);
             }
         }
         // A lane that was never stored routes the log from its start, to the same effect.

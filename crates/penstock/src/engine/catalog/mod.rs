@@ -21,6 +21,7 @@ pub(crate) use records::{Meta, SubscriptionRecord, TestsRecord, TopicRecord};
 use super::Engine;
 use super::matching::Matcher;
 use super::partition::Lane;
+use super::replay::ReplayRun;
 use super::subscription::Subscription;
 use super::topic::Topic;
 use crate::store::{TopicId, WriteBatch};
@@ -32,12 +33,13 @@ pub(crate) struct Catalog {
     pub topics_by_id: HashMap<TopicId, Arc<Topic>>,
     pub subscriptions: BTreeMap<String, Arc<Subscription>>,
     pub graph: Graph,
+    pub replays: BTreeMap<LaneId, Arc<ReplayRun>>,
     /// How many lanes the memory budget is shared among. It moves in powers of two.
     lane_share: usize,
 }
 
 /// Where the new lanes of each partition begin.
-type Origins = Vec<HashMap<LaneId, LaneOrigin>>;
+pub(super) type Origins = Vec<HashMap<LaneId, LaneOrigin>>;
 
 fn find<T>(named: &BTreeMap<String, Arc<T>>, what: &str, name: &str) -> Result<Arc<T>> {
     named
@@ -98,25 +100,31 @@ impl Engine {
     }
 
     /// The revision of the change being made. The caller holds the `admin` lock.
-    fn next_revision(&self) -> Revision {
+    pub(super) fn next_revision(&self) -> Revision {
         self.revision.load(Ordering::Acquire) + 1
     }
 
     /// Stores a change of settings with its event, applies it, and only then stamps new batches
     /// with it.
-    async fn enact(&self, mut batch: WriteBatch, event: Event, apply: impl FnOnce()) -> Result<()> {
-        self.put_event(event, &mut batch);
+    pub(super) async fn enact(
+        &self,
+        mut batch: WriteBatch,
+        event: Event,
+        apply: impl FnOnce(),
+    ) -> Result<()> {
+        let notice = self.put_event(event, &mut batch);
         let revision = self.next_revision();
         Meta { revision, epoch: self.services.epoch }.put(&mut batch);
         self.services.commit(batch).await?;
         apply();
         self.share_memory();
         self.revision.store(revision, Ordering::Release);
+        self.notices.announce(notice);
         Ok(())
     }
 
     /// Brings a topic's lanes into line with the subscriptions, adding those that are `wanted`.
-    fn sync_lanes(
+    pub(super) fn sync_lanes(
         &self,
         topic: &Topic,
         wanted: impl Fn(&Subscription) -> bool,
@@ -140,11 +148,17 @@ impl Engine {
                 prerequisites: config.record.edges.clone(),
                 replay: None,
             };
-            let matcher = Matcher::new(config, topic.name());
+            let matcher = Matcher::new(config, topic.name(), None);
             Arc::new(Lane { subscription: Arc::clone(subscription), matcher, spec })
         };
         let ordered = catalog.graph.order().filter_map(|name| catalog.subscriptions.get(name));
-        let lanes = ordered.filter(|it| old.contains_key(&it.id) || wanted(it)).map(lane).collect();
+        let mut lanes: Vec<_> =
+            ordered.filter(|it| old.contains_key(&it.id) || wanted(it)).map(lane).collect();
+        for run in catalog.replays.values().filter(|run| run.runs_on(topic.log.id)) {
+            let owner = lanes.iter().find(|lane| lane.spec.id == run.range.owner);
+            lanes.extend(owner.map(|owner| Arc::new(owner.for_replay(run, topic.name()))));
+        }
+        let lanes = Arc::from(lanes);
         drop(catalog);
         origins.resize_with(topic.partitions.len(), HashMap::new);
         for (partition, origins) in topic.partitions.iter().zip(origins) {
@@ -152,7 +166,7 @@ impl Engine {
         }
     }
 
-    fn refresh_lanes(&self, topic: &Topic) {
+    pub(super) fn refresh_lanes(&self, topic: &Topic) {
         self.sync_lanes(topic, |_| false, Origins::new());
     }
 

@@ -248,7 +248,7 @@ impl Engine {
         );
         self.enact(batch, event.about(name), apply).await?;
         // The next start does this if it fails now.
-        if let Err(error) = self.clear_deleted_subscription(subscription.id, &topics).await {
+        if let Err(error) = self.clear_lane(subscription.id, &topics).await {
             tracing::warn!(
                 subscription = name,
                 "cannot free a deleted subscription's storage: {error}"
@@ -257,11 +257,17 @@ impl Engine {
         Ok(())
     }
 
-    async fn clear_deleted_subscription(&self, id: LaneId, topics: &[Arc<Topic>]) -> Result<()> {
+    /// Deletes what a subscription or a replay had stored, once its lanes are gone.
+    pub(in crate::engine) async fn clear_lane(
+        &self,
+        id: LaneId,
+        topics: &[Arc<Topic>],
+    ) -> Result<()> {
         self.services.flush().await?;
         let mut batch = WriteBatch::default();
         topics.iter().for_each(|topic| topic.delete_lane_records(id, &mut batch));
         self.counts.lock().forget_subscription(id, &mut batch);
+        self.groups.lock().forget_subscription(id, &mut batch);
         self.services.commit(batch).await
     }
 }

@@ -93,7 +93,12 @@ impl Engine {
         let topic = self.topic(name)?;
         let publishing = topic.writer.state.lock().await;
         topic.catch_up().await;
-        let unsettled: u64 = topic.partitions.iter().map(|it| it.peek(unsettled_deliveries)).sum();
+        let replays: Vec<_> = self.catalog.read().replays.keys().copied().collect();
+        let unsettled: u64 = topic
+            .partitions
+            .iter()
+            .map(|it| it.peek(|machine| unsettled_deliveries(machine, &replays)))
+            .sum();
         if unsettled > 0 && !force {
             return Err(Error::conflict(format!(
                 "topic {name} has {unsettled} unsettled messages, counted for each subscription; \
@@ -148,8 +153,9 @@ impl Engine {
 }
 
 /// What is not routed yet may match, so it counts.
-fn unsettled_deliveries(machine: &Machine) -> u64 {
-    let unrouted = machine.lanes().map(|(_, routed)| machine.head() - routed);
+fn unsettled_deliveries(machine: &Machine, replays: &[LaneId]) -> u64 {
+    let subscriptions = machine.lanes().filter(|(lane, _)| replays.iter().all(|it| it != lane));
+    let unrouted = subscriptions.map(|(_, routed)| machine.head() - routed);
     unrouted.chain(machine.statuses().map(|status| status.backlog)).sum()
 }
 

@@ -22,6 +22,7 @@ pub(crate) struct Counts {
     subscriptions: HashMap<LaneId, Count>,
     subscribers: HashMap<String, Count>,
     changed: HashSet<(LaneId, String)>,
+    changed_replays: HashSet<LaneId>,
 }
 
 impl Counts {
@@ -65,7 +66,20 @@ impl Counts {
         self.changed.insert((id, subscriber.to_owned()));
     }
 
+    /// Returns the part that is its subscription's too. Acks get there through the owner's lane.
+    pub(super) fn add_to_replay(&mut self, id: LaneId, tally: Tally) -> Tally {
+        self.subscriptions.entry(id).or_default().tally += tally;
+        self.changed_replays.insert(id);
+        Tally { failed: tally.failed, ..Tally::default() }
+    }
+
     pub(super) fn write_changed(&mut self, batch: &mut WriteBatch) {
+        for id in std::mem::take(&mut self.changed_replays) {
+            batch.put(
+                keyspace::subscription_counts().and(id).bytes(),
+                pack(&self.of_subscription(id)),
+            );
+        }
         for (id, subscriber) in std::mem::take(&mut self.changed) {
             let key = keyspace::subscription_counts().and(id).bytes();
             batch.put(key, pack(&self.of_subscription(id)));

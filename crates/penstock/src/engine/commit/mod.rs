@@ -43,10 +43,11 @@ pub(super) async fn run(engine: Arc<Engine>) {
             let writer = persist(&engine, || EntryWriter::read(&engine, &entries)).await;
             writer.write(entries, &mut batch);
         }
-        engine.put_recorded_events(&mut batch);
+        let notices = engine.put_recorded_events(&mut batch);
         if !batch.writes.is_empty() {
             persist(&engine, || engine.services.commit(batch.clone())).await;
         }
+        engine.notices.announce(notices);
         for (partition, generation) in stored {
             partition.confirm(generation);
         }
@@ -79,7 +80,13 @@ fn write_changes(
     let mut remaining = lanes.iter();
     for changes in changes.lanes {
         if let Some(lane) = remaining.find(|lane| lane.spec.id == changes.lane) {
-            engine.counts.lock().add(&lane.matcher.config, changes.tally, clock.wall_ms());
+            let mut counts = engine.counts.lock();
+            let tally = if lane.spec.replay.is_some() {
+                counts.add_to_replay(changes.lane, changes.tally)
+            } else {
+                changes.tally
+            };
+            counts.add(&lane.matcher.config, tally, clock.wall_ms());
         }
         write_lane(partition, changes, batch);
     }

@@ -79,8 +79,13 @@ impl Leased {
     /// The deliveries, whose leases are now the caller's. Each key's run is together and in order.
     pub fn hand_over(mut self) -> Vec<Delivery> {
         let all = self.parts.drain(..).flat_map(|part| part.grants.into_iter().zip(part.messages));
-        all.map(|(grant, message)| Delivery { message, token: grant.token, attempt: grant.attempt })
-            .collect()
+        all.map(|(grant, message)| Delivery {
+            message,
+            token: grant.token,
+            attempt: grant.attempt,
+            replayed: grant.replay,
+        })
+        .collect()
     }
 }
 
@@ -97,7 +102,7 @@ impl Part {
         let sequences: Vec<_> = self.grants.iter().map(|grant| grant.sequence).collect();
         let mut reader = log.reader(number);
         self.messages.reserve(sequences.len());
-        for (place, grant) in self.grants.iter().enumerate() {
+        for (place, grant) in self.grants.iter_mut().enumerate() {
             if room.message_bytes >= room.limit_bytes {
                 break;
             }
@@ -106,6 +111,9 @@ impl Part {
                 let gone = || {
                     Error::unavailable(format!("dead letter {} has lost its message", id.text()))
                 };
+                // Overflow that comes back is on its first try, and gets a first try's checks.
+                let category = log.dead_letter(id).await?.map(|entry| entry.category);
+                grant.from_dead_letter = category != Some(Category::Backpressure);
                 log.dead_letter_copy(id).await?.ok_or_else(gone)?
             } else {
                 reader.get(&sequences[place..]).await?
@@ -133,11 +141,12 @@ impl Part {
         }
     }
 
-    /// Dead-letters what has expired or breaks a newer schema. A retry is delivered regardless.
+    /// Dead-letters what has expired or breaks a newer schema. A retry or a replay is delivered
+    /// regardless.
     fn drop_undeliverable(&mut self, lane: u64, topic: &TopicConfig, now: u64) {
         let refusal = |(grant, message): (&Grant, &StoredMessage)| {
-            let (category, reason) =
-                refusal(message, topic, now).filter(|_| !grant.from_dead_letter)?;
+            let (category, reason) = refusal(message, topic, now)
+                .filter(|_| !grant.from_dead_letter && grant.replay.is_none())?;
             Some((*grant, Fault { category, reason, counted: false, next_try: NextTry::Never }))
         };
         let refused: Vec<_> = self.grants.iter().zip(&self.messages).filter_map(refusal).collect();

@@ -1,6 +1,8 @@
 //! A dead letter as it is stored.
 
 use penstock_core::api::{Category, Result};
+use penstock_core::causes::is_retried_unasked;
+use penstock_core::delivery::Millis;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::keyspace;
@@ -15,6 +17,10 @@ pub(crate) struct Entry {
     /// Its place among all dead letters, oldest first. A failed retry keeps it.
     pub ordinal: u64,
     pub retrying: bool,
+    /// How many of its retries have failed.
+    pub retries: u32,
+    /// When it last failed, on the monotonic clock.
+    pub failed_at: Millis,
     pub category: Category,
     pub reason: String,
     pub failures: u32,
@@ -24,6 +30,23 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// Whether it waits for the reprocessor, which may yet leave it be.
+    pub fn is_scheduled(&self) -> bool {
+        !self.retrying && is_retried_unasked(self.category)
+    }
+
+    /// The keys of the lists that it is in.
+    pub fn listings(&self) -> Vec<Vec<u8>> {
+        let member = keyspace::group_members(self.group).and(self.ordinal);
+        let scheduled =
+            keyspace::scheduled(self.group, self.retries).and(self.failed_at).and(self.ordinal);
+        [member]
+            .into_iter()
+            .chain(self.is_scheduled().then_some(scheduled))
+            .map(keyspace::Key::bytes)
+            .collect()
+    }
+
     pub fn seal(&self, log: &TopicLog, key: &[u8]) -> Vec<u8> {
         log.sealer.seal(key, &pack(self))
     }
@@ -34,6 +57,12 @@ impl Entry {
 }
 
 impl TopicLog {
+    pub async fn dead_letter(&self, id: EntryId) -> Result<Option<Entry>> {
+        let key = keyspace::dead_letter(id);
+        let sealed = self.services.get(vec![key.clone()]).await?.pop().flatten();
+        sealed.map(|sealed| Entry::open(self, &key, &sealed)).transpose()
+    }
+
     /// A dead letter's copy of its message; `None` if the dead letter is gone.
     pub async fn dead_letter_copy(&self, id: EntryId) -> Result<Option<StoredMessage>> {
         let key = keyspace::dead_letter_copy(id);

@@ -44,7 +44,7 @@ impl Engine {
         }
         let parse = |cursor: &String| cursor.parse().map_err(|_| bad_cursor(cursor));
         let from = paging.cursor.as_ref().map_or(Ok(0), parse)?;
-        let groups = self.groups.lock().ids(|cause| cause.passes(filter));
+        let groups = self.groups.lock().ids(|group| group.passes(filter));
         let (mut items, mut bytes) = (Vec::new(), 0);
         for (ordinal, id) in self.oldest_members(&groups, from, paging.limit + 1).await? {
             if items.len() == paging.limit || bytes > self.services.budget.reply_bytes() {
@@ -108,24 +108,26 @@ impl Engine {
         id: EntryId,
     ) -> Result<Option<(Arc<Topic>, Entry)>> {
         let Some(topic) = self.topic_by_id(id.position.topic) else { return Ok(None) };
-        let key = keyspace::dead_letter(id);
-        let Some(Some(sealed)) = self.services.get(vec![key.clone()]).await?.pop() else {
-            return Ok(None);
-        };
-        Entry::open(&topic.log, &key, &sealed).map(|entry| Some((topic, entry)))
+        Ok(topic.log.dead_letter(id).await?.map(|entry| (topic, entry)))
     }
 
     async fn load_dead_letter(&self, id: EntryId) -> Result<Option<DeadLetter<StoredMessage>>> {
         let Some((topic, entry)) = self.entry(id).await? else { return Ok(None) };
         let Some(message) = topic.log.dead_letter_copy(id).await? else { return Ok(None) };
         let mut item = DeadLetter::new(id.text(), entry.category, message);
-        match self.groups.lock().get(entry.group) {
-            Some(group) => {
-                item.subscription.clone_from(&group.cause.subscription);
-                item.subscriber.clone_from(&group.cause.subscriber);
-            }
-            None => return Ok(None),
-        }
+        let (cause, history) = {
+            let groups = self.groups.lock();
+            let Some(group) = groups.get(entry.group) else { return Ok(None) };
+            (group.cause.clone(), groups.history(group))
+        };
+        let owner = self
+            .subscription(&cause.subscription)
+            .ok()
+            .filter(|it| it.id == id.lane && entry.is_scheduled());
+        let wait = owner
+            .and_then(|it| history.wait(&it.config().record.settings.dead_letter, entry.retries));
+        item.next_retry_at = wait.map(|wait| timestamp(entry.last_failed_ms + wait));
+        (item.subscription, item.subscriber) = (cause.subscription, cause.subscriber);
         if entry.retrying && topic.has_lane(id.lane) {
             item.status = DeadLetterStatus::Retrying;
         }

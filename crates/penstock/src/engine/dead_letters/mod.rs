@@ -5,9 +5,13 @@
 //! that any filter is a merge of a few short scans, however many entries there are.
 
 mod actions;
+mod alerts;
+mod causes;
 mod entry;
 mod groups;
 mod list;
+mod operator;
+pub(super) mod reprocessor;
 mod writer;
 
 pub(crate) use groups::Groups;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use penstock_core::api::Result;
+use penstock_core::api::{Category, Result};
 use penstock_core::causes::mask;
 use penstock_core::delivery::{EffectKind, Millis};
 
+use super::alerts;
 use super::entry::Entry;
 use super::groups::{Cause, Groups};
 use crate::engine::matching::SubscriptionConfig;
@@ -29,8 +30,8 @@ pub(crate) struct EntryChange {
 
 struct Slot {
     log: Arc<TopicLog>,
-    /// The group and ordinal under which the entry is stored.
-    listed: Option<(u64, u64)>,
+    /// The keys under which it is listed in the store.
+    listed: Vec<Vec<u8>>,
     entry: Option<Entry>,
 }
 
@@ -49,7 +50,7 @@ impl<'a> EntryWriter<'a> {
         let mut slots = BTreeMap::new();
         for ((id, log), (key, value)) in logs.into_iter().zip(keys.iter().zip(values)) {
             let entry = value.map(|sealed| Entry::open(log, key, &sealed)).transpose()?;
-            let listed = entry.as_ref().map(|entry| (entry.group, entry.ordinal));
+            let listed = entry.as_ref().map(Entry::listings).unwrap_or_default();
             slots.insert(id, Slot { log: Arc::clone(log), listed, entry });
         }
         let is_new = |change: &&EntryChange| {
@@ -63,23 +64,36 @@ impl<'a> EntryWriter<'a> {
     }
 
     pub fn write(mut self, changes: Vec<EntryChange>, batch: &mut WriteBatch) {
-        let groups = &mut *self.engine.groups.lock();
+        let (services, groups) = (&self.engine.services, &mut *self.engine.groups.lock());
+        let mut owners = BTreeMap::new();
         for change in changes {
+            if let Some(owner) = &change.owner {
+                let (_, created) =
+                    owners.entry(change.id.lane).or_insert_with(|| (Arc::clone(owner), 0));
+                *created += u64::from(matches!(change.kind, EffectKind::DeadLettered { .. }));
+            }
             if let Some(slot) = self.slots.get_mut(&change.id) {
+                slot.entry.iter().for_each(|old| groups.remove(old));
                 slot.entry = apply(slot.entry.take(), change, groups);
+                slot.entry.iter().for_each(|new| groups.add(new));
             }
         }
-        groups.write_changed(&self.engine.services, batch);
+        for (owner, created) in owners.into_values() {
+            alerts::report(&services.events, groups, &owner, created);
+        }
+        groups.write_changed(services, batch);
         batch.writes.append(&mut self.copies.writes);
         for (id, Slot { log, listed, entry }) in self.slots {
-            let member =
-                |(group, ordinal): (u64, u64)| keyspace::group_members(group).and(ordinal).bytes();
-            let (key, now_listed) =
-                (keyspace::dead_letter(id), entry.as_ref().map(|it| (it.group, it.ordinal)));
-            if listed != now_listed {
-                listed.into_iter().for_each(|old| batch.delete(member(old)));
-                now_listed.into_iter().for_each(|new| batch.put(member(new), key.clone()));
-            }
+            let key = keyspace::dead_letter(id);
+            let listings = entry.as_ref().map(Entry::listings).unwrap_or_default();
+            listed
+                .iter()
+                .filter(|old| !listings.contains(old))
+                .for_each(|old| batch.delete(old.clone()));
+            listings
+                .into_iter()
+                .filter(|new| !listed.contains(new))
+                .for_each(|new| batch.put(new, key.clone()));
             if let Some(entry) = entry {
                 let sealed = entry.seal(&log, &key);
                 batch.put(key, sealed);
@@ -113,12 +127,14 @@ async fn copy_messages(engine: &Engine, changes: &[&EntryChange]) -> Result<Writ
     Ok(batch)
 }
 
-fn apply(entry: Option<Entry>, change: EntryChange, groups: &mut Groups) -> Option<Entry> {
+fn apply(old: Option<Entry>, change: EntryChange, groups: &mut Groups) -> Option<Entry> {
     let EntryChange { id, log, owner, at, kind } = change;
-    let clock = &log.services.clock;
+    // Overflow that comes back is on its first try, not a retry.
+    let retried = old.as_ref().filter(|old| old.retrying && old.category != Category::Backpressure);
     match (kind, owner) {
         (EffectKind::DeadLettered { category, reason, failures, first_failed_at }, Some(owner)) => {
-            let group = groups.join(Cause {
+            retried.iter().for_each(|old| groups.learn(old.group, false, at));
+            let cause = Cause {
                 lane: id.lane,
                 subscription: owner.record.name.clone(),
                 subscriber: owner.subscriber().to_owned(),
@@ -126,30 +142,39 @@ fn apply(entry: Option<Entry>, change: EntryChange, groups: &mut Groups) -> Opti
                 topic_name: log.name.to_string(),
                 category,
                 reason: mask(&reason),
-            });
-            entry.iter().for_each(|old| groups.leave(old.group));
-            groups.last_ordinal += u64::from(entry.is_none());
-            let (old, last_failed_ms) = (entry.as_ref(), clock.wall_at(at));
+            };
+            let now_ms = log.services.clock.wall_at(at);
+            let (ordinal, first_failed_ms, dead_lettered_ms) = match &old {
+                Some(old) => (old.ordinal, old.first_failed_ms, old.dead_lettered_ms),
+                None => (
+                    groups.last_ordinal + 1,
+                    now_ms.saturating_sub(at.saturating_sub(first_failed_at)),
+                    now_ms,
+                ),
+            };
+            groups.last_ordinal = groups.last_ordinal.max(ordinal);
             Some(Entry {
-                group,
-                ordinal: old.map_or(groups.last_ordinal, |old| old.ordinal),
+                group: groups.group_for(cause, &log.services.root),
+                ordinal,
                 retrying: false,
+                retries: old
+                    .as_ref()
+                    .map_or(0, |old| old.retries)
+                    .saturating_add(retried.is_some().into()),
+                failed_at: at,
                 category,
                 reason,
                 failures,
-                first_failed_ms: old.map_or(
-                    last_failed_ms.saturating_sub(at.saturating_sub(first_failed_at)),
-                    |old| old.first_failed_ms,
-                ),
-                last_failed_ms,
-                dead_lettered_ms: old.map_or(last_failed_ms, |old| old.dead_lettered_ms),
+                first_failed_ms,
+                last_failed_ms: now_ms,
+                dead_lettered_ms,
             })
         }
-        (EffectKind::Retrying, _) => entry.map(|entry| Entry { retrying: true, ..entry }),
-        (EffectKind::Removed { .. }, _) => {
-            entry.iter().for_each(|old| groups.leave(old.group));
+        (EffectKind::Retrying, _) => old.map(|entry| Entry { retrying: true, ..entry }),
+        (EffectKind::Removed { acked }, _) => {
+            retried.iter().filter(|_| acked).for_each(|old| groups.learn(old.group, true, at));
             None
         }
-        _ => entry,
+        _ => old,
     }
 }

@@ -4,6 +4,7 @@
 //! for the commit task's next write.
 
 mod list;
+pub(super) mod notices;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -149,18 +150,20 @@ impl Events {
 }
 
 impl Engine {
-    /// Adds an event to a write of the caller's.
-    pub(super) fn put_event(&self, event: Event, batch: &mut WriteBatch) {
+    /// Adds an event to a write of the caller's, who must then announce the notice that it returns.
+    #[must_use]
+    pub(super) fn put_event(&self, event: Event, batch: &mut WriteBatch) -> Option<String> {
         let events = &self.services.events;
         let event = events.stamp(event);
         let number = number_of(&event.id).unwrap_or_default();
         events.sealer.put_json(batch, keyspace::events().and(number).bytes(), &event);
         batch.put(keyspace::last_event().bytes(), pack(&events.inner.lock().last_number));
+        self.put_notice(&event, number, batch)
     }
 
-    pub(super) fn put_recorded_events(&self, batch: &mut WriteBatch) {
+    pub(super) fn put_recorded_events(&self, batch: &mut WriteBatch) -> Vec<String> {
         let unstored = std::mem::take(&mut self.services.events.inner.lock().unstored);
-        unstored.into_iter().for_each(|event| self.put_event(event, batch));
+        unstored.into_iter().filter_map(|event| self.put_event(event, batch)).collect()
     }
 
     pub(super) async fn forget_old_events(&self) -> Result<()> {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use penstock_core::api::{Error, Overflow, PressureLevel, Result};
 use penstock_core::delivery::{
-    LaneId, LaneOrigin, LaneSpec, LaneStatus, PageNumber, Sequence, Verdict,
+    LaneId, LaneOrigin, LaneSpec, LaneStatus, PageNumber, Policy, Sequence, Verdict,
 };
 
 use super::{Inner, Machine, Partition, Reported};
 use crate::engine::keyspace::{LaneRecord, last_numbers};
 use crate::engine::matching::Matcher;
+use crate::engine::replay::ReplayRun;
 use crate::engine::subscription::Subscription;
 use crate::message::Batch;
 
@@ -22,6 +23,21 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
+    /// The lane of one of this subscription's replays.
+    pub fn for_replay(&self, run: &ReplayRun, topic: &str) -> Self {
+        let (id, replay) = (run.id, Some(run.range.spec()));
+        let policy = Policy { exact_buffer: false, ..self.spec.policy };
+        Self {
+            subscription: Arc::clone(&self.subscription),
+            matcher: Matcher::new(
+                Arc::clone(&self.matcher.config),
+                topic,
+                Some(Arc::clone(&run.range)),
+            ),
+            spec: LaneSpec { id, policy, prerequisites: Vec::new(), replay },
+        }
+    }
+
     /// How many messages one partition may have buffered, given what the others have.
     pub(super) fn buffer_limit(&self, here: &Reported) -> Option<u64> {
         let settings = &self.matcher.config.record.settings;

@@ -109,6 +109,7 @@ async fn route(partition: &Partition, sequences: Range<Sequence>) -> Result<()> 
             let judgement = lane.matcher.judge(batch);
             let verdict = |place| match judgement {
                 Judgement::All(verdict) => verdict,
+                Judgement::Replayed(range, tests) => range.judge(tests, batch, place),
                 Judgement::Each(tests) => tests.judge(&batch.topic_name, batch.body(place)),
             };
             (0..batch.len()).map(verdict).collect()

@@ -43,7 +43,7 @@ pub(crate) fn partition_of(key: &str, partitions: u16) -> u16 {
 }
 
 impl TopicConfig {
-    fn admit(&self, message: &Message) -> Result<()> {
+    pub fn admit(&self, message: &Message) -> Result<()> {
         if self.record.settings.ordered && message.key.is_none() {
             let name = &self.record.name;
             return Err(Error::invalid(format!(

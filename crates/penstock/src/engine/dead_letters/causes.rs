@@ -1,0 +1,46 @@
+//! Listing the causes of dead letters.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use penstock_core::api::{Cause, Page, Paging, Result};
+
+use super::groups::cause_text;
+use crate::engine::Engine;
+use crate::engine::browse::page_by_offset;
+
+impl Engine {
+    /// The commonest first.
+    pub(crate) async fn causes(
+        &self,
+        subscription: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Page<Cause>> {
+        let mut causes = HashMap::new();
+        {
+            let groups = self.groups.lock();
+            let wanted = groups
+                .iter()
+                .filter(|(_, it)| subscription.is_none_or(|name| name == it.cause.subscription));
+            for (id, group) in wanted {
+                let new = || {
+                    let (id, it) = (cause_text(group.cause_id), group.cause.clone());
+                    (Cause::new(id, it.subscription, it.category, it.reason), Vec::new())
+                };
+                let (cause, members) = causes.entry(group.cause_id).or_insert_with(new);
+                cause.count += group.count;
+                cause.retry_success_rate = groups.history(group).success_rate();
+                members.push(id);
+            }
+        }
+        let mut causes: Vec<_> = causes.into_values().collect();
+        causes.sort_by_key(|(cause, _)| (Reverse(cause.count), cause.id.clone()));
+        let (page, mut items) = (page_by_offset(causes, paging)?, Vec::new());
+        for (mut cause, members) in page.items {
+            cause.example =
+                self.oldest_members(&members, 0, 1).await?.pop().map(|(_, id)| id.text());
+            items.push(cause);
+        }
+        Ok(Page::new(items, page.next))
+    }
+}

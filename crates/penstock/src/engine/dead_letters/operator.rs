@@ -1,0 +1,197 @@
+//! An operator's request: choosing the dead letters, and putting what was done on the record.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use penstock_core::api::{DeadLetterFilter, Error, Event, EventType, Result};
+use penstock_core::delivery::{Action, LaneId};
+use penstock_core::limits;
+use serde_json::json;
+
+use super::entry::Entry;
+use crate::engine::topic::Topic;
+use crate::engine::{Engine, keyspace};
+use crate::ids::EntryId;
+use crate::store::TopicId;
+
+/// How many entries are acted on in one atomic write.
+const STEP: usize = 2000;
+
+/// One request in progress.
+struct Operation<'a> {
+    engine: &'a Arc<Engine>,
+    filter: &'a DeadLetterFilter,
+    action: Action,
+    /// Where a redirect publishes.
+    target: Option<&'a str>,
+    /// Each subscription's event, which is rewritten as its count grows.
+    events: HashMap<LaneId, (Event, u64)>,
+    count: u64,
+}
+
+impl Engine {
+    /// Returns how many entries it acted on, or would in a dry run.
+    pub(crate) async fn operate(
+        self: &Arc<Self>,
+        filter: &DeadLetterFilter,
+        action: Action,
+        target: Option<&str>,
+    ) -> Result<u64> {
+        target.map(|name| self.topic(name)).transpose()?;
+        let has_tests = filter.subscription.is_some()
+            || filter.topic.is_some()
+            || filter.category.is_some()
+            || filter.cause.is_some();
+        let mut operation =
+            Operation { engine: self, filter, action, target, events: HashMap::new(), count: 0 };
+        let outcome = match (&filter.ids, has_tests) {
+            (Some(ids), false) => operation.on_ids(ids).await,
+            (None, true) => operation.on_matching().await,
+            _ => Err(Error::invalid(
+                "give either ids, or one or more of subscription, topic, category and cause",
+            )),
+        };
+        for (mut event, count) in operation.events.into_values() {
+            (event.detail["count"], event.detail["in_progress"]) = (count.into(), false.into());
+            self.services.events.record(event);
+        }
+        match (outcome.and(self.services.flush().await), operation.count) {
+            (Ok(()), count) => Ok(count),
+            (Err(error), 0) => Err(error),
+            (Err(error), count) => {
+                Err(error.at(format_args!("stopped after {count} dead letters")))
+            }
+        }
+    }
+}
+
+impl Operation<'_> {
+    async fn on_ids(&mut self, texts: &[String]) -> Result<()> {
+        limits::check_count(
+            "the number of ids",
+            texts.len() as u64,
+            limits::BATCH_MESSAGES as u64,
+        )?;
+        let mut owners = BTreeMap::new();
+        for text in texts {
+            let missing = || Error::not_found("dead letter", text);
+            let id = EntryId::parse(text).ok_or_else(missing)?;
+            let (topic, entry) = self.engine.entry(id).await?.ok_or_else(missing)?;
+            if self.action == Action::Retry && !topic.has_lane(id.lane) {
+                return Err(subscription_is_gone(&format!("dead letter {text}")));
+            }
+            owners
+                .entry((id.lane, topic.log.id))
+                .or_insert((topic, BTreeMap::new()))
+                .1
+                .insert(id, entry);
+        }
+        for (topic, entries) in owners.into_values() {
+            self.step(&topic, entries.into_iter().collect()).await?;
+        }
+        Ok(())
+    }
+
+    /// Goes through entries in sequence order, so that a key's retries are delivered in order.
+    async fn on_matching(&mut self) -> Result<()> {
+        let engine = self.engine;
+        let mut owners = BTreeMap::<(LaneId, TopicId), (HashSet<u64>, u64, u64)>::new();
+        // What fails while this runs is not what the operator chose.
+        let newest = {
+            let groups = engine.groups.lock();
+            for (id, group) in groups.iter().filter(|(_, group)| group.passes(self.filter)) {
+                let (ids, count, retrying) =
+                    owners.entry((group.cause.lane, group.cause.topic)).or_default();
+                ids.insert(id);
+                (*count, *retrying) = (*count + group.count, *retrying + group.retrying);
+            }
+            groups.last_ordinal
+        };
+        let mut any_owner = owners.is_empty();
+        for ((lane, topic), (groups, count, retrying)) in owners {
+            let topic = engine.topic_by_id(topic);
+            let Some(topic) = topic.filter(|it| self.action != Action::Retry || it.has_lane(lane))
+            else {
+                continue;
+            };
+            any_owner = true;
+            if self.filter.dry_run {
+                self.count +=
+                    count - if self.passes_over_retries(&topic, lane) { retrying } else { 0 };
+                continue;
+            }
+            let mut keys = keyspace::dead_letters(lane, topic.log.id).all();
+            while !keys.is_empty() {
+                let mut entries = Vec::new();
+                for (key, sealed) in engine.services.scan(&mut keys, STEP).await? {
+                    let entry = Entry::open(&topic.log, &key, &sealed)?;
+                    if groups.contains(&entry.group) && entry.ordinal <= newest {
+                        entries.push((keyspace::dead_letter_id(&key), entry));
+                    }
+                }
+                self.step(&topic, entries).await?;
+            }
+        }
+        if any_owner { Ok(()) } else { Err(subscription_is_gone("these dead letters")) }
+    }
+
+    fn passes_over_retries(&self, topic: &Topic, lane: LaneId) -> bool {
+        matches!(self.action, Action::Retry | Action::Redirect) && topic.has_lane(lane)
+    }
+
+    /// Acts on sorted entries of one subscription and topic.
+    async fn step(&mut self, topic: &Topic, mut entries: Vec<(EntryId, Entry)>) -> Result<()> {
+        let Some((lane, group)) = entries.first().map(|(id, entry)| (id.lane, entry.group)) else {
+            return Ok(());
+        };
+        if self.passes_over_retries(topic, lane) {
+            entries.retain(|(_, entry)| !entry.retrying);
+        }
+        if self.filter.dry_run || entries.is_empty() {
+            self.count += entries.len() as u64;
+            return Ok(());
+        }
+        let (engine, ids): (_, Vec<_>) = (self.engine, entries.iter().map(|(id, _)| *id).collect());
+        if !self.events.contains_key(&lane) {
+            let event = engine.services.events.stamp(self.event(group));
+            self.events.insert(lane, (event, 0));
+        }
+        let Some((event, done)) = self.events.get_mut(&lane) else { return Ok(()) };
+        // Recorded first, so that a crash cannot leave an action off the log.
+        event.detail["count"] = (*done + ids.len() as u64).into();
+        engine.services.events.record(event.clone());
+        let mut changed = 0;
+        let outcome = match self.target {
+            Some(target) => engine.redirect(topic, &ids, target, &mut changed).await,
+            None => engine.act(topic, &ids, self.action).await.map(|count| changed = count),
+        };
+        *done += changed;
+        self.count += changed;
+        outcome
+    }
+
+    fn event(&self, group: u64) -> Event {
+        let kind = match self.action {
+            Action::Retry => EventType::DeadLettersRetried,
+            Action::Resolve => EventType::DeadLettersResolved,
+            Action::Discard => EventType::DeadLettersDiscarded,
+            Action::Redirect => EventType::DeadLettersRedirected,
+        };
+        let DeadLetterFilter { ids, topic, category, cause, .. } = self.filter;
+        let ids = ids.as_ref().map(|ids| &ids[..ids.len().min(20)]);
+        let mut detail = json!({"in_progress": true, "ids": ids, "topic": topic, "category": category, "cause": cause, "to": self.target});
+        if let Some(fields) = detail.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        let mut event = Event::new(kind, detail);
+        event.subscription =
+            self.engine.groups.lock().get(group).map(|it| it.cause.subscription.clone());
+        event
+    }
+}
+
+fn subscription_is_gone(whose: &str) -> Error {
+    Error::conflict(format!(
+        "the subscription of {whose} was deleted, so there is none to retry with"
+    ))
+}
