@@ -10,4 +10,5 @@ mod receiver;
 mod settings;
 mod trace;
 mod usage;
+mod webhook_requests;
 mod webhook_settings;

@@ -11,6 +11,8 @@ mod guard;
 mod sender;
 mod signer;
 mod targets;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

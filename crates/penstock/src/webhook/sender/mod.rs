@@ -5,6 +5,8 @@ mod connector;
 mod format;
 mod pool;
 mod reply;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod url;
 
