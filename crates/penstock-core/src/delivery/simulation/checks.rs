@@ -18,15 +18,14 @@ pub const AMPLE_MEMORY: usize = 1 << 20;
 impl Driver {
     /// With nothing more asked of the driver, nothing may be left undone.
     pub fn check_at_rest(&mut self) {
-        self.model.now = self.now;
-        self.model.subscriptions.iter_mut().for_each(|it| it.in_transition = false);
         assert!(self.workers.are_all_answered(), "a worker waits for a write that never comes");
         let overdue = self.model.first_overdue_lease();
         assert!(overdue.is_none(), "a lease has outlived its timeout: {overdue:?}");
 
         let mut live_pages = BTreeSet::new();
         for (lane, status) in self.machine.lanes.iter().zip(self.machine.statuses()) {
-            assert_eq!(lane.summary.routed, self.log.head(), "{} is not routed", lane.id);
+            let end = self.log.head().min(self.settings.interests[&lane.id].until);
+            assert!(lane.summary.routed >= end, "{} is not routed", lane.id);
             assert!(!lane.keys.is_broken(), "nothing will mend the shelf of {}", lane.id);
             self.check_status(lane, status);
             for at in self.model.live(lane.id) {
@@ -40,26 +39,36 @@ impl Driver {
     fn check_status(&self, lane: &Lane, status: LaneStatus) {
         let (id, model) = (lane.id, &self.model);
         let mut deliverable = model.deliverable(id);
-        assert!(!status.has_ready || !deliverable.is_empty(), "{id} has too much ready");
-        deliverable.retain(|at| !model.may_still_be_delayed(*at));
-        assert!(status.has_ready || deliverable.is_empty(), "{id} is stuck with {deliverable:?}");
+        let has_ready = !lane.ready.is_empty();
+        assert!(!has_ready || !deliverable.is_empty(), "{id} has too much ready");
+        deliverable.retain(|at| !model.may_still_be_delayed(*at) && !model.is_with_a_twin(id, *at));
+        assert!(has_ready || deliverable.is_empty(), "{id} is stuck with {deliverable:?}");
+        assert_eq!(status.has_ready, has_ready && lane.replay.is_none_or(|it| it.permits > 0));
 
         assert_eq!(status.in_flight, model.subscription(id).leases.len() as u64);
-        assert_eq!(status.backlog, model.backlog(id).len() as u64, "the backlog of {id}");
-        assert_eq!(status.dead_letters, model.dead_letters(id).len() as u64);
         assert_eq!(self.machine.checkpoint(id), Some(model.checkpoint(id)));
         assert_eq!(self.machine.first_unsettled(id), model.backlog(id).first().copied());
+        if model.is_replay(id) {
+            return self.check_replay_progress(id);
+        }
+        assert_eq!(status.backlog, model.backlog(id).len() as u64, "the backlog of {id}");
+        assert_eq!(status.dead_letters, model.dead_letters(id).len() as u64);
+        self.check_buffer(id, status);
 
         // A lane that is short of memory stops counting what waits behind dead letters.
         let (upstream, by_key) = model.held(id);
-        let least = if lane.keys.has_shelved() { upstream } else { upstream + by_key };
+        let least = if lane.keys.has_shelved() && !lane.policy.exact_buffer {
+            upstream
+        } else {
+            upstream + by_key
+        };
         let allowed = least..=upstream + by_key;
         assert!(allowed.contains(&status.held), "{id} holds {}, not {allowed:?}", status.held);
     }
 
     /// Compares what the machine says of each message on a page, once it is at rest.
     pub fn check_page(&mut self, page: PageNumber) {
-        self.rest();
+        self.catch_up();
         let forgotten = page_range(page).end <= self.log.start;
         if forgotten && !self.machine.live_pages().contains(&page) {
             return;

@@ -34,6 +34,8 @@ pub struct Driver {
     pub durable: Model,
     /// For each lane, the most messages that it has had ready or leased.
     pub busiest: BTreeMap<LaneId, usize>,
+    /// A message that was published with the machine at rest, and so with exact counts.
+    pub published_at_rest: Option<Sequence>,
     durable_live_pages: BTreeSet<PageNumber>,
     progress: BTreeMap<LaneId, Progress>,
     write: Option<Write>,
@@ -56,6 +58,7 @@ impl Driver {
             durable_generation: 0,
             durable: Model::default(),
             busiest: BTreeMap::new(),
+            published_at_rest: None,
             durable_live_pages: BTreeSet::new(),
             progress: BTreeMap::new(),
             write: None,
@@ -93,9 +96,12 @@ impl Driver {
             let interest = self.settings.interests[&lane];
             let verdict = |at| interest.verdict(at, *revision);
             let by_place = |place| verdict(range.start + place as u64);
+            self.machine.limit_buffer(lane, self.buffer_limit(lane));
             self.machine.route(lane, range.start, &metas, *revision, by_place);
             let (_, routed) = self.machine.lanes().find(|(id, _)| *id == lane).unwrap();
-            self.model.route(lane, routed, verdict);
+            for at in self.model.subscription(lane).entries.len() as u64..routed {
+                self.route_or_overflow(lane, at, verdict(at));
+            }
         }
     }
 
@@ -109,6 +115,7 @@ impl Driver {
         specs.iter().for_each(|spec| _ = self.progress.entry(spec.id).or_default());
         self.machine.set_lanes(specs, |lane| LaneOrigin::at(interests[&lane].from));
         self.model.configure(specs, |lane| interests[&lane].from);
+        self.end_replays();
     }
 
     pub fn delete_topic(&mut self) {
@@ -196,7 +203,11 @@ impl Driver {
             }
         }
         for (lane, progress) in self.progress.iter().filter(|(id, _)| model.find(**id).is_some()) {
-            assert_eq!(progress.tally, model.tally(*lane), "the stored counts of {lane}");
+            assert_eq!(
+                progress.tally,
+                model.subscription(*lane).tally,
+                "the stored counts of {lane}"
+            );
         }
         (self.durable, self.durable_live_pages) = (model, live_pages);
         Some(changes.generation)
@@ -240,16 +251,24 @@ impl Driver {
         self.model.configure(specs, |_| start);
         for subscription in &mut self.model.subscriptions {
             subscription.leases.clear();
+            subscription.permits = 0;
             subscription.pass_over(start);
         }
+        self.end_replays();
         self.check_confirmations();
         if self.settings.topic_deleted {
             self.delete_topic();
         }
     }
 
-    /// Does all that the machine asks for, and no more, while the clock stands still.
+    /// Catches up, and then compares the machine with the model.
     pub fn rest(&mut self) {
+        self.catch_up();
+        self.check_at_rest();
+    }
+
+    /// Does all that the machine asks for, and no more, while the clock stands still.
+    pub fn catch_up(&mut self) {
         for _ in 0..MOST_TURNS {
             if !self.reads.is_empty() || self.machine.has_need() {
                 self.poll();
@@ -261,7 +280,9 @@ impl Driver {
                 self.tick();
             } else {
                 trace!(self, "at rest");
-                return self.check_at_rest();
+                self.model.now = self.now;
+                self.model.subscriptions.iter_mut().for_each(|it| it.in_transition = false);
+                return;
             }
         }
         panic!("the machine never comes to rest: it wants {:?}", self.machine.poll_need());
@@ -270,10 +291,11 @@ impl Driver {
     /// Lets time pass, and wakes the machine only when it has asked for that.
     pub fn sleep(&mut self, duration: Millis) {
         let until = self.now + duration;
-        self.rest();
+        self.catch_up();
         while self.now < until {
             self.now = self.machine.next_deadline().map_or(until, |at| at.min(until));
-            self.rest();
+            self.catch_up();
         }
+        self.check_at_rest();
     }
 }

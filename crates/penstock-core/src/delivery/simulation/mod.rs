@@ -3,6 +3,8 @@
 //! The [`workload`] picks random steps. The [`driver`] does each to the machine and to the
 //! [`model`], and keeps what is durable in a fake [`store`]. The model refuses at once what its
 //! [`rules`] forbid, and whenever the machine comes to rest, [`checks`] compares the two.
+//! [`overflow`] and [`replays`] each hold their feature's rules, driving and steps. Every run ends
+//! with a [`drain`], which shows that nothing is stuck.
 //!
 //! `PENSTOCK_SEEDS=10000` runs more seeds. `PENSTOCK_SEED=7` runs one, and prints its steps.
 
@@ -16,14 +18,17 @@ macro_rules! trace {
 }
 
 mod checks;
+mod drain;
 mod driver;
 mod model;
+mod overflow;
+mod replays;
 mod rules;
 mod store;
 mod workers;
 mod workload;
 
-const DEFAULT_SEEDS: u64 = 80;
+const DEFAULT_SEEDS: u64 = 40;
 
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;

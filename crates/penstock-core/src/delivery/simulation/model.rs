@@ -1,14 +1,15 @@
 //! The facts of a partition in plain vectors, and how each event changes them.
 //!
-//! The contract leaves the machine free in three things, which the model is told: how far each lane
-//! is routed, when it looks for expired messages, and the jitter of each backoff.
+//! The contract leaves the machine free in a few things, which the model is told: how far each lane
+//! is routed, when it looks for expired messages, the jitter of each backoff, when a replay notices
+//! that a message is dealt with, and what overflows while its counts are catching up.
 
 use std::ops::Range;
 
 use crate::api::Category;
 use crate::delivery::{
     Action, EXPIRED, Effect, EffectKind, Fault, Grant, LaneId, LaneSpec, Meta, Millis, NextTry,
-    Revision, Sequence, State, Verdict,
+    Revision, Sequence, State, Tally, Verdict,
 };
 
 /// Stands for the machine's own wording of a timeout.
@@ -27,9 +28,18 @@ pub struct Message {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
     Unsettled,
-    Dead { expired: bool },
+    Dead(Cause),
     Retrying,
     Final(State),
+}
+
+/// Why a message is a dead letter, as far as that decides what it holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Failure,
+    Expiry,
+    Overflow,
+    Replay,
 }
 
 /// One message at one subscription.
@@ -40,11 +50,25 @@ pub struct Entry {
     pub failures: u32,
     pub first_failed_at: Option<Millis>,
     pub retry_at: Millis,
+    /// Why it last became a dead letter.
+    pub cause: Option<Cause>,
+    /// Once set, it stays.
+    pub acked: bool,
+    pub acked_in_replay: bool,
 }
 
 impl Entry {
-    fn new(outcome: Outcome) -> Self {
-        Self { outcome, attempts: 0, failures: 0, first_failed_at: None, retry_at: 0 }
+    pub fn new(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            attempts: 0,
+            failures: 0,
+            first_failed_at: None,
+            retry_at: 0,
+            cause: None,
+            acked: false,
+            acked_in_replay: false,
+        }
     }
 }
 
@@ -67,6 +91,11 @@ pub struct Subscription {
     pub leases: Vec<Lease>,
     /// Settings have just changed, and a key that was free to move on may still do so.
     pub in_transition: bool,
+    pub tally: Tally,
+    /// How many messages a replay has selected, and not lost with their topic.
+    pub selected: u64,
+    /// A replay may grant no more leases than this.
+    pub permits: usize,
 }
 
 impl Subscription {
@@ -89,15 +118,16 @@ pub struct Model {
 }
 
 impl Model {
-    fn subscription_mut(&mut self, lane: LaneId) -> &mut Subscription {
+    pub fn subscription_mut(&mut self, lane: LaneId) -> &mut Subscription {
         self.subscriptions.iter_mut().find(|it| it.spec.id == lane).unwrap()
     }
 
-    fn entry_mut(&mut self, lane: LaneId, at: Sequence) -> &mut Entry {
+    pub fn entry_mut(&mut self, lane: LaneId, at: Sequence) -> &mut Entry {
         &mut self.subscription_mut(lane).entries[at as usize]
     }
 
     fn emit(&mut self, lane: LaneId, sequence: Sequence, kind: EffectKind) {
+        let lane = self.owner(lane);
         self.effects.push(Effect { lane, sequence, at: self.now, kind });
     }
 
@@ -108,28 +138,40 @@ impl Model {
             let kept = old.iter().position(|it| it.spec.id == spec.id);
             let mut subscription = kept.map(|place| old.remove(place)).unwrap_or_else(|| {
                 let (entries, leases) = (Vec::new(), Vec::new());
-                let mut new =
-                    Subscription { spec: spec.clone(), entries, leases, in_transition: false };
+                let mut new = Subscription {
+                    spec: spec.clone(),
+                    entries,
+                    leases,
+                    in_transition: false,
+                    tally: Tally::default(),
+                    selected: 0,
+                    permits: 0,
+                };
                 new.pass_over(start(spec.id));
                 new
             });
-            subscription.in_transition |=
-                !(subscription.spec.policy.hold_key && spec.policy.hold_key);
+            subscription.in_transition |= spec.replay.is_none()
+                && !(subscription.spec.policy.hold_key && spec.policy.hold_key);
             subscription.spec = spec.clone();
             self.subscriptions.push(subscription);
         }
     }
 
-    pub fn route(&mut self, lane: LaneId, end: Sequence, verdict: impl Fn(Sequence) -> Verdict) {
-        for at in self.subscription(lane).entries.len() as u64..end {
-            let outcome = match verdict(at) {
-                Verdict::Outside => Outcome::Final(State::Outside),
-                Verdict::Failed(test) => Outcome::Final(State::failing(test)),
-                Verdict::Match => Outcome::Unsettled,
-            };
-            self.subscription_mut(lane).entries.push(Entry::new(outcome));
-            self.skip_down_the_graph(at);
+    /// Routes a lane's next message.
+    pub fn route(&mut self, lane: LaneId, at: Sequence, verdict: Verdict) {
+        if self.is_replay(lane) {
+            return self.select(lane, at, verdict);
         }
+        let outcome = match verdict {
+            Verdict::Outside => Outcome::Final(State::Outside),
+            Verdict::Failed(test) => Outcome::Final(State::failing(test)),
+            Verdict::Match => Outcome::Unsettled,
+        };
+        let subscription = self.subscription_mut(lane);
+        subscription.tally.filter_errors +=
+            u64::from(outcome == Outcome::Final(State::FilterFailed));
+        subscription.entries.push(Entry::new(outcome));
+        self.skip_down_the_graph(at);
     }
 
     /// Dead-letters the messages whose `ttl` has run out, unless a worker has them.
@@ -155,18 +197,48 @@ impl Model {
         }
     }
 
-    fn finish(&mut self, lane: LaneId, at: Sequence, state: State) {
-        let old = std::mem::replace(&mut self.entry_mut(lane, at).outcome, Outcome::Final(state));
-        if old != Outcome::Unsettled {
+    pub fn finish(&mut self, lane: LaneId, at: Sequence, state: State) {
+        let old = *self.entry_mut(lane, at);
+        let state = if old.acked && state != State::Acked { State::Resolved } else { state };
+        let acked = matches!(state, State::Acked | State::Resolved);
+        *self.entry_mut(lane, at) = Entry {
+            acked,
+            acked_in_replay: old.acked_in_replay,
+            ..Entry::new(Outcome::Final(state))
+        };
+        let tally = &mut self.subscription_mut(lane).tally;
+        tally.processed += u64::from(acked && !old.acked);
+        tally.skipped += u64::from(state == State::Skipped);
+        if matches!(old.outcome, Outcome::Dead(_) | Outcome::Retrying) {
             self.emit(lane, at, EffectKind::Removed { acked: state == State::Acked });
         }
         self.skip_down_the_graph(at);
     }
 
-    fn dead_letter(&mut self, lane: LaneId, at: Sequence, category: Category, reason: String) {
+    pub fn dead_letter(&mut self, lane: LaneId, at: Sequence, category: Category, reason: String) {
+        if self.is_replay(lane) {
+            return self.spend_replayed(lane, at, category, reason);
+        }
+        let cause = match category {
+            _ if self.entry_mut(lane, at).cause == Some(Cause::Replay) => Cause::Replay,
+            Category::Expired => Cause::Expiry,
+            Category::Backpressure => Cause::Overflow,
+            _ => Cause::Failure,
+        };
+        self.bury(lane, at, cause, category, reason);
+    }
+
+    pub fn bury(
+        &mut self,
+        lane: LaneId,
+        at: Sequence,
+        cause: Cause,
+        category: Category,
+        reason: String,
+    ) {
         let now = self.now;
         let entry = self.entry_mut(lane, at);
-        entry.outcome = Outcome::Dead { expired: category == Category::Expired };
+        (entry.outcome, entry.cause) = (Outcome::Dead(cause), Some(cause));
         (entry.attempts, entry.retry_at) = (0, 0);
         let (failures, first_failed_at) =
             (entry.failures, *entry.first_failed_at.get_or_insert(now));
@@ -202,6 +274,9 @@ impl Model {
         }
         leases.retain(|other| other.sequence != at);
         self.finish(lane, at, State::Acked);
+        if self.is_replay(lane) {
+            self.record_replayed_ack(self.owner(lane), at);
+        }
         Some(self.now - lease.began_at)
     }
 
@@ -242,6 +317,7 @@ impl Model {
         entry.failures += u32::from(fault.counted);
         let Entry { attempts, failures, .. } = *entry;
         if fault.counted {
+            self.subscription_mut(lane).tally.failed += 1;
             self.emit(
                 lane,
                 at,
@@ -273,14 +349,16 @@ impl Model {
         }
     }
 
-    /// Ends a lane's leases at no cost.
+    /// Ends a subscription's leases, its replays' included, at no cost.
     pub fn cut_leases(&mut self, lane: LaneId) {
-        self.subscription_mut(lane).leases.clear();
+        for twin in self.family(lane) {
+            self.subscription_mut(twin).leases.clear();
+        }
     }
 
     pub fn act(&mut self, lane: LaneId, at: Sequence, action: Action) -> bool {
         let allowed = match self.outcome(lane, at) {
-            Some(Outcome::Dead { .. }) => true,
+            Some(Outcome::Dead(_)) => true,
             Some(Outcome::Retrying) => action != Action::Retry && !self.is_leased(lane, at),
             _ => false,
         };
@@ -308,6 +386,7 @@ impl Model {
             for entry in &mut subscription.entries {
                 if entry.outcome == Outcome::Unsettled {
                     entry.outcome = Outcome::Final(State::Outside);
+                    subscription.selected -= u64::from(subscription.spec.replay.is_some());
                 }
             }
         }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::model::{Lease, Model, Outcome, Subscription};
-use crate::delivery::{Grant, KeyHash, LaneId, Millis, Sequence, State, Tally};
+use super::model::{Cause, Lease, Model, Outcome, Subscription};
+use crate::delivery::{Grant, KeyHash, LaneId, Millis, Sequence, State};
 
 /// How long after its last review the machine may leave a delay or a `ttl` that has ended.
 const DELAY_SLACK: Millis = 20;
@@ -46,25 +46,12 @@ impl Model {
     }
 
     pub fn dead_letters(&self, lane: LaneId) -> Vec<Sequence> {
-        self.having(lane, |outcome| matches!(outcome, Outcome::Dead { .. } | Outcome::Retrying))
+        self.having(lane, |outcome| matches!(outcome, Outcome::Dead(_) | Outcome::Retrying))
     }
 
     pub fn checkpoint(&self, lane: LaneId) -> Sequence {
         let routed = self.subscription(lane).entries.len() as u64;
         self.backlog(lane).first().copied().unwrap_or(routed)
-    }
-
-    pub fn tally(&self, lane: LaneId) -> Tally {
-        let entries = &self.subscription(lane).entries;
-        let count = |state| entries.iter().filter(|it| it.outcome == Outcome::Final(state)).count();
-        Tally {
-            spent: 0,
-            diverted: 0,
-            processed: (count(State::Acked) + count(State::Resolved)) as u64,
-            failed: entries.iter().map(|entry| u64::from(entry.failures)).sum(),
-            skipped: count(State::Skipped) as u64,
-            filter_errors: count(State::FilterFailed) as u64,
-        }
     }
 
     pub fn is_leased(&self, lane: LaneId, at: Sequence) -> bool {
@@ -90,7 +77,7 @@ impl Model {
     }
 
     pub fn is_acked(&self, lane: LaneId, at: Sequence) -> bool {
-        matches!(self.outcome(lane, at), Some(Outcome::Final(State::Acked | State::Resolved)))
+        self.find(lane).and_then(|it| it.entries.get(at as usize)).is_some_and(|it| it.acked)
     }
 
     pub fn has_every_ack(&self, lane: LaneId, at: Sequence) -> bool {
@@ -100,8 +87,10 @@ impl Model {
     /// Whether a prerequisite did not match it, skipped it, let it expire or dropped it.
     pub fn is_refused_upstream(&self, lane: LaneId, at: Sequence) -> bool {
         self.prerequisites(lane, at).any(|prerequisite| match self.outcome(prerequisite, at) {
-            Some(Outcome::Final(_)) => !self.is_acked(prerequisite, at),
-            Some(outcome) => outcome == Outcome::Dead { expired: true },
+            Some(Outcome::Final(_) | Outcome::Dead(Cause::Expiry | Cause::Replay)) => {
+                !self.is_acked(prerequisite, at)
+            }
+            Some(_) => false,
             None => self.find(prerequisite).is_none(),
         })
     }
@@ -109,7 +98,7 @@ impl Model {
     /// Whether a prerequisite, or one of theirs, has it as a dead letter.
     fn is_dead_upstream(&self, lane: LaneId, at: Sequence) -> bool {
         self.prerequisites(lane, at).any(|prerequisite| match self.outcome(prerequisite, at) {
-            Some(Outcome::Dead { .. } | Outcome::Retrying) => true,
+            Some(Outcome::Dead(_) | Outcome::Retrying) => !self.is_acked(prerequisite, at),
             Some(Outcome::Unsettled) => self.is_dead_upstream(prerequisite, at),
             _ => false,
         })
@@ -120,6 +109,7 @@ impl Model {
         self.messages[at as usize].meta.expires_at.is_some_and(|end| end.get() <= self.now)
             && self.outcome(lane, at) == Some(Outcome::Unsettled)
             && !self.is_leased(lane, at)
+            && !self.is_replay(lane)
     }
 
     pub fn is_late_to_expire(&self, lane: LaneId, at: Sequence) -> bool {
@@ -135,9 +125,12 @@ impl Model {
         let hold_key = self.find(lane)?.spec.policy.hold_key;
         Some(match self.outcome(lane, at)? {
             Outcome::Final(state) => state,
-            Outcome::Dead { expired: true } => State::Expired,
-            Outcome::Dead { .. } if hold_key => State::Dead,
-            Outcome::Dead { .. } => State::DeadAside,
+            Outcome::Dead(Cause::Expiry) => State::Expired,
+            Outcome::Dead(Cause::Overflow) => State::Overflowed,
+            Outcome::Dead(Cause::Replay) => State::DeadReplayed,
+            Outcome::Dead(Cause::Failure) if hold_key => State::Dead,
+            Outcome::Dead(Cause::Failure) => State::DeadAside,
+            Outcome::Unsettled if self.is_replay(lane) => State::Open,
             Outcome::Retrying if self.has_every_ack(lane, at) => State::Retrying,
             Outcome::Retrying => State::RetryWaiting,
             Outcome::Unsettled if self.is_dead_upstream(lane, at) && hold_key => State::Held,
@@ -150,15 +143,21 @@ impl Model {
 
     /// Whether later messages of its key must wait for it.
     pub fn is_in_line(&self, lane: LaneId, at: Sequence) -> bool {
-        use State::{Dead, Held, Open, RetryWaiting, Retrying, Waiting};
-        matches!(self.state(lane, at), Some(Open | Waiting | Held | Dead | Retrying | RetryWaiting))
+        use State::{Dead, Held, Open, Overflowed, RetryWaiting, Retrying, Waiting};
+        matches!(
+            self.state(lane, at),
+            Some(Open | Waiting | Held | Dead | Overflowed | Retrying | RetryWaiting)
+        )
     }
 
     /// As [`Self::is_in_line`], with the benefit of the doubt just after a change of settings.
     pub fn is_surely_in_line(&self, lane: LaneId, at: Sequence) -> bool {
         self.is_in_line(lane, at)
             && (!self.subscription(lane).in_transition
-                || self.outcome(lane, at) == Some(Outcome::Retrying))
+                || matches!(
+                    self.outcome(lane, at),
+                    Some(Outcome::Retrying | Outcome::Dead(Cause::Overflow))
+                ))
     }
 
     /// The message that stands first in each key's line.
@@ -174,7 +173,7 @@ impl Model {
         (0..at).filter(move |earlier| key.is_some() && self.key(*earlier) == key)
     }
 
-    fn leases_of_key(&self, lane: LaneId, at: Sequence) -> impl Iterator<Item = &Lease> {
+    pub fn leases_of_key(&self, lane: LaneId, at: Sequence) -> impl Iterator<Item = &Lease> {
         let (key, leases) = (self.key(at), self.subscription(lane).leases.iter());
         leases.filter(move |lease| key.is_some() && self.key(lease.sequence) == key)
     }
@@ -215,7 +214,7 @@ impl Model {
 
     /// Whether a key, given its first message, can move only once a dead letter is dealt with.
     pub fn stops_key(&self, lane: LaneId, front: Sequence) -> bool {
-        matches!(self.state(lane, front), Some(State::Dead | State::Held))
+        matches!(self.state(lane, front), Some(State::Dead | State::Held | State::Overflowed))
             && self.leases_of_key(lane, front).next().is_none()
     }
 
@@ -226,6 +225,8 @@ impl Model {
         let entry = subscription.entries[at as usize];
         assert_eq!(grant.attempt, entry.attempts + 1, "the attempt of {lane}/{at}");
         assert_eq!(grant.from_dead_letter, entry.outcome == Outcome::Retrying);
+
+        assert!(!self.is_with_a_twin(lane, at), "the key of {lane}/{at} is leased by two lanes");
 
         let before: Vec<_> = self.leases_of_key(lane, at).collect();
         assert!(before.iter().all(|it| it.run == run), "the key of {lane}/{at} has two workers");

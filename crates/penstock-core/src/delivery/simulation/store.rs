@@ -53,19 +53,23 @@ impl Log {
     }
 }
 
-/// Which messages a subscription matches.
+/// Which messages a lane takes.
 #[derive(Debug, Clone, Copy)]
 pub struct Interest {
     pub from: Sequence,
+    /// Where a replay's range ends.
+    pub until: Sequence,
     pub percent: u8,
     pub salt: u64,
+    /// Applies while its policy has `exact_buffer`.
+    pub buffer_limit: u64,
 }
 
 impl Interest {
     pub fn verdict(&self, at: Sequence, revision: Revision) -> Verdict {
         let mut random = fastrand::Rng::with_seed(self.salt ^ (at << 20) ^ revision);
         let tests = [Test::EventType, Test::Filter, Test::FilterError, Test::BodyPattern];
-        if at < self.from {
+        if !(self.from..self.until).contains(&at) {
             Verdict::Outside
         } else if random.u8(..100) < self.percent {
             Verdict::Match
@@ -81,7 +85,7 @@ impl Interest {
 #[derive(Debug, Default)]
 pub struct Settings {
     pub revision: Revision,
-    /// Prerequisites first.
+    /// Prerequisites first, and replays last.
     pub specs: Vec<LaneSpec>,
     /// Of every lane that there has ever been.
     pub interests: BTreeMap<LaneId, Interest>,

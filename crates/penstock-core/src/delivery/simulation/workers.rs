@@ -1,7 +1,7 @@
 //! The driver's dealings with workers: grants, receipts and confirmations.
 
 use super::driver::Driver;
-use super::model::Outcome;
+use super::model::{Cause, Outcome};
 use crate::api::Category;
 use crate::delivery::{EXPIRED, Fault, Grant, LaneId, NextTry, Sequence, State};
 
@@ -23,7 +23,8 @@ struct Parcel {
 struct Confirmation {
     lane: LaneId,
     at: Sequence,
-    outcome: Option<Outcome>,
+    /// How it ended, unless that was an ack, which a later replay's dead letter leaves standing.
+    dropped_as: Option<Outcome>,
     generation: u64,
 }
 
@@ -48,11 +49,23 @@ impl Workers {
     }
 }
 
+/// The lane that made one of a subscription's grants.
+fn granter(subscription: LaneId, grant: &Grant) -> LaneId {
+    grant.replay.map_or(subscription, |replayed| replayed.lane)
+}
+
 impl Driver {
     /// The receipts whose leases are open, in the order that they were handed out.
     pub fn open_receipts(&self) -> Vec<Receipt> {
-        let is_open = |it: &&Receipt| self.model.open_lease(it.lane, it.at, it.token).is_some();
+        let is_open =
+            |it: &&Receipt| self.model.open_lease(self.holder(**it), it.at, it.token).is_some();
         self.workers.receipts.iter().filter(is_open).copied().collect()
+    }
+
+    /// The lane whose lease a receipt is for: a replay's, or else the one that it names.
+    fn holder(&self, Receipt { lane, at, token }: Receipt) -> LaneId {
+        let mut replays = self.model.replays_of(lane);
+        replays.find(|it| self.model.open_lease(*it, at, token).is_some()).unwrap_or(lane)
     }
 
     /// Returns how many messages were leased.
@@ -61,10 +74,14 @@ impl Driver {
         let grants = self.machine.lease(lane, most);
         trace!(self, "lease {most} of {lane}: {grants:?}");
         assert!(grants.len() <= most);
-        self.model.lease(lane, &grants);
+        self.note_withdrawn(lane);
+        for run in grants.chunk_by(|a, b| granter(lane, a) == granter(lane, b)) {
+            run.iter().for_each(|grant| self.model.check_replayed(lane, grant));
+            self.model.lease(granter(lane, &run[0]), run);
+        }
         for &grant in &grants {
             let prerequisites = self.model.prerequisites(lane, grant.sequence).collect();
-            let finished = |at| match self.model.outcome(lane, at)? {
+            let finished = |at| match self.model.outcome(granter(lane, &grant), at)? {
                 Outcome::Final(state) => Some((at, state)),
                 _ => None,
             };
@@ -90,12 +107,15 @@ impl Driver {
         let (lane, Grant { sequence: at, token, from_dead_letter, .. }) =
             (parcel.lane, parcel.grant);
         let is_open = self.machine.is_leased(lane, at, token);
-        assert_eq!(is_open, self.model.open_lease(lane, at, token).is_some());
+        let granter = granter(lane, &parcel.grant);
+        assert_eq!(is_open, self.model.open_lease(granter, at, token).is_some());
         if !is_open {
             return;
         }
         let receipt = Receipt { lane, at, token };
-        if !from_dead_letter && self.log.index(at..at + 1)[0].is_expired(self.now) {
+        let cause = self.model.subscription(granter).entries[at as usize].cause;
+        let may_be_late = granter != lane || cause.is_some_and(|it| it != Cause::Overflow);
+        if !may_be_late && self.model.messages[at as usize].meta.is_expired(self.now) {
             let (category, reason) = (Category::Expired, EXPIRED.to_owned());
             let fault = Fault { category, reason, counted: false, next_try: NextTry::Never };
             return self.fail(receipt, fault);
@@ -113,58 +133,71 @@ impl Driver {
                 durable.is_acked(prerequisite, at) || self.model.find(prerequisite).is_none();
             assert!(safe, "{lane}/{at} went out before the ack of {prerequisite} was durable");
         }
+        let lane = granter(lane, &parcel.grant);
         for &(earlier, state) in &parcel.finished_before {
+            // A replay may ack a message that was never in this one's way.
+            let in_replay = self.model.subscription(lane).entries[earlier as usize].acked_in_replay;
             let safe = match state {
                 State::Outside => true,
-                State::Acked => durable.is_acked(lane, earlier),
-                _ => !durable.is_surely_in_line(lane, earlier),
+                State::Acked if !in_replay => durable.is_acked(lane, earlier),
+                _ => durable.is_acked(lane, earlier) || !durable.is_surely_in_line(lane, earlier),
             };
             assert!(safe, "{lane}/{at} went out before {earlier} was durably {state:?}");
         }
     }
 
     pub fn confirm_when_durable(&mut self, lane: LaneId, at: Sequence) {
-        let (outcome, generation) = (self.model.outcome(lane, at), self.machine.barrier());
-        self.workers.unconfirmed.push(Confirmation { lane, at, outcome, generation });
+        let dropped_as = self.model.outcome(lane, at).filter(|_| !self.model.is_acked(lane, at));
+        let generation = self.machine.barrier();
+        self.workers.unconfirmed.push(Confirmation { lane, at, dropped_as, generation });
         self.answer_workers();
     }
 
     /// The model delivers nothing that is final, so this also rules out a second delivery.
     pub fn check_confirmations(&self) {
-        for &Confirmation { lane, at, outcome, .. } in &self.workers.confirmed {
+        for &Confirmation { lane, at, dropped_as, .. } in &self.workers.confirmed {
             if self.model.find(lane).is_some() {
-                assert_eq!(self.model.outcome(lane, at), outcome, "{lane}/{at} was confirmed");
+                let stands = match dropped_as {
+                    None => self.model.is_acked(lane, at),
+                    _ => self.model.outcome(lane, at) == dropped_as,
+                };
+                assert!(stands, "{lane}/{at} was confirmed, and then undone");
             }
         }
     }
 
-    pub fn ack(&mut self, Receipt { lane, at, token }: Receipt) {
+    pub fn ack(&mut self, receipt @ Receipt { lane, at, token }: Receipt) {
         self.tick();
+        let holder = self.holder(receipt);
         let took = self.machine.ack(lane, at, token);
         trace!(self, "ack {lane}/{at}: {took:?}");
-        assert_eq!(took, self.model.ack(lane, at, token), "the ack of {lane}/{at}");
+        assert_eq!(took, self.model.ack(holder, at, token), "the ack of {lane}/{at}");
         if took.is_some() {
+            self.confirm_when_durable(holder, at);
             self.confirm_when_durable(lane, at);
         }
     }
 
-    pub fn fail(&mut self, Receipt { lane, at, token }: Receipt, fault: Fault) {
+    pub fn fail(&mut self, receipt @ Receipt { lane, at, token }: Receipt, fault: Fault) {
         self.tick();
+        let holder = self.holder(receipt);
         let applied = self.machine.fail(lane, at, token, fault.clone());
         trace!(self, "fail {lane}/{at} with {fault:?}: {applied}");
         let mut jitter = |lane, at| self.machine.explain(lane, at, None)?.retry_at;
-        assert_eq!(applied, self.model.fail(lane, at, token, fault, &mut jitter));
+        assert_eq!(applied, self.model.fail(holder, at, token, fault, &mut jitter));
     }
 
-    pub fn release(&mut self, Receipt { lane, at, token }: Receipt) {
+    pub fn release(&mut self, receipt @ Receipt { lane, at, token }: Receipt) {
         self.tick();
+        let holder = self.holder(receipt);
         trace!(self, "release {lane}/{at}");
-        assert_eq!(self.machine.release(lane, at, token), self.model.release(lane, at, token));
+        assert_eq!(self.machine.release(lane, at, token), self.model.release(holder, at, token));
     }
 
-    pub fn extend(&mut self, Receipt { lane, at, token }: Receipt) {
+    pub fn extend(&mut self, receipt @ Receipt { lane, at, token }: Receipt) {
         self.tick();
+        let holder = self.holder(receipt);
         trace!(self, "extend {lane}/{at}");
-        assert_eq!(self.machine.extend(lane, at, token), self.model.extend(lane, at, token));
+        assert_eq!(self.machine.extend(lane, at, token), self.model.extend(holder, at, token));
     }
 }

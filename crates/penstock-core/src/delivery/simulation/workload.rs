@@ -1,4 +1,4 @@
-//! The random steps of a run, and the drain that ends it.
+//! The random steps of a run.
 
 use std::num::NonZeroU64;
 
@@ -17,7 +17,8 @@ const MOST_LANES: usize = 5;
 const MOST_MESSAGES: u64 = 200;
 /// A prerequisite that has no lane in this partition.
 const ELSEWHERE: LaneId = LaneId::MAX;
-const ACTIONS: [Action; 4] = [Action::Retry, Action::Resolve, Action::Discard, Action::Redirect];
+pub const ACTIONS: [Action; 4] =
+    [Action::Retry, Action::Resolve, Action::Discard, Action::Redirect];
 
 type Step = fn(&mut Workload);
 
@@ -48,6 +49,14 @@ const STEPS: &[(u32, Step)] = &[
     (4, Workload::add_edge),
     (3, Workload::remove_edge),
     (4, Workload::change_policy),
+    (6, Workload::publish_at_rest),
+    (15, Workload::return_overflow),
+    (12, Workload::start_replay),
+    (15, Workload::permit),
+    (20, Workload::lease_replayed),
+    (8, Workload::settle_many),
+    (1, Workload::cancel_replay),
+    (15, |it| it.driver.remove_finished_replays()),
 ];
 
 pub fn run(seed: u64, verbose: bool) {
@@ -71,13 +80,15 @@ pub fn run(seed: u64, verbose: bool) {
     workload.drain();
 }
 
-struct Workload {
-    driver: Driver,
-    random: Rng,
+pub struct Workload {
+    pub driver: Driver,
+    pub random: Rng,
     keys: u64,
     keyless_percent: u8,
     /// How many messages have a `ttl`, and how many keyless ones a delay.
     timed_percent: u8,
+    /// How many policies limit the buffer.
+    limited_percent: u8,
 }
 
 impl Workload {
@@ -88,25 +99,26 @@ impl Workload {
             keys: random.choice([1, 2, 4, 12, 200]).unwrap(),
             keyless_percent: random.choice([0, 20, 20, 80]).unwrap(),
             timed_percent: random.choice([0, 10, 50]).unwrap(),
+            limited_percent: random.choice([0, 40, 90]).unwrap(),
             random,
         }
     }
 
-    fn chance(&mut self, percent: u8) -> bool {
+    pub fn chance(&mut self, percent: u8) -> bool {
         self.random.u8(..100) < percent
     }
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.random.usize(..choices.len())]
     }
 
-    fn any_lane(&mut self) -> Option<LaneId> {
-        self.random.choice(self.driver.model.lanes())
+    pub fn any_lane(&mut self) -> Option<LaneId> {
+        self.random.choice(self.driver.model.owners())
     }
 
-    /// A place in the list of lanes.
+    /// A subscription's place in the list of lanes.
     fn any_place(&mut self) -> Option<usize> {
-        self.random.choice(0..self.driver.settings.specs.len())
+        self.random.choice(0..self.driver.model.owners().len())
     }
 
     fn soon(&mut self) -> Millis {
@@ -127,7 +139,7 @@ impl Workload {
         meta
     }
 
-    fn publish(&mut self) {
+    pub fn publish(&mut self) {
         if self.driver.settings.topic_deleted || self.driver.log.head() >= MOST_MESSAGES {
             return;
         }
@@ -146,10 +158,11 @@ impl Workload {
     /// The checks at rest then show that the model has nothing left to deliver either.
     fn lease_everything(&mut self) {
         let Some(lane) = self.any_lane() else { return };
-        self.driver.rest();
+        self.driver.catch_up();
         while self.driver.lease(lane, 50) > 0 {
-            self.driver.rest();
+            self.driver.catch_up();
         }
+        self.driver.rest();
     }
 
     /// Mostly uses an open receipt; sometimes a stale one, or one of another lane.
@@ -172,6 +185,22 @@ impl Workload {
     fn ack_in_order(&mut self) {
         let receipts = self.driver.open_receipts().into_iter();
         receipts.take(self.random.usize(1..30)).for_each(|receipt| self.driver.ack(receipt));
+    }
+
+    /// Leaves a history for replays to select from, and ends replayed messages both ways.
+    fn settle_many(&mut self) {
+        let Some(lane) = self.any_lane() else { return };
+        self.driver.lease(lane, 20);
+        self.driver.catch_up();
+        for receipt in self.driver.open_receipts() {
+            if self.chance(65) {
+                self.driver.ack(receipt);
+            } else {
+                let (category, next_try) = (Category::Rejected, NextTry::Never);
+                let fault = Fault { category, reason: "no".into(), counted: true, next_try };
+                self.driver.fail(receipt, fault);
+            }
+        }
     }
 
     fn fail(&mut self) {
@@ -197,6 +226,7 @@ impl Workload {
         self.random.shuffle(&mut targets);
         targets.truncate(self.pick(&[1, 1, 1, 10]));
         let action = if self.chance(50) { Action::Retry } else { self.pick(&ACTIONS) };
+        targets.retain(|at| action != Action::Retry || !self.driver.model.is_overflow(lane, *at));
         targets.into_iter().for_each(|at| self.driver.act(lane, at, action));
     }
 
@@ -220,12 +250,12 @@ impl Workload {
             hold_key: self.chance(65),
             read_ahead: self.pick(&[1, 2, 4, MOST_READ_AHEAD]),
             key_memory_bytes: self.pick(&[0, 600, AMPLE_MEMORY]),
-            exact_buffer: false,
+            exact_buffer: self.chance(self.limited_percent),
         }
     }
 
     fn add_lane(&mut self) {
-        let (lanes, settings) = (self.driver.model.lanes(), &self.driver.settings);
+        let (lanes, settings) = (self.driver.model.owners(), &self.driver.settings);
         if lanes.len() >= MOST_LANES || settings.topic_deleted {
             return;
         }
@@ -238,8 +268,13 @@ impl Workload {
         let prerequisites = after.into_iter().map(|lane| Prerequisite { lane, since }).collect();
         let spec = LaneSpec { replay: None, id, policy: self.policy(), prerequisites };
         let from = self.pick(&[self.driver.log.start, self.driver.log.head()]);
-        let interest =
-            Interest { from, percent: self.pick(&[100, 90, 50]), salt: self.random.u64(..) };
+        let interest = Interest {
+            from,
+            until: u64::MAX,
+            buffer_limit: self.pick(&[1, 2, 5, 20]),
+            percent: self.pick(&[100, 90, 50]),
+            salt: self.random.u64(..),
+        };
         self.driver.settings.interests.insert(id, interest);
         self.driver.settings.specs.insert(place, spec);
         self.driver.apply_settings();
@@ -249,6 +284,7 @@ impl Workload {
         let Some(place) = self.any_place() else { return };
         let specs = &mut self.driver.settings.specs;
         let gone = specs.remove(place).id;
+        specs.retain(|spec| spec.replay.is_none_or(|replay| replay.owner != gone));
         specs.iter_mut().for_each(|spec| spec.prerequisites.retain(|edge| edge.lane != gone));
         self.driver.apply_settings();
     }
@@ -275,49 +311,12 @@ impl Workload {
 
     fn change_policy(&mut self) {
         let Some(place) = self.any_place() else { return };
-        self.driver.settings.specs[place].policy = self.policy();
+        let (owner, policy) = (self.driver.settings.specs[place].id, self.policy());
+        for spec in &mut self.driver.settings.specs {
+            if spec.replay.map_or(spec.id, |replay| replay.owner) == owner {
+                spec.policy = policy;
+            }
+        }
         self.driver.apply_settings();
-    }
-
-    /// Acks everything and deals with every dead letter. Then nothing may be left, or come back.
-    fn drain(&mut self) {
-        trace!(self.driver, "drain");
-        self.driver.trap.set(false);
-        let lanes = self.driver.model.lanes();
-        for round in 0.. {
-            assert!(round < 5000, "the backlog never drains");
-            self.driver.rest();
-            if lanes.iter().all(|lane| self.driver.model.live(*lane).is_empty()) {
-                break;
-            }
-            if !self.work_once(&lanes) {
-                let deadline = self.driver.machine.next_deadline().expect("messages are stuck");
-                self.driver.sleep(deadline.saturating_sub(self.driver.now));
-            }
-        }
-        self.driver.crash(self.random.u64(..));
-        (0..=page_of(self.driver.log.head())).for_each(|page| self.driver.check_page(page));
-        self.driver.check_confirmations();
-    }
-
-    /// Returns whether there was anything to do.
-    fn work_once(&mut self, lanes: &[LaneId]) -> bool {
-        let leased: usize = lanes.iter().map(|lane| self.driver.lease(*lane, 50)).sum();
-        self.driver.start_write();
-        self.driver.finish_write();
-        let receipts = self.driver.open_receipts();
-        receipts.iter().for_each(|receipt| self.driver.ack(*receipt));
-        if leased + receipts.len() > 0 {
-            return true;
-        }
-        let mut acted = false;
-        for &lane in lanes {
-            for at in self.driver.model.dead_letters(lane) {
-                let action = if self.chance(70) { Action::Retry } else { self.pick(&ACTIONS) };
-                self.driver.act(lane, at, action);
-                acted = true;
-            }
-        }
-        acted
     }
 }
