@@ -67,3 +67,31 @@ fn a_failed_replay_takes_no_ack_back_from_a_dependent() {
     rig.machine.ack(1, sequence, token);
     assert_eq!(rig.standing(2, 0).state, Some(State::Open));
 }
+
+#[test]
+fn a_replays_ack_is_recorded_while_a_worker_has_the_retried_entry() {
+    let mut rig = Rig::new(POLICY);
+    rig.publish(&[Meta::default()]);
+    rig.reject_next();
+    rig.replay(&[spec(LANE, &[])]);
+    let replayed = rig.lease(1)[0];
+    assert!(rig.machine.act(LANE, 0, Action::Retry));
+    let retried = rig.lease(1)[0];
+    assert!(rig.ack(replayed));
+    assert!(!rig.nack(retried, NextTry::Never), "its lease outlived the ack");
+    assert_eq!(rig.standing(LANE, 0).state, Some(State::Acked));
+}
+
+#[test]
+fn a_replayed_message_waits_until_its_prerequisites_ack_is_durable() {
+    let mut rig = Rig::new(POLICY);
+    rig.set_lanes(&[spec(1, &[])]);
+    rig.publish(&[Meta::default()]);
+    let Grant { sequence, token, .. } = rig.machine.lease(1, 1)[0];
+    rig.machine.ack(1, sequence, token);
+    let stores_the_ack = rig.machine.barrier();
+    let specs = [spec(1, &[]), spec(LANE, &[(1, 0)])];
+    rig.machine.set_lanes(&specs, |_| LaneOrigin::at(1));
+    rig.replay(&specs);
+    assert!(rig.lease(1)[0].after_generation >= stores_the_ack);
+}
