@@ -80,6 +80,6 @@ impl Delivery {
     pub(crate) fn write_pushed_members(&self, out: &mut Vec<u8>) {
         self.write_json_members(out);
         put_value(out, r#","attempt":"#, &self.attempt);
-        out.extend_from_slice(br#","replay":false"#);
+        put_value(out, r#","replay":"#, &self.replay());
     }
 }
