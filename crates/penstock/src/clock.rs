@@ -4,14 +4,29 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use penstock_core::delivery::Millis;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-/// Monotonic time starts from the wall clock's reading, so that stored deadlines still mean
-/// something after a restart.
+/// How far the clocks may drift apart before that counts as a step of the wall clock.
+const STEP_MS: u64 = 1000;
+
+/// Both clocks at one moment.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    monotonic: Millis,
+    wall_ms: u64,
+}
+
+/// Monotonic time goes on from run to run, so that stored deadlines still mean something after a
+/// restart. The wall clock measures the time in between.
 pub(crate) struct Clock {
     started: Instant,
     started_at: Millis,
+    started_wall_ms: u64,
+    /// The reading that the next run would resume from.
+    stored: Mutex<Reading>,
     /// Lets tests step the wall clock.
     wall_offset_ms: AtomicI64,
 }
@@ -22,7 +37,34 @@ fn system_ms() -> u64 {
 
 impl Clock {
     pub fn new() -> Self {
-        Self { started: Instant::now(), started_at: system_ms(), wall_offset_ms: AtomicI64::new(0) }
+        Self {
+            started: Instant::now(),
+            started_at: system_ms(),
+            started_wall_ms: system_ms(),
+            stored: Mutex::default(),
+            wall_offset_ms: AtomicI64::new(0),
+        }
+    }
+
+    /// Goes on from an earlier run's reading. From the default one, the two clocks start equal.
+    pub fn resumed(self, last: Reading) -> Self {
+        let (started, started_wall_ms) = (Instant::now(), self.wall_ms());
+        let started_at = last.monotonic + started_wall_ms.saturating_sub(last.wall_ms);
+        Self { started, started_at, started_wall_ms, stored: Mutex::new(last), ..self }
+    }
+
+    pub fn reading(&self) -> Reading {
+        Reading { monotonic: self.now(), wall_ms: self.wall_ms() }
+    }
+
+    /// Whether resuming from the stored reading would make monotonic time jump.
+    pub fn has_stepped(&self) -> bool {
+        let (stored, now) = (*self.stored.lock(), self.reading());
+        (now.monotonic + stored.wall_ms).abs_diff(now.wall_ms + stored.monotonic) > STEP_MS
+    }
+
+    pub fn note_stored(&self, reading: Reading) {
+        *self.stored.lock() = reading;
     }
 
     pub fn now(&self) -> Millis {
@@ -33,9 +75,9 @@ impl Clock {
         system_ms().saturating_add_signed(self.wall_offset_ms.load(Ordering::Relaxed))
     }
 
-    /// The earlier of the two clocks, so that a step forward makes nothing look old.
+    /// The wall clock, less any step forward in this run, which would make everything look old.
     pub fn cautious_ms(&self) -> u64 {
-        self.now().min(self.wall_ms())
+        (self.started_wall_ms + (self.now() - self.started_at)).min(self.wall_ms())
     }
 
     /// The wall clock's reading at a monotonic time.
@@ -50,6 +92,11 @@ impl Clock {
     #[cfg(test)]
     pub fn step_wall(&self, by_ms: i64) {
         self.wall_offset_ms.fetch_add(by_ms, Ordering::Relaxed);
+    }
+
+    #[cfg(test)]
+    pub fn wall_offset_ms(&self) -> i64 {
+        self.wall_offset_ms.load(Ordering::Relaxed)
     }
 }
 

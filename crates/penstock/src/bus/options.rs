@@ -7,6 +7,7 @@ use penstock_core::api::{Error, Result};
 use penstock_core::limits;
 
 use super::Bus;
+use crate::clock::Clock;
 use crate::engine::{Engine, Setup, Stores};
 use crate::seal::{self, Key};
 use crate::store::disk::Folder;
@@ -17,6 +18,9 @@ use crate::webhook::TargetGuard;
 /// Settings of a whole bus, which are given each time that it is opened.
 #[derive(Debug, Clone)]
 pub struct Options {
+    /// How far tests had stepped the wall clock before a restart.
+    #[cfg(test)]
+    pub(crate) wall_offset_ms: i64,
     key_file: Option<PathBuf>,
     max_message_bytes: usize,
     memory_budget: usize,
@@ -27,6 +31,8 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            #[cfg(test)]
+            wall_offset_ms: 0,
             key_file: None,
             max_message_bytes: limits::DEFAULT_PAYLOAD_BYTES,
             memory_budget: 256 << 20,
@@ -134,7 +140,11 @@ impl Options {
     async fn start(self, stores: Stores, root_key: Key, scratch_folder: PathBuf) -> Result<Bus> {
         let Self { memory_budget, max_message_bytes, .. } = self;
         let target_guard = self.target_guard()?;
+        let clock = Clock::new();
+        #[cfg(test)]
+        clock.step_wall(self.wall_offset_ms);
         let setup = Setup {
+            clock,
             target_guard,
             stores,
             root_key,

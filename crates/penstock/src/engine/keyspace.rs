@@ -3,6 +3,7 @@
 //! | Letter | Then | Value |
 //! |---|---|---|
 //! | `M` | | The settings' revision and the owner's epoch |
+//! | `W` | | The monotonic and wall clocks, when the wall clock last stepped |
 //! | `T` | topic | A topic's settings and key |
 //! | `S` | subscription | A subscription's settings |
 //! | `C` | subscription | Its counts |
@@ -72,6 +73,10 @@ pub(crate) fn last_numbers<const N: usize>(key: &[u8]) -> [u64; N] {
 
 pub(crate) fn meta() -> Key {
     Key::new(b'M')
+}
+
+pub(crate) fn clock() -> Key {
+    Key::new(b'W')
 }
 
 pub(crate) fn topics() -> Key {

@@ -23,6 +23,7 @@ mod retention;
 mod services;
 mod stats;
 mod subscription;
+mod timeline;
 mod topic;
 mod topic_log;
 mod trace;
@@ -62,6 +63,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
 pub(crate) struct Setup {
     pub stores: Stores,
     pub root_key: Key,
+    pub clock: Clock,
     /// Where temporary files go.
     pub scratch_folder: PathBuf,
     pub memory_budget: usize,
@@ -94,7 +96,8 @@ impl Engine {
     pub async fn open(setup: Setup) -> Result<Arc<Self>> {
         let meta = catalog::Meta::claim(setup.stores.state.as_ref()).await?;
         let budget = Budget { total_bytes: setup.memory_budget };
-        let (clock, commits) = (Arc::new(Clock::new()), Arc::new(CommitQueue::default()));
+        let clock = timeline::resume(setup.clock, setup.stores.state.as_ref()).await?;
+        let (clock, commits) = (Arc::new(clock), Arc::new(CommitQueue::default()));
         let root = Sealer::new(setup.root_key);
         let (state, sealer) = (setup.stores.state.as_ref(), root.derive("events"));
         let events = Events::open(state, sealer, Arc::clone(&clock), Arc::clone(&commits)).await?;
@@ -174,6 +177,7 @@ impl Engine {
         // A handler that outlasts this loses its lease, at no cost in attempts.
         let _ = tokio::time::timeout(DRAIN_TIME, self.workers.wait()).await;
         self.services.events.release_repeats(true);
+        timeline::note_step(&self.services).await;
         let stored = self.services.flush().await;
         self.stop().await;
         stored

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
 use super::retention::Retention;
+use super::{Engine, timeline};
 
 const TICK: Duration = Duration::from_millis(500);
 const TICKS_PER_HOUR: u64 = 7200;
@@ -14,6 +14,7 @@ pub(super) async fn run(engine: Arc<Engine>) {
     for tick in 0_u64.. {
         tokio::time::sleep(TICK).await;
         engine.services.events.release_repeats(false);
+        timeline::note_step(&engine.services).await;
         retention.pass(&engine).await;
         let log_bytes = engine.all_topics().iter().map(|topic| topic.extent.lock().bytes).sum();
         engine.intake.log_bytes.store(log_bytes, std::sync::atomic::Ordering::Relaxed);

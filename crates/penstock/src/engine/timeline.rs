@@ -1,0 +1,25 @@
+//! Carries monotonic time over a restart, whatever the wall clock did while the bus ran.
+
+use penstock_core::api::Result;
+
+use super::keyspace;
+use super::services::{Services, pack, unpack};
+use crate::clock::{Clock, Reading};
+use crate::store::{State, WriteBatch};
+
+pub(super) async fn resume(clock: Clock, state: &dyn State) -> Result<Clock> {
+    let stored = state.get(vec![keyspace::clock().bytes()]).await?.pop().flatten();
+    Ok(clock.resumed(stored.map_or(Ok(Reading::default()), |it| unpack("clock reading", &it))?))
+}
+
+/// Stores both clocks if they have drifted apart. If that fails, the next call tries again.
+pub(super) async fn note_step(services: &Services) {
+    if !services.clock.has_stepped() {
+        return;
+    }
+    let (reading, mut batch) = (services.clock.reading(), WriteBatch::default());
+    batch.put(keyspace::clock().bytes(), pack(&reading));
+    if services.commit(batch).await.is_ok() {
+        services.clock.note_stored(reading);
+    }
+}
