@@ -169,7 +169,8 @@ impl Engine {
 
     pub async fn close(&self) -> Result<()> {
         if self.services.stopped.is_cancelled() {
-            self.services.tasks.wait().await;
+            // An earlier call may have been dropped, or may still be at work.
+            self.stop().await;
             return Ok(());
         }
         self.services.draining.cancel();
@@ -190,6 +191,7 @@ impl Engine {
         self.services.tasks.wait().await;
         let stores = self.services.stores.write().take();
         // Closing a store joins its threads.
-        let _ = tokio::task::spawn_blocking(move || drop(stores)).await;
+        self.services.tasks.spawn_blocking(move || drop(stores));
+        self.services.tasks.wait().await;
     }
 }
