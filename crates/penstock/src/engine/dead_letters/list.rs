@@ -42,6 +42,8 @@ impl Engine {
         if filter.ids.is_some() {
             return Err(Error::invalid("a list cannot be filtered by ids: get each dead letter"));
         }
+        // Stats count an entry before it is stored. Reads go on while storing fails.
+        let _ = self.services.flush().await;
         let parse = |cursor: &String| cursor.parse().map_err(|_| bad_cursor(cursor));
         let from = paging.cursor.as_ref().map_or(Ok(0), parse)?;
         let groups = self.groups.lock().ids(|group| group.passes(filter));

@@ -95,6 +95,8 @@ impl Operation<'_> {
     /// Goes through entries in sequence order, so that a key's retries are delivered in order.
     async fn on_matching(&mut self) -> Result<()> {
         let engine = self.engine;
+        // Stats count an entry before it is stored. If storing fails, an action finds out later.
+        let _ = engine.services.flush().await;
         let mut owners = BTreeMap::<(LaneId, TopicId), (HashSet<u64>, u64, u64)>::new();
         // What fails while this runs is not what the operator chose.
         let newest = {
