@@ -66,7 +66,10 @@ impl Leased {
                 // A deleted topic's log goes, and its leases with it.
                 Some(topic) if loaded.is_ok() || !topic.is_deleted() => {
                     loaded?;
-                    part.drop_undeliverable(lane, &topic.config(), engine.services.clock.now());
+                    let now = engine.services.clock.now();
+                    // Dead letters wait in memory, so no more are made until these are stored.
+                    let made_in = part.drop_undeliverable(lane, &topic.config(), now);
+                    part.partition.durable(made_in.unwrap_or(0)).await?;
                 }
                 _ => part.release_from(lane, 0),
             }
@@ -142,8 +145,8 @@ impl Part {
     }
 
     /// Dead-letters what has expired or breaks a newer schema. A retry or a replay is delivered
-    /// regardless.
-    fn drop_undeliverable(&mut self, lane: u64, topic: &TopicConfig, now: u64) {
+    /// regardless. Returns the generation of the dead letters, if it made any.
+    fn drop_undeliverable(&mut self, lane: u64, topic: &TopicConfig, now: u64) -> Option<u64> {
         let refusal = |(grant, message): (&Grant, &StoredMessage)| {
             let (category, reason) = refusal(message, topic, now)
                 .filter(|_| !grant.from_dead_letter && grant.replay.is_none())?;
@@ -152,14 +155,17 @@ impl Part {
         let refused: Vec<_> = self.grants.iter().zip(&self.messages).filter_map(refusal).collect();
         let all =
             std::mem::take(&mut self.grants).into_iter().zip(std::mem::take(&mut self.messages));
+        let mut made_in = None;
         (self.grants, self.messages) = self.partition.with(|machine| {
             for (grant, fault) in refused {
                 machine.fail(lane, grant.sequence, grant.token, fault);
+                made_in = Some(machine.barrier());
             }
             // The rest of a refused message's run has gone back with it, and a slow disk may have
             // outlasted a lease.
             all.filter(|(grant, _)| machine.is_leased(lane, grant.sequence, grant.token)).unzip()
         });
+        made_in
     }
 }
 
