@@ -44,6 +44,8 @@ mod scratch;
 mod seal;
 #[cfg(feature = "bus")]
 mod store;
+#[cfg(all(test, feature = "bus"))]
+mod tests;
 #[cfg(feature = "bus")]
 mod webhook;
 

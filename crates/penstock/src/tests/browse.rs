@@ -1,0 +1,53 @@
+use super::rig::*;
+
+async fn every_page(rig: &Rig, browse: &Browse, limit: usize) -> Vec<StoredMessage> {
+    let (mut paging, mut all) = (Paging::default().limit(limit), Vec::new());
+    loop {
+        let page = rig.browse("t", browse, &paging).await.unwrap();
+        assert!(page.items.len() <= limit);
+        all.extend(page.items);
+        paging.cursor = page.next;
+        if paging.cursor.is_none() {
+            return all;
+        }
+    }
+}
+
+fn payloads(messages: &[StoredMessage]) -> Vec<u64> {
+    messages.iter().map(|message| message.json().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn pages_list_each_message_once_oldest_first_and_consume_nothing() {
+    let rig = Rig::new(TopicSettings::default()).await.with("s", on_t()).await;
+    for start in [0, 50, 100] {
+        rig.send_all((start..start + 50).map(|n| keyed(&(n % 10).to_string(), n))).await;
+        rig.pass(MINUTE).await;
+    }
+    for limit in [1, 7, 150, 1000] {
+        let all = every_page(&rig, &Browse::default(), limit).await;
+        assert!(all.is_sorted_by_key(StoredMessage::published_at));
+        assert_eq!(sorted(payloads(&all)), Vec::from_iter(0..150));
+
+        let later = Browse::default().since(all[50].published_at());
+        assert_eq!(
+            sorted(payloads(&every_page(&rig, &later, limit).await)),
+            Vec::from_iter(50..150)
+        );
+        let of_a_key = every_page(&rig, &later.key("3"), limit).await;
+        assert_eq!(payloads(&of_a_key), Vec::from_iter((53..150).step_by(10)));
+    }
+    assert_eq!(rig.stats("s").await.backlog, 150);
+}
+
+#[tokio::test]
+async fn a_cursor_goes_on_past_what_retention_freed_meanwhile() {
+    let rig = Rig::on_disk(topic().retention(HOUR)).await;
+    rig.send_all((0..5).map(number)).await;
+    let first = rig.browse("t", &Browse::default(), &Paging::default().limit(2)).await.unwrap();
+    rig.pass(DAY).await;
+    eventually("they are freed", async || rig.retained().await == 0).await;
+    rig.send(number(5)).await;
+    let next = Paging::default().cursor(first.next.unwrap());
+    assert_eq!(payloads(&rig.browse("t", &Browse::default(), &next).await.unwrap().items), [5]);
+}
