@@ -129,6 +129,13 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
 
 /// Reads a type that tolerates unknown fields, as its clients need, and refuses them here.
 pub(crate) fn from_value<T: for<'de> Deserialize<'de>>(value: serde_json::Value) -> Result<T> {
+    read_known(value)?.map_err(|error| shorten(&error))
+}
+
+/// Refuses unknown fields, and leaves any other fault to the caller.
+pub(crate) fn read_known<T: for<'de> Deserialize<'de>>(
+    value: serde_json::Value,
+) -> Result<Result<T, impl Display>> {
     let mut unknown = None;
     let mut note =
         |path: serde_ignored::Path| _ = unknown.get_or_insert(path.to_string().replace("?.", ""));
@@ -136,7 +143,7 @@ pub(crate) fn from_value<T: for<'de> Deserialize<'de>>(value: serde_json::Value)
         serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
     match unknown {
         Some(field) => Err(Error::invalid(format!("unknown field {}", quote(&field)))),
-        None => parsed.map_err(|error| shorten(&error)),
+        None => Ok(parsed),
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::body::{SETTINGS_BYTES, read_json};
 use crate::problem::json;
-use crate::request::from_value;
+use crate::request::{from_value, read_known};
 
 /// What replies add to the settings, so that a reply can be sent back.
 const READ_ONLY: [&str; 7] =
@@ -64,13 +64,10 @@ impl Edit {
             (Mode::Merge, None) => Err(Error::not_found(what, &name)),
             (Mode::Merge, Some(existing)) => {
                 let mut merged = serde_json::to_value(existing).expect("settings are plain data");
-                // A null in a merge patch removes a field, which would hide a misspelt name.
-                let cleared = fields
-                    .iter()
-                    .filter(|(field, value)| value.is_null() && merged.get(field).is_none());
-                from_value::<T>(cleared.map(|(field, _)| (field.clone(), Value::Null)).collect())?;
                 // A schema's own nulls are not removals, so it is replaced whole.
                 let schema = fields.remove("schema");
+                // A null in a merge patch removes a field, which would hide a misspelt name.
+                let _ = read_known::<T>(Value::Object(needless_removals(&fields, &merged)))?;
                 json_patch::merge(&mut merged, &Value::Object(fields));
                 if let Some(schema) = schema {
                     merged["schema"] = schema;
@@ -80,6 +77,18 @@ impl Edit {
             _ => from_value(Value::Object(fields)),
         }
     }
+}
+
+/// The nulls of a patch that remove nothing.
+fn needless_removals(patch: &Map<String, Value>, target: &Value) -> Map<String, Value> {
+    let needless = |(field, value): (&String, &Value)| match value {
+        Value::Null if target.get(field).is_none() => Some((field.clone(), Value::Null)),
+        Value::Object(inner) => {
+            Some((field.clone(), needless_removals(inner, &target[field]).into()))
+        }
+        _ => None,
+    };
+    patch.iter().filter_map(needless).collect()
 }
 
 pub(super) fn saved((info, created): (impl Serialize, bool)) -> Response {
