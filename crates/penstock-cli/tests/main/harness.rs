@@ -240,7 +240,7 @@ impl Server {
         let mut request =
             http::Request::builder().method(method).uri(format!("{}{path}", self.url));
         for (name, value) in headers {
-            request = request.header(*name, *value);
+            request = request.header(*name, value.as_bytes());
         }
         let request = request.body(Full::new(body.into())).unwrap();
         let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http();

@@ -1,6 +1,12 @@
 //! The real binary, against a real server on loopback.
 #![cfg(unix)]
 
+mod api_calls;
+mod api_errors;
+mod api_lifecycle;
+mod api_limits;
+mod api_messages;
+mod api_settings;
 mod client;
 mod consume;
 mod fixtures;
