@@ -70,12 +70,13 @@ impl SubscriptionConfig {
 impl Tests {
     fn compile(record: &TestsRecord) -> Result<Self> {
         let topics = record.topics.iter().map(|pattern| TopicPattern::parse(pattern));
+        let body_pattern = record.body_pattern.as_deref().map(BodyPattern::parse).transpose();
         Ok(Self {
             since: record.since,
             topics: topics.collect::<Result<_>>()?,
             event_types: record.event_types.clone().map(EventTypes::new),
             filter: record.filter.as_deref().map(Filter::parse).transpose()?,
-            body_pattern: record.body_pattern.as_deref().map(BodyPattern::parse).transpose()?,
+            body_pattern: body_pattern.map_err(|error| error.at("body_pattern"))?,
         })
     }
 
