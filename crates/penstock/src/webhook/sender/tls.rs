@@ -115,6 +115,10 @@ impl Tls {
             Some(InvalidCertificate(CertificateError::UnknownIssuer)) => {
                 "; ca_pem can add a private authority"
             }
+            // What `openssl req -x509` makes by default. Rustls has no variant for it.
+            Some(InvalidCertificate(other)) if other.to_string().contains("CaUsedAsEndEntity") => {
+                "; a server's own certificate must have CA:FALSE"
+            }
             Some(InvalidMessage(_)) => "; it may speak plain HTTP",
             _ => "",
         };
