@@ -13,7 +13,7 @@ use crate::failure::Outcome;
 pub enum Command {
     Serve(serve::Args),
     Topic(topic::Args),
-    Sub(sub::Args),
+    Sub(Box<sub::Args>),
     Publish(publish::Args),
     Consume(consume::Args),
     Trace(trace::Args),
@@ -24,7 +24,7 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(args),
             Self::Topic(args) => topic::run(args),
-            Self::Sub(args) => sub::run(args),
+            Self::Sub(args) => sub::run(*args),
             Self::Publish(args) => publish::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Trace(args) => trace::run(args),
