@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, io};
 
-use penstock_client::{Client, Page, Paging};
+use penstock_client::{Client, ErrorKind, Page, Paging};
 use penstock_core::limits;
 
 use crate::failure::{Failure, Outcome};
@@ -63,6 +63,27 @@ fn admin_token() -> Option<String> {
         Err(error) => {
             output::warn(format_args!("cannot read {}: {error}", path.display()));
             None
+        }
+    }
+}
+
+/// Repeats a request for as long as the server is away, as it is during a restart.
+pub async fn patiently<T>(
+    request: impl AsyncFn() -> penstock_client::Result<T>,
+    warn: impl Fn(String),
+) -> penstock_client::Result<T> {
+    let mut warned = false;
+    loop {
+        match request().await {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded) =>
+            {
+                if !std::mem::replace(&mut warned, true) {
+                    warn(format!("{error}; waiting for it"));
+                }
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+            result => return result,
         }
     }
 }

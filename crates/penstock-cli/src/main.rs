@@ -8,6 +8,7 @@ mod output;
 mod patch;
 mod signals;
 mod table;
+mod times;
 mod units;
 
 use std::process::ExitCode;

@@ -38,6 +38,7 @@ impl ClientBuilder {
     }
 
     /// Sets how long one attempt may take, beyond a pull's `wait`: 30 seconds by default.
+    /// Dead-letter actions and a replay's dry run get an hour more.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout.min(limits::DURATION);
         self

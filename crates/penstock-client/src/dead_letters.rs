@@ -1,10 +1,12 @@
 //! Dead letters.
 
 use http::Method;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::request::Request;
-use crate::{Client, DeadLetter, DeadLetterFilter, Error, Page, Paging, Result, StoredMessage};
+use crate::{
+    Cause, Client, DeadLetter, DeadLetterFilter, Error, Page, Paging, Result, StoredMessage,
+};
 
 impl Client {
     /// A page of the dead letters that pass a filter, oldest first. The filter may not set `ids`.
@@ -19,7 +21,8 @@ impl Client {
         let request = Request::new(Method::GET, &["dead-letters"])?
             .query("subscription", filter.subscription.as_ref())
             .query("topic", filter.topic.as_ref())
-            .query("category", filter.category);
+            .query("category", filter.category)
+            .query("cause", filter.cause.as_ref());
         self.call(request.paged(paging)).await
     }
 
@@ -30,27 +33,47 @@ impl Client {
 
     /// Gives dead letters back to their subscriptions with fresh attempts, and returns how many.
     pub async fn retry_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
-        self.act("retry", filter).await
+        self.act("retry", filter, None).await
     }
 
     /// Counts dead letters as acked, having been handled by other means, and returns how many.
     pub async fn resolve_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
-        self.act("resolve", filter).await
+        self.act("resolve", filter, None).await
     }
 
     /// Drops dead letters, and returns how many.
     pub async fn discard_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
-        self.act("discard", filter).await
+        self.act("discard", filter, None).await
     }
 
-    /// Not repeatable: a second attempt could take in entries that the first had set free to fail.
-    async fn act(&self, action: &str, filter: &DeadLetterFilter) -> Result<u64> {
+    /// Publishes dead letters to the topic `to` and drops them, and returns how many.
+    pub async fn redirect_dead_letters(&self, filter: &DeadLetterFilter, to: &str) -> Result<u64> {
+        self.act("redirect", filter, Some(to)).await
+    }
+
+    /// A page of the causes of dead letters, the commonest first.
+    pub async fn causes(&self, subscription: Option<&str>, paging: &Paging) -> Result<Page<Cause>> {
+        let request = Request::new(Method::GET, &["dead-letters", "causes"])?;
+        self.call(request.query("subscription", subscription).paged(paging)).await
+    }
+
+    async fn act(&self, action: &str, filter: &DeadLetterFilter, to: Option<&str>) -> Result<u64> {
+        #[derive(Serialize)]
+        struct Body<'a> {
+            #[serde(flatten)]
+            filter: &'a DeadLetterFilter,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            to: Option<&'a str>,
+        }
         #[derive(Deserialize)]
         struct Counted {
             count: u64,
         }
 
-        let request = Request::new(Method::POST, &["dead-letters", action])?.json(filter)?;
+        let request = Request::new(Method::POST, &["dead-letters", action])?;
+        let mut request = request.json(&Body { filter, to })?.lengthy();
+        // A second attempt could take in entries that the first had set free to fail.
+        request.repeatable = filter.dry_run;
         Ok(self.call::<Counted>(request).await?.count)
     }
 }

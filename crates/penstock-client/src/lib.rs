@@ -23,14 +23,16 @@
 //! | Failure | Sent again |
 //! |---|---|
 //! | No connection, or 429 | Always: nothing took effect. |
-//! | A timeout, a broken connection, or a 5xx other than 507 | Unless it is a dead-letter action, a rotation to a random secret, or a publish in which some message has no idempotency key. |
+//! | A timeout, a broken connection, or a 5xx other than 507 | Unless it is a dead-letter action, the start of a replay, a rotation to a random secret, or a publish in which some message has no idempotency key. |
 //! | Any other refusal | Never. |
 
 mod client;
 mod consume;
 mod dead_letters;
+mod events;
 mod publish;
 mod received;
+mod replays;
 mod request;
 mod subscriptions;
 mod topics;
@@ -43,6 +45,10 @@ pub use penstock_core::api::{
     RetrySettings, Rotation, Secret, Settle, Settled, Start, SubscriberInfo, SubscriptionInfo,
     SubscriptionSettings, SubscriptionStats, Timestamp, TlsVersion, TopicInfo, TopicSettings,
     TopicStats, Trace, TraceState, TraceStep, WebhookFormat, WebhookSettings,
+};
+pub use penstock_core::api::{
+    Cause, DeadLetterSettings, Event, EventFilter, EventType, Overflow, Pressure, PressureLevel,
+    Replay, ReplayInfo, ReplayState,
 };
 pub use publish::PartlyPublished;
 pub use received::{Delivery, StoredMessage};

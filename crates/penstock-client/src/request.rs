@@ -66,6 +66,11 @@ impl Request {
         Self { repeatable: true, ..self }
     }
 
+    /// For work that grows with what the server holds, and can take minutes.
+    pub fn lengthy(self) -> Self {
+        Self { wait: Duration::from_secs(3600), ..self }
+    }
+
     pub fn create_only(self) -> Self {
         Self { create_only: true, ..self }
     }

@@ -1,7 +1,10 @@
 //! A file per command. Each has its `Args` and a blocking `run`, and picks its own runtime.
 
 mod consume;
+mod dlq;
+mod events;
 mod publish;
+mod replay;
 mod serve;
 mod sub;
 mod topic;
@@ -17,6 +20,9 @@ pub enum Command {
     Publish(publish::Args),
     Consume(consume::Args),
     Trace(trace::Args),
+    Dlq(dlq::Args),
+    Replay(replay::Args),
+    Events(events::Args),
 }
 
 impl Command {
@@ -28,6 +34,9 @@ impl Command {
             Self::Publish(args) => publish::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Trace(args) => trace::run(args),
+            Self::Dlq(args) => dlq::run(args),
+            Self::Replay(args) => replay::run(args),
+            Self::Events(args) => events::run(args),
         }
     }
 }

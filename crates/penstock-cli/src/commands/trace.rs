@@ -51,7 +51,7 @@ async fn subscriptions(client: &Client) -> Vec<SubscriptionInfo> {
     all_pages(async |paging| client.subscriptions(paging).await).await.unwrap_or_default()
 }
 
-fn show_message(message: &StoredMessage) -> Outcome {
+pub(super) fn show_message(message: &StoredMessage) -> Outcome {
     let StoredMessage { topic, partition, sequence, .. } = message;
     let mut table = Table::fields();
     table.field("Message", &message.id);
@@ -125,7 +125,7 @@ fn why(step: &TraceStep, paused: bool) -> String {
 }
 
 /// The last line of a reason, which in a stack trace or a log is the one that matters.
-fn ending(reason: &str) -> String {
+pub(super) fn ending(reason: &str) -> String {
     match reason.trim().rsplit_once('\n') {
         Some((_, last)) => format!("... {}", excerpt(last.trim())),
         None => excerpt(reason.trim()),

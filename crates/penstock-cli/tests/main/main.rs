@@ -7,6 +7,7 @@ mod api_lifecycle;
 mod api_limits;
 mod api_messages;
 mod api_settings;
+mod cli_recovery;
 mod client;
 mod consume;
 mod fixtures;

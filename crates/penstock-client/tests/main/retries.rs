@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use penstock_client::{Client, DeadLetterFilter, ErrorKind, Timestamp};
+use penstock_client::{Client, DeadLetterFilter, ErrorKind, Replay, Timestamp};
 
 use crate::mock::{Answer, Mock, numbered};
 
@@ -78,6 +78,24 @@ async fn a_dead_letter_action_in_doubt_is_not_repeated() {
     let filter = DeadLetterFilter::default().subscription("s");
     mock.client.discard_dead_letters(&filter).await.unwrap_err();
     assert_eq!(mock.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn a_replay_in_doubt_is_not_started_again() {
+    let mock = Mock::start(|_, _| Answer::HangUp);
+    mock.client.start_replay(&Replay::new("s", Timestamp::UNIX_EPOCH)).await.unwrap_err();
+    assert_eq!(mock.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn a_dead_letter_action_may_outlast_the_timeout() {
+    let mock = Mock::start(|_, _| {
+        std::thread::sleep(Duration::from_millis(600));
+        Answer::ok(r#"{"count": 7}"#)
+    });
+    let client = Client::builder(mock.client.url()).timeout(Duration::from_millis(300));
+    let filter = DeadLetterFilter::default().cause("c");
+    assert_eq!(client.build().unwrap().redirect_dead_letters(&filter, "t").await.unwrap(), 7);
 }
 
 #[tokio::test]

@@ -69,7 +69,7 @@ enum Action {
         /// Remove a setting
         #[arg(long, value_name = "SETTING", value_delimiter = ',')]
         #[arg(value_parser = ["event-types", "filter", "body-pattern", "after", "subscriber", "notify-url",
-            "webhook", "webhook-header", "webhook-ca-pem", "webhook-pins"])]
+            "max-buffer", "replay-rate", "webhook", "webhook-header", "webhook-ca-pem", "webhook-pins"])]
         clear: Vec<String>,
         /// Drop a prerequisite even if messages wait for it, which releases them
         #[arg(long)]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use clap::builder::PossibleValue;
+
 use crate::patch::Patch;
 use crate::units::parse_duration;
 
@@ -51,6 +53,29 @@ pub struct Settings {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true")]
     hold_key: Option<bool>,
+    /// How many messages may wait for it: pushes are paced at 75%, and new ones overflow at 90%
+    #[arg(long, value_name = "N")]
+    max_buffer: Option<u64>,
+    /// Whether an overflow waits as a dead letter, or its publish is refused [default: dead_letter]
+    #[arg(long, value_name = "WHAT")]
+    #[arg(value_parser = [PossibleValue::new("dead_letter").alias("dead-letter"), "reject".into()])]
+    on_overflow: Option<String>,
+    /// Allow replays, at up to this many messages a second
+    #[arg(long, value_name = "N")]
+    replay_rate: Option<u32>,
+    /// Whether its dead letters are retried unasked [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    dlq_auto_retry: Option<bool>,
+    /// The wait before a dead letter's first retry, which then doubles [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    dlq_retry_after: Option<Duration>,
+    /// How many times a dead letter is retried unasked [default: 20]
+    #[arg(long, value_name = "N")]
+    dlq_max_retries: Option<u32>,
+    /// How many dead letters raise an alert [default: 100]
+    #[arg(long, value_name = "N")]
+    dlq_alert_depth: Option<u64>,
 }
 
 impl Settings {
@@ -70,6 +95,13 @@ impl Settings {
         patch.set("adaptive", self.adaptive);
         patch.set("max_per_key", self.max_per_key);
         patch.set("hold_key", self.hold_key);
+        patch.set("max_buffer", self.max_buffer);
+        patch.set("on_overflow", self.on_overflow.map(|what| what.replace('-', "_")));
+        patch.set("replay_rate", self.replay_rate);
+        patch.set("dead_letter.auto_retry", self.dlq_auto_retry);
+        patch.set_duration("dead_letter.retry_after", self.dlq_retry_after);
+        patch.set("dead_letter.max_retries", self.dlq_max_retries);
+        patch.set("dead_letter.alert_depth", self.dlq_alert_depth);
         patch
     }
 }

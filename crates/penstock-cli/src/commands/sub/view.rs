@@ -1,6 +1,8 @@
 //! Subscriptions as tables.
 
-use penstock_client::{BreakerState, Secret, SubscriptionInfo, WebhookSettings};
+use penstock_client::{
+    BreakerState, Overflow, Pressure, Secret, SubscriptionInfo, WebhookSettings,
+};
 use penstock_core::units::format_duration;
 
 use crate::failure::Outcome;
@@ -15,8 +17,17 @@ pub fn list(subs: &[SubscriptionInfo]) -> Outcome {
         );
         return Ok(());
     }
-    let mut table =
-        Table::new(&["NAME", "TOPICS", "AFTER", "STATE", "BACKLOG", "IN FLIGHT", "DEAD", "ACKED"]);
+    let mut table = Table::new(&[
+        "NAME",
+        "TOPICS",
+        "AFTER",
+        "STATE",
+        "BACKLOG",
+        "IN FLIGHT",
+        "DEAD",
+        "ACKED",
+        "PRESSURE",
+    ]);
     for sub in subs {
         table.row(&[
             &sub.name,
@@ -27,6 +38,9 @@ pub fn list(subs: &[SubscriptionInfo]) -> Outcome {
             &format_count(sub.stats.in_flight),
             &format_count(sub.stats.dead_letters),
             &format_count(sub.stats.processed),
+            &sub.settings
+                .max_buffer
+                .map_or("-".to_owned(), |_| sub.stats.pressure.level.to_string()),
         ]);
     }
     table.print()
@@ -70,8 +84,31 @@ fn add_settings(table: &mut Table, sub: &SubscriptionInfo) {
     table.field("Adaptive", settings.adaptive);
     table.field("Max per key", format_count(settings.max_per_key.into()));
     table.field("Hold key", settings.hold_key);
+    add_recovery(table, sub);
     table.optional("Notify URL", settings.notify_url.as_ref());
     settings.webhook.iter().for_each(|webhook| add_webhook(table, webhook));
+}
+
+fn add_recovery(table: &mut Table, sub: &SubscriptionInfo) {
+    let (settings, dead) = (&sub.settings, sub.settings.dead_letter);
+    table.field("Max buffer", settings.max_buffer.map_or("none".to_owned(), format_count));
+    let rejects = settings.on_overflow == Overflow::Reject;
+    table.field("On overflow", if rejects { "reject" } else { "dead_letter" });
+    let rate = settings.replay_rate.map(|rate| format!("{}/s", format_count(rate.into())));
+    table.field("Replay rate", rate.as_deref().unwrap_or("none: replays are refused"));
+    let (after, most) = (format_duration(dead.retry_after), dead.max_retries);
+    let schedule = format!("after {after}, up to {most} times");
+    table.field("DLQ auto retry", if dead.auto_retry { &schedule } else { "off" });
+    table.field("DLQ alert depth", format_count(dead.alert_depth));
+}
+
+fn add_pressure(table: &mut Table, pressure: &Pressure) {
+    let Some(most) = pressure.max_buffer.map(format_count) else { return };
+    let (level, buffered) = (pressure.level, format_count(pressure.buffered));
+    table.field("Pressure", format!("{level}, {buffered} of {most} buffered"));
+    table.optional("  Since", pressure.adjusted_at.map(format_time));
+    table.optional("  Paced to", pressure.throttle_rate.map(|rate| format!("{rate:.1}/s")));
+    table.field("  Overflowed", format_count(pressure.diverted));
 }
 
 fn add_webhook(table: &mut Table, webhook: &WebhookSettings) {
@@ -101,6 +138,7 @@ fn add_stats(table: &mut Table, sub: &SubscriptionInfo) {
     ] {
         table.field(name, format_count(count));
     }
+    add_pressure(table, &stats.pressure);
     if sub.settings.webhook.is_some() {
         table.field("In-flight limit", format_count(stats.in_flight_limit.into()));
         table.field("Breaker", if stats.breaker == BreakerState::Open { "open" } else { "closed" });
