@@ -236,8 +236,8 @@ impl Engine {
         let ReplayInfo { id, message_count, acked, skipped, failed, .. } = &info;
         let detail = json!({"id": id, "message_count": message_count, "acked": acked, "skipped": skipped, "failed": failed});
         let event = Event::new(kind, detail).about(&info.request.subscription);
-        let (record, topics) =
-            (ReplayRecord { info, ..run.record.lock().clone() }, self.replay_topics(run));
+        let record = ReplayRecord { info, ..run.record.lock().clone() };
+        let topics = self.replay_topics(run);
         let batch = record.to_batch(&self.services);
         let apply = || {
             *run.record.lock() = record;
