@@ -85,7 +85,7 @@ fn line(event: &Event) -> String {
     let mut line = format!("{:.0}  {kind:23}  {about:12}  by {}", event.at, event.actor);
     for (name, value) in event.detail.as_object().into_iter().flatten() {
         match value.as_str() {
-            _ if value.is_null() => {}
+            _ if value.is_null() || (name == "in_progress" && value == false) => {}
             Some(word) if !word.contains([' ', '"']) => line += &format!("  {name}={word}"),
             _ => line += &format!("  {name}={value}"),
         }

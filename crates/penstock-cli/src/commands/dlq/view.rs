@@ -25,7 +25,8 @@ pub async fn list(
     json: bool,
 ) -> Outcome<usize> {
     let limit = limit.unwrap_or(if json { usize::MAX } else { TABLE_ROWS });
-    let mut table = Table::new(&["ID", "SUBSCRIPTION", "KEY", "STATUS", "CATEGORY", "REASON"]);
+    // Few columns, since an id takes nearly half of a narrow terminal.
+    let mut table = Table::new(&["ID", "SUB", "KEY", "FAILURE"]);
     let (mut paging, mut listed) = (Paging::default(), 0);
     while listed < limit {
         paging.limit = limits::PAGE_ITEMS.min(limit - listed);
@@ -60,13 +61,12 @@ fn element(before: char, letter: &Letter) -> Outcome {
 }
 
 fn add_row(table: &mut Table, letter: &Letter) {
+    let retrying = if letter.status == DeadLetterStatus::Retrying { "(retrying) " } else { "" };
     table.row(&[
         &letter.id,
         &letter.subscription,
         &excerpt(letter.message.key.as_deref().unwrap_or("-")),
-        &status(letter),
-        &letter.category,
-        &ending(&letter.reason),
+        &format!("{retrying}{}: {}", letter.category, ending(&letter.reason)),
     ]);
 }
 
