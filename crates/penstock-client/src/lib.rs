@@ -23,7 +23,7 @@
 //! | Failure | Sent again |
 //! |---|---|
 //! | No connection, or 429 | Always: nothing took effect. |
-//! | A timeout, a broken connection, or a 5xx other than 507 | Unless it is a dead-letter action, the start of a replay, a rotation to a random secret, or a publish in which some message has no idempotency key. |
+//! | A timeout, a broken connection, or a 5xx other than 507 | Unless it is a dead-letter action, the start of a replay, a new token, a rotation to a random secret, or a publish in which some message has no idempotency key. |
 //! | Any other refusal | Never. |
 
 mod client;
@@ -35,16 +35,18 @@ mod received;
 mod replays;
 mod request;
 mod subscriptions;
+mod tokens;
 mod topics;
 mod transport;
 
 pub use client::{Client, ClientBuilder};
 pub use penstock_core::api::{
-    BreakerState, Browse, Category, Checkpoint, DeadLetter, DeadLetterFilter, DeadLetterStatus,
-    Error, ErrorKind, Failure, Message, Nack, Page, Paging, Published, Pull, Pulled, Result,
-    RetrySettings, Rotation, Secret, Settle, Settled, Start, SubscriberInfo, SubscriptionInfo,
-    SubscriptionSettings, SubscriptionStats, Timestamp, TlsVersion, TopicInfo, TopicSettings,
-    TopicStats, Trace, TraceState, TraceStep, WebhookFormat, WebhookSettings,
+    Action, BreakerState, Browse, Category, Checkpoint, DeadLetter, DeadLetterFilter,
+    DeadLetterStatus, Effect, Error, ErrorKind, Failure, Message, Nack, NewToken, Page, Paging,
+    Published, Pull, Pulled, Result, RetrySettings, Rotation, Rule, Secret, Settle, Settled, Start,
+    SubscriberInfo, SubscriptionInfo, SubscriptionSettings, SubscriptionStats, Timestamp,
+    TlsVersion, TokenInfo, TokenSettings, TopicInfo, TopicSettings, TopicStats, Trace, TraceState,
+    TraceStep, WebhookFormat, WebhookSettings,
 };
 pub use penstock_core::api::{
     Cause, DeadLetterSettings, Event, EventFilter, EventType, Overflow, Pressure, PressureLevel,

@@ -7,6 +7,8 @@ pub mod api;
 pub mod local;
 
 #[doc(hidden)]
+pub mod access;
+#[doc(hidden)]
 pub mod causes;
 #[doc(hidden)]
 pub mod delivery;

@@ -1,13 +1,12 @@
-//! Bearer tokens.
+//! The admin token, which the server is given and the bus does not store.
 
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use penstock::{Error, ErrorKind, Result};
+use penstock::{Error, Result};
 use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 
@@ -41,16 +40,9 @@ impl AdminToken {
         text.and_then(|text| Self::new(&text)).map_err(|error| error.at(path.display()))
     }
 
-    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<()> {
-        let value = headers.get(header::AUTHORIZATION).map(|value| value.as_bytes());
-        let token = value.and_then(|value| value.split_at_checked("bearer ".len()));
-        let detail = match token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")) {
-            // Hashes are compared, so the time taken says nothing of the token.
-            Some((_, token)) if hash(token.trim_ascii()) == self.0 => return Ok(()),
-            Some(_) => "the token is not valid",
-            None => "this needs a token, in the header Authorization: Bearer TOKEN",
-        };
-        Err(Error::new(ErrorKind::Unauthenticated, detail))
+    pub(crate) fn is(&self, token: &[u8]) -> bool {
+        // Hashes are compared, so the time taken says nothing of the token.
+        hash(token) == self.0
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) async fn read(
     bus.reserve(&mut memory, purpose, announced).await?;
     while let Some(data) = next_data(&mut body).await? {
         if bytes.is_empty() && data.len() == announced && body.is_end_stream() {
-            return Ok((data, memory));
+            return bus.check_token().map(|()| (data, memory));
         }
         let length = bytes.len() + data.len();
         if length > limit {
@@ -47,7 +47,8 @@ pub(crate) async fn read(
         bytes.reserve(announced.saturating_sub(bytes.len()));
         bytes.extend_from_slice(&data);
     }
-    Ok((bytes.into(), memory))
+    // The token may have been revoked while the body was on its way.
+    bus.check_token().map(|()| (bytes.into(), memory))
 }
 
 async fn next_data(body: &mut Body) -> Result<Option<Bytes>> {

@@ -3,6 +3,7 @@
 
 mod auth;
 mod body;
+mod guard;
 mod listener;
 mod problem;
 mod request;
@@ -34,6 +35,13 @@ impl Server {
             shutdown.await;
             bus.drain();
         };
-        listener::serve(listener, routes::router(self.bus, self.admin_token), drain).await;
+        let router = routes::all().into_router(&self.bus, self.admin_token);
+        listener::serve(listener, router, drain).await;
+    }
+
+    /// The method and path of every route, for tests that must cover them all.
+    #[doc(hidden)]
+    pub fn routes() -> Vec<(axum::http::Method, &'static str)> {
+        routes::all().into_list()
     }
 }

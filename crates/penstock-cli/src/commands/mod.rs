@@ -7,6 +7,7 @@ mod publish;
 mod replay;
 mod serve;
 mod sub;
+mod token;
 mod topic;
 mod trace;
 
@@ -23,6 +24,7 @@ pub enum Command {
     Dlq(dlq::Args),
     Replay(replay::Args),
     Events(events::Args),
+    Token(token::Args),
 }
 
 impl Command {
@@ -37,6 +39,7 @@ impl Command {
             Self::Dlq(args) => dlq::run(args),
             Self::Replay(args) => replay::run(args),
             Self::Events(args) => events::run(args),
+            Self::Token(args) => token::run(args),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The real binary, against a real server on loopback.
 #![cfg(unix)]
 
+mod access;
+mod access_routes;
 mod api_calls;
 mod api_errors;
 mod api_lifecycle;

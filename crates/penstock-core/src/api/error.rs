@@ -11,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     detail: String,
+    /// The detail without the names in it that the caller did not give.
+    nameless: Option<Box<str>>,
 }
 
 /// What kind of thing went wrong. Its JSON is the `code` of an HTTP error.
@@ -46,7 +48,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, detail: impl Into<String>) -> Self {
-        Self { kind, detail: detail.into() }
+        Self { kind, detail: detail.into(), nameless: None }
     }
 
     /// What kind of thing went wrong.
@@ -86,6 +88,17 @@ impl Error {
     /// Says where the error arose.
     #[must_use]
     pub fn at(self, place: impl std::fmt::Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.detail))
+        let nameless = self.nameless.map(|detail| format!("{place}: {detail}").into());
+        Self { kind: self.kind, detail: format!("{place}: {}", self.detail), nameless }
+    }
+
+    /// Adds the detail to give a caller who may not see the names in this one.
+    #[must_use]
+    pub fn or_nameless(self, detail: impl Into<Box<str>>) -> Self {
+        Self { nameless: Some(detail.into()), ..self }
+    }
+
+    pub fn nameless(&self) -> Option<Self> {
+        self.nameless.as_deref().map(|detail| Self::new(self.kind, detail))
     }
 }

@@ -20,7 +20,8 @@ pub struct Event {
     /// What happened.
     #[serde(rename = "type")]
     pub kind: EventType,
-    /// Who did it: a token's name, `library` for an embedding program, or `system` for the bus.
+    /// Who did it: a token's name, `anonymous` for a request with no valid token, `library` for an
+    /// embedding program, or `system` for the bus.
     pub actor: String,
     /// The subscription that it is about.
     pub subscription: Option<String>,
@@ -94,6 +95,12 @@ pub enum EventType {
     ReplayCancelled,
     /// Free disk space fell to the floor, so publishes are refused.
     DiskLow,
+    /// A token was created.
+    TokenCreated,
+    /// A token was revoked.
+    TokenRevoked,
+    /// Requests were refused for want of a valid token, or of a right.
+    AccessDenied,
     /// A type from a newer server.
     #[serde(other)]
     Unknown,

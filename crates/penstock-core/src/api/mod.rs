@@ -22,6 +22,7 @@ mod pressure;
 mod replay;
 mod secret;
 mod subscription;
+mod token;
 mod topic;
 mod trace;
 mod webhook;
@@ -42,6 +43,7 @@ pub use subscription::{
     BreakerState, Checkpoint, RetrySettings, Start, SubscriberInfo, SubscriptionInfo,
     SubscriptionSettings, SubscriptionStats,
 };
+pub use token::{Action, Effect, NewToken, Rule, TokenInfo, TokenSettings};
 pub use topic::{TopicInfo, TopicSettings, TopicStats};
 pub use trace::{Failure, Trace, TraceState, TraceStep};
 pub use webhook::{TlsVersion, WebhookFormat, WebhookSettings};

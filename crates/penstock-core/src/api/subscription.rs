@@ -267,13 +267,16 @@ pub struct SubscriptionInfo {
     /// The secret that signs its webhooks and notices. Only the reply that creates it has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<Secret>,
-    /// The topics that its patterns cover.
+    /// The topics that its patterns cover, of those that the token may inspect.
+    #[serde(default)]
     pub matching_topics: Vec<String>,
     /// Whether delivery is paused.
     pub paused: bool,
     /// Settings that are allowed and probably not meant.
+    #[serde(default)]
     pub warnings: Vec<String>,
     /// How it is doing.
+    #[serde(default)]
     pub stats: SubscriptionStats,
 }
 

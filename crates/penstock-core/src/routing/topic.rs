@@ -44,6 +44,12 @@ impl TopicPattern {
         (!self.0.contains('*')).then_some(&self.0)
     }
 
+    /// Splits a pattern that ends in `**` in two: with one segment in its place, and with more.
+    pub(crate) fn split_shortest(&self) -> Option<(Self, Self)> {
+        let start = self.0.strip_suffix("**")?;
+        Some((Self(format!("{start}*").into()), Self(format!("{start}*.**").into())))
+    }
+
     /// Whether some name matches both patterns.
     pub fn overlaps(&self, other: &Self) -> bool {
         agree(&self.0, &other.0, |ours, theirs| match (ours, theirs) {

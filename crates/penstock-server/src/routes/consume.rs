@@ -21,7 +21,8 @@ pub(super) async fn pull(
     let pulled = bus.pull(&name, pull).await?;
     let size: usize = pulled.messages.iter().map(|it| it.payload().len() + ENVELOPE_BYTES).sum();
     let mut memory = Reservation::default();
-    if let Err(error) = bus.reserve(&mut memory, Purpose::Reply, size).await {
+    let reserved = bus.reserve(&mut memory, Purpose::Reply, size).await;
+    if let Err(error) = reserved.and_then(|()| bus.check_token()) {
         let mut unsent = Settle::default();
         unsent.release = pulled.messages.iter().map(Delivery::receipt).collect();
         bus.settle(&name, unsent).await?;

@@ -1,4 +1,4 @@
-//! Every route.
+//! Every route, and what it needs of a token.
 
 mod consume;
 mod dead_letters;
@@ -8,73 +8,81 @@ mod publish;
 mod replays;
 mod settings;
 mod subscriptions;
+mod tokens;
 mod topics;
 
-use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::{Method, StatusCode, Uri};
-use axum::middleware::{Next, from_fn_with_state};
-use axum::routing::{get, post};
+use axum::extract::State;
+use axum::http::Method;
+use penstock::Action::{Admin, Consume, Inspect, Operate, Publish, Read, Subscribe};
 use penstock::{Bus, Error};
+use penstock_core::access::Kind::{Subscription, Topic};
 
-use crate::auth::AdminToken;
-use crate::problem::{Problem, Reply, json};
+use crate::guard::Need::{Everywhere, Named, Nothing, Token, Touched};
+use crate::guard::Routes;
+use crate::problem::{Reply, json};
 
-pub(crate) fn router(bus: Bus, admin_token: AdminToken) -> Router {
-    use subscriptions as subs;
-    let guarded = Router::new()
-        .route("/v1/topics", get(topics::list))
-        .route(
-            "/v1/topics/{name}",
-            get(topics::get).put(topics::put).patch(topics::patch).delete(topics::delete),
-        )
-        .route("/v1/topics/{name}/messages", post(publish::one).get(messages::browse))
-        .route("/v1/topics/{name}/batch", post(publish::batch))
-        .route("/v1/messages/{id}", get(messages::trace))
-        .route("/v1/subscriptions", get(subs::list))
-        .route(
-            "/v1/subscriptions/{name}",
-            get(subs::get).put(subs::put).patch(subs::patch).delete(subs::delete),
-        )
-        .route("/v1/subscriptions/{name}/pause", post(subs::pause))
-        .route("/v1/subscriptions/{name}/resume", post(subs::resume))
-        .route("/v1/subscriptions/{name}/secret", get(subs::secret))
-        .route("/v1/subscriptions/{name}/secret/rotate", post(subs::rotate_secret))
-        .route("/v1/subscriptions/{name}/checkpoints", get(subs::checkpoints))
-        .route("/v1/subscriptions/{name}/pull", post(consume::pull))
-        .route("/v1/subscriptions/{name}/ack", post(consume::settle))
-        .route("/v1/subscribers/{name}", get(subs::subscriber))
-        .route("/v1/dead-letters", get(dead_letters::list))
-        .route("/v1/dead-letters/retry", post(dead_letters::retry))
-        .route("/v1/dead-letters/resolve", post(dead_letters::resolve))
-        .route("/v1/dead-letters/discard", post(dead_letters::discard))
-        .route("/v1/dead-letters/redirect", post(dead_letters::redirect))
-        .route("/v1/dead-letters/causes", get(dead_letters::causes))
-        .route("/v1/dead-letters/{id}", get(dead_letters::get))
-        .route("/v1/replays", post(replays::start).get(replays::list))
-        .route("/v1/replays/{id}", get(replays::get).delete(replays::cancel))
-        .route("/v1/events", get(events::list))
-        .route_layer(from_fn_with_state(admin_token, authenticate));
-    guarded
-        .route("/healthz", get(async || json(&serde_json::json!({"status": "ok"}))))
-        .route("/readyz", get(ready))
-        .fallback(async |uri: Uri| Problem::from(Error::not_found("route", uri.path())))
-        .method_not_allowed_fallback(wrong_method)
-        .with_state(bus.acting_as("admin"))
-}
+const GET: Method = Method::GET;
+const PUT: Method = Method::PUT;
+const POST: Method = Method::POST;
+const PATCH: Method = Method::PATCH;
+const DELETE: Method = Method::DELETE;
 
-async fn authenticate(State(token): State<AdminToken>, request: Request, next: Next) -> Reply {
-    token.check(request.headers())?;
-    Ok(next.run(request).await)
+#[rustfmt::skip]
+pub(crate) fn all() -> Routes {
+    use {dead_letters as dead, subscriptions as subs};
+    let (topic, sub) = (|action| Named(action, Topic), |action| Named(action, Subscription));
+    let (admin, some_sub) = (Everywhere(Admin), |action| Touched(action, Subscription));
+    let mut r = Routes::default();
+
+    r.add(GET, "/v1/topics", Token, topics::list);
+    r.add(GET, "/v1/topics/{name}", topic(Inspect), topics::get);
+    r.add(PUT, "/v1/topics/{name}", topic(Admin), topics::put);
+    r.add(PATCH, "/v1/topics/{name}", topic(Admin), topics::patch);
+    r.add(DELETE, "/v1/topics/{name}", topic(Admin), topics::delete);
+    r.add(POST, "/v1/topics/{name}/messages", topic(Publish), publish::one);
+    r.add(POST, "/v1/topics/{name}/batch", topic(Publish), publish::batch);
+    r.add(GET, "/v1/topics/{name}/messages", topic(Read), messages::browse);
+    r.add(GET, "/v1/messages/{id}", Touched(Read, Topic), messages::trace);
+
+    r.add(GET, "/v1/subscriptions", Token, subs::list);
+    r.add(GET, "/v1/subscriptions/{name}", sub(Inspect), subs::get);
+    r.add(PUT, "/v1/subscriptions/{name}", sub(Subscribe), subs::put);
+    r.add(PATCH, "/v1/subscriptions/{name}", sub(Subscribe), subs::patch);
+    r.add(DELETE, "/v1/subscriptions/{name}", sub(Subscribe), subs::delete);
+    r.add(POST, "/v1/subscriptions/{name}/pause", sub(Operate), subs::pause);
+    r.add(POST, "/v1/subscriptions/{name}/resume", sub(Operate), subs::resume);
+    r.add(GET, "/v1/subscriptions/{name}/secret", sub(Subscribe), subs::secret);
+    r.add(POST, "/v1/subscriptions/{name}/secret/rotate", sub(Subscribe), subs::rotate_secret);
+    r.add(GET, "/v1/subscriptions/{name}/checkpoints", sub(Inspect), subs::checkpoints);
+    r.add(POST, "/v1/subscriptions/{name}/pull", sub(Consume), consume::pull);
+    r.add(POST, "/v1/subscriptions/{name}/ack", sub(Consume), consume::settle);
+    r.add(GET, "/v1/subscribers/{name}", some_sub(Inspect), subs::subscriber);
+
+    r.add(GET, "/v1/dead-letters", Token, dead::list);
+    r.add(GET, "/v1/dead-letters/causes", Token, dead::causes);
+    r.add(GET, "/v1/dead-letters/{id}", some_sub(Read), dead::get);
+    r.add(POST, "/v1/dead-letters/retry", some_sub(Operate), dead::retry);
+    r.add(POST, "/v1/dead-letters/resolve", some_sub(Operate), dead::resolve);
+    r.add(POST, "/v1/dead-letters/discard", some_sub(Operate), dead::discard);
+    r.add(POST, "/v1/dead-letters/redirect", some_sub(Operate), dead::redirect);
+
+    r.add(GET, "/v1/replays", admin, replays::list);
+    r.add(POST, "/v1/replays", admin, replays::start);
+    r.add(GET, "/v1/replays/{id}", admin, replays::get);
+    r.add(DELETE, "/v1/replays/{id}", admin, replays::cancel);
+
+    r.add(GET, "/v1/tokens", admin, tokens::list);
+    r.add(POST, "/v1/tokens", admin, tokens::create);
+    r.add(DELETE, "/v1/tokens/{id}", admin, tokens::revoke);
+    r.add(GET, "/v1/events", admin, events::list);
+
+    r.add(GET, "/healthz", Nothing, async || json(&serde_json::json!({"status": "ok"})));
+    r.add(GET, "/readyz", Nothing, ready);
+    r
 }
 
 async fn ready(State(bus): State<Bus>) -> Reply {
     // Anyone may ask, so the cause, which can name files, is left to the log.
     bus.readiness().map_err(|_| Error::unavailable("the bus cannot store just now"))?;
     Ok(json(&serde_json::json!({"status": "ready"})))
-}
-
-async fn wrong_method(method: Method, uri: Uri) -> Problem {
-    let error = Error::invalid(format!("{} does not take {method}", uri.path()));
-    Problem::with_status(StatusCode::METHOD_NOT_ALLOWED, error)
 }

@@ -4,7 +4,8 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use penstock::{Bus, Error, Page, Secret, SubscriptionSettings};
+use penstock::{Action, Bus, Error, Page, Secret, SubscriptionInfo, SubscriptionSettings};
+use penstock_core::access::Kind;
 use penstock_core::limits::quote;
 
 use super::settings::{Edit, Mode, saved};
@@ -66,11 +67,22 @@ pub(super) async fn delete(State(bus): State<Bus>, Name(name): Name, query: Quer
 }
 
 pub(super) async fn pause(State(bus): State<Bus>, Name(name): Name, _: NoQuery) -> Reply {
-    Ok(json(&bus.pause(&name).await?))
+    Ok(pause_reply(&bus, &bus.pause(&name).await?))
 }
 
 pub(super) async fn resume(State(bus): State<Bus>, Name(name): Name, _: NoQuery) -> Reply {
-    Ok(json(&bus.resume(&name).await?))
+    Ok(pause_reply(&bus, &bus.resume(&name).await?))
+}
+
+/// `operate` alone does not show settings or stats.
+fn pause_reply(bus: &Bus, info: &SubscriptionInfo) -> Response {
+    let SubscriptionInfo { name, id, created_at, paused, .. } = info;
+    match bus.rights().allows(Action::Inspect, Kind::Subscription, name) {
+        true => json(info),
+        false => json(
+            &serde_json::json!({"name": name, "id": id, "created_at": created_at, "paused": paused}),
+        ),
+    }
 }
 
 pub(super) async fn secret(State(bus): State<Bus>, Name(name): Name, _: NoQuery) -> Reply {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use penstock_core::access::Kind;
+use penstock_core::api::Action::{Operate, Publish, Read};
 use penstock_core::api::{Cause, DeadLetter, DeadLetterFilter, Page, Paging, Result};
 use penstock_core::delivery::Action;
 
@@ -17,12 +19,16 @@ impl Bus {
         filter: &DeadLetterFilter,
         paging: &Paging,
     ) -> Result<Page<DeadLetter<StoredMessage>>> {
-        self.engine.dead_letters(filter, paging).await
+        self.check_filter(Read, filter.subscription.as_deref())?;
+        self.engine.dead_letters(filter, paging, |name| self.may_read(name)).await
     }
 
     /// One dead letter.
     pub async fn dead_letter(&self, id: &str) -> Result<DeadLetter<StoredMessage>> {
-        self.engine.dead_letter(id).await
+        let entry = self.engine.dead_letter(id).await?;
+        let what = "this dead letter's subscription";
+        self.rights.check_unnamed(Read, Kind::Subscription, &entry.subscription, what)?;
+        Ok(entry)
     }
 
     /// Gives dead letters back to their subscriptions, with fresh attempts.
@@ -48,7 +54,22 @@ impl Bus {
 
     /// Lists the causes of the dead letters of one subscription or of all, the commonest first.
     pub async fn causes(&self, subscription: Option<&str>, paging: &Paging) -> Result<Page<Cause>> {
-        self.engine.causes(subscription, paging).await
+        self.check_filter(Read, subscription)?;
+        let wanted = |name: &str| subscription.is_none_or(|it| it == name) && self.may_read(name);
+        self.engine.causes(wanted, paging).await
+    }
+
+    fn may_read(&self, subscription: &str) -> bool {
+        self.rights.allows(Read, Kind::Subscription, subscription)
+    }
+
+    /// A forbidden name is refused whether or not it has dead letters.
+    fn check_filter(
+        &self,
+        action: penstock_core::api::Action,
+        subscription: Option<&str>,
+    ) -> Result<()> {
+        subscription.map_or(Ok(()), |name| self.rights.check(action, Kind::Subscription, name))
     }
 
     async fn operate(
@@ -57,7 +78,11 @@ impl Bus {
         action: Action,
         to: Option<String>,
     ) -> Result<u64> {
-        let (engine, filter) = (Arc::clone(&self.engine), filter.clone());
-        self.change(async move { engine.operate(&filter, action, to.as_deref()).await }).await
+        self.check_filter(Operate, filter.subscription.as_deref())?;
+        to.iter().try_for_each(|topic| self.rights.check(Publish, Kind::Topic, topic))?;
+        let (engine, rights, filter) =
+            (Arc::clone(&self.engine), Arc::clone(&self.rights), filter.clone());
+        self.change(async move { engine.operate(&filter, action, to.as_deref(), &rights).await })
+            .await
     }
 }

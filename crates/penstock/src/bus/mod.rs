@@ -1,5 +1,6 @@
 //! The public face of the engine.
 
+mod access;
 mod dead_letters;
 mod options;
 mod replays;
@@ -10,14 +11,15 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
+use penstock_core::access::{Kind, Rights};
 use penstock_core::api::{
-    Browse, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, Result, Settle,
-    Settled, Trace,
+    Action, Browse, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, Result,
+    Settle, Settled, Trace,
 };
 
 pub use options::Options;
 
-use crate::engine::{Engine, Shape, Worker};
+use crate::engine::{Engine, Shape, Token, Worker};
 use crate::message::{Delivery, StoredMessage};
 
 /// A durable, ordered event bus. Clones share one bus, and it must be used inside a Tokio runtime.
@@ -28,6 +30,9 @@ use crate::message::{Delivery, StoredMessage};
 pub struct Bus {
     pub(crate) engine: Arc<Engine>,
     actor: Arc<str>,
+    /// Whose handle this is, if a server made it for a request.
+    token: Option<Arc<Token>>,
+    rights: Arc<Rights>,
     _stop_on_drop: Arc<[tokio_util::sync::DropGuard; 2]>,
 }
 
@@ -47,6 +52,8 @@ impl Bus {
         Self {
             _stop_on_drop: Arc::new(tokens.map(|token| token.clone().drop_guard())),
             actor: "library".into(),
+            token: None,
+            rights: Arc::new(Rights::all()),
             engine,
         }
     }
@@ -61,6 +68,7 @@ impl Bus {
         &self,
         change: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
+        self.check_token()?;
         self.engine.to_completion(Arc::clone(&self.actor), change).await
     }
 
@@ -90,12 +98,16 @@ impl Bus {
 
     /// Says what became of a retained message at each subscription, and why.
     pub async fn trace(&self, message_id: &str) -> Result<Trace<StoredMessage>> {
-        self.engine.trace(message_id).await
+        let mut trace = self.engine.trace(message_id).await?;
+        let (topic, what) = (trace.message.topic(), "this message's topic");
+        self.rights.check_unnamed(Action::Read, Kind::Topic, topic, what)?;
+        trace.steps.retain(|step| self.may_inspect(Kind::Subscription, &step.subscription));
+        Ok(trace)
     }
 
     /// Leases messages, waiting for the first. Dropping the future leases nothing.
     pub async fn pull(&self, subscription: &str, pull: Pull) -> Result<Pulled<Delivery>> {
-        self.engine.pull(subscription, pull).await
+        self.while_token_lasts(self.engine.pull(subscription, pull)).await
     }
 
     /// Acks, nacks, extends or releases leases, and returns once that is on disk.

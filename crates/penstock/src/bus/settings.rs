@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use penstock_core::access::Kind;
 use penstock_core::api::{
     Checkpoint, Page, Paging, Result, Rotation, Secret, SubscriberInfo, SubscriptionInfo,
     SubscriptionSettings, TopicInfo, TopicSettings,
@@ -34,7 +35,7 @@ impl Bus {
 
     /// Lists topics by name.
     pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
-        let page = self.engine.topic_page(paging)?;
+        let page = self.engine.topic_page(paging, |name| self.may_inspect(Kind::Topic, name))?;
         Ok(Page::new(page.items.iter().map(|topic| topic.info()).collect(), page.next))
     }
 
@@ -64,23 +65,25 @@ impl Bus {
         edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
     ) -> Result<(SubscriptionInfo, bool)> {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
-        let edit = async move { engine.edit_subscription(&name, force, edit).await };
+        let rights = Arc::clone(&self.rights);
+        let edit = async move { engine.edit_subscription(&name, force, &rights, edit).await };
         let (subscription, secret) = self.change(edit).await?;
         let (mut info, created) = (self.engine.describe(&subscription).await?, secret.is_some());
         info.secret = secret;
-        Ok((info, created))
+        Ok((self.redact(info), created))
     }
 
     /// A subscription's settings and stats.
     pub async fn subscription(&self, name: &str) -> Result<SubscriptionInfo> {
-        self.engine.describe(&*self.engine.subscription(name)?).await
+        Ok(self.redact(self.engine.describe(&*self.engine.subscription(name)?).await?))
     }
 
     /// Lists subscriptions by name.
     pub async fn subscriptions(&self, paging: &Paging) -> Result<Page<SubscriptionInfo>> {
-        let (page, mut items) = (self.engine.subscription_page(paging)?, Vec::new());
+        let shown = |name: &str| self.may_inspect(Kind::Subscription, name);
+        let (page, mut items) = (self.engine.subscription_page(paging, shown)?, Vec::new());
         for subscription in &page.items {
-            items.push(self.engine.describe(subscription).await?);
+            items.push(self.redact(self.engine.describe(subscription).await?));
         }
         Ok(Page::new(items, page.next))
     }
@@ -89,7 +92,8 @@ impl Bus {
     /// Without `force`, it is refused while a message waits for it as a prerequisite.
     pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
-        self.change(async move { engine.delete_subscription(&name, force).await }).await
+        let rights = Arc::clone(&self.rights);
+        self.change(async move { engine.delete_subscription(&name, force, &rights).await }).await
     }
 
     /// Stops new deliveries. Open leases go on, and the backlog waits.
@@ -105,7 +109,12 @@ impl Bus {
     async fn set_paused(&self, name: &str, paused: bool) -> Result<SubscriptionInfo> {
         let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
         let change = async move { engine.set_paused(&name, paused, None).await };
-        self.engine.describe(&*self.change(change).await?).await
+        Ok(self.redact(self.engine.describe(&*self.change(change).await?).await?))
+    }
+
+    fn redact(&self, mut info: SubscriptionInfo) -> SubscriptionInfo {
+        info.matching_topics.retain(|topic| self.may_inspect(Kind::Topic, topic));
+        info
     }
 
     /// The secret that signs a subscription's webhooks and notices.
@@ -121,11 +130,13 @@ impl Bus {
 
     /// How far a subscription has come in each partition that it reads.
     pub async fn checkpoints(&self, subscription: &str) -> Result<Vec<Checkpoint>> {
-        self.engine.checkpoints(subscription)
+        let mut checkpoints = self.engine.checkpoints(subscription)?;
+        checkpoints.retain(|it| self.may_inspect(Kind::Topic, &it.topic));
+        Ok(checkpoints)
     }
 
     /// A subscriber's cumulative counts.
     pub async fn subscriber(&self, name: &str) -> Result<SubscriberInfo> {
-        self.engine.subscriber(name)
+        self.engine.subscriber(name, &self.rights)
     }
 }

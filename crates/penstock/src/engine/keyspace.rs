@@ -21,6 +21,7 @@
 //! | `H` | subscription, cause | How that cause's retries have fared |
 //! | `Y` | replay | A replay. Its progress is a lane's, and its counts are under `C` |
 //! | `N` | hash of a subscription's name, number | An event that is yet to be posted |
+//! | `A` | number | A token's hash and rules |
 //! | `E` | number | An event |
 //! | `e` | | The last event's number |
 
@@ -171,6 +172,10 @@ pub(crate) fn group_members(group: u64) -> Key {
 
 pub(crate) fn last_ordinal() -> Key {
     Key::new(b'O')
+}
+
+pub(crate) fn tokens() -> Key {
+    Key::new(b'A')
 }
 
 pub(crate) fn events() -> Key {

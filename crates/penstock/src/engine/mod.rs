@@ -24,6 +24,7 @@ mod services;
 mod stats;
 mod subscription;
 mod timeline;
+mod tokens;
 mod topic;
 mod topic_log;
 mod trace;
@@ -43,6 +44,7 @@ pub use consume::Worker;
 pub use intake::{Purpose, Reservation};
 pub(crate) use publish::Shape;
 pub(crate) use services::Stores;
+pub(crate) use tokens::Token;
 
 use crate::clock::Clock;
 use crate::scratch::Scratch;
@@ -86,6 +88,7 @@ pub(crate) struct Engine {
     /// Held exclusively while dead letters are published elsewhere and then dropped.
     redirecting: tokio::sync::RwLock<()>,
     notices: events::notices::Notices,
+    tokens: RwLock<tokens::Tokens>,
     /// The drivers of webhooks and in-process handlers.
     workers: TaskTracker,
     /// What they hold of the budget.
@@ -119,6 +122,7 @@ impl Engine {
         let engine = Arc::new(Self {
             counts: Mutex::new(Counts::load(&services).await?),
             groups: Mutex::new(Groups::load(&services).await?),
+            tokens: RwLock::new(tokens::Tokens::load(&services).await?),
             services,
             max_message_bytes: setup.max_message_bytes,
             target_guard: setup.target_guard,

@@ -160,7 +160,8 @@ impl Topic {
                 let detail = format!(
                     "subscription {name} has {buffered} messages buffered, and rejects more until it catches up"
                 );
-                return Err(Error::new(ErrorKind::Overloaded, detail));
+                let nameless = "a subscription rejects more messages until it catches up";
+                return Err(Error::new(ErrorKind::Overloaded, detail).or_nameless(nameless));
             }
         }
         Ok(())

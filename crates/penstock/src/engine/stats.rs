@@ -1,7 +1,9 @@
 //! How subscriptions and subscribers are doing.
 
+use penstock_core::access::{Kind, Rights};
 use penstock_core::api::{
-    BreakerState, Checkpoint, Error, Result, SubscriberInfo, SubscriptionInfo, SubscriptionStats,
+    Action, BreakerState, Checkpoint, Error, Result, SubscriberInfo, SubscriptionInfo,
+    SubscriptionStats,
 };
 use penstock_core::limits::check_name;
 
@@ -103,11 +105,17 @@ impl Engine {
         Ok(checkpoints.collect())
     }
 
-    pub(crate) fn subscriber(&self, name: &str) -> Result<SubscriberInfo> {
+    pub(crate) fn subscriber(&self, name: &str, rights: &Rights) -> Result<SubscriberInfo> {
         check_name("subscriber", name)?;
         let mut subscriptions: Vec<_> =
             self.catalog.read().subscriptions.values().cloned().collect();
         subscriptions.retain(|subscription| subscription.config().subscriber() == name);
+        // One that has no subscriptions goes by its own name, which is the default.
+        let owned = subscriptions.iter().map(|it| it.name.as_str());
+        for owned in owned.chain(subscriptions.is_empty().then_some(name)) {
+            let what = "every subscription of this subscriber";
+            rights.check_unnamed(Action::Inspect, Kind::Subscription, owned, what)?;
+        }
         let count = self.counts.lock().of_subscriber(name);
         if count.is_none() && subscriptions.is_empty() {
             return Err(Error::not_found("subscriber", name));

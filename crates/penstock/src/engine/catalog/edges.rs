@@ -19,9 +19,9 @@ impl Engine {
             Err(GraphError::Unknown(other)) => {
                 Err(Error::not_found("subscription", &other).at("after"))
             }
-            Err(error @ GraphError::Cycle(_)) => {
-                Err(Error::conflict(error.to_string()).at("after"))
-            }
+            Err(error @ GraphError::Cycle(_)) => Err(Error::conflict(error.to_string())
+                .or_nameless("this would make a cycle")
+                .at("after")),
             Err(error) => Err(Error::invalid(error.to_string()).at(format!("after, of {name}"))),
         }
     }
@@ -74,11 +74,13 @@ impl Engine {
         if total == 0 {
             return Ok(());
         }
-        Err(Error::conflict(format!(
-            "{total} messages at {} wait for a prerequisite that this removes, and would be \
-             delivered without its ack; use force to release them",
-            names.join(", ")
-        )))
+        let detail = |place: &str| {
+            format!(
+                "{total} messages{place} wait for a prerequisite that this removes, and would be \
+                 delivered without its ack; use force to release them"
+            )
+        };
+        Err(Error::conflict(detail(&format!(" at {}", names.join(", ")))).or_nameless(detail("")))
     }
 
     async fn count_waiting(&self, lane: LaneId, prerequisites: &[LaneId]) -> Result<u64> {

@@ -49,7 +49,11 @@ fn find<T>(named: &BTreeMap<String, Arc<T>>, what: &str, name: &str) -> Result<A
 }
 
 /// A page of things in the order of their names. The cursor is the last name, in base64.
-fn page<T>(named: &BTreeMap<String, Arc<T>>, paging: &Paging) -> Result<Page<Arc<T>>> {
+fn page<T>(
+    named: &BTreeMap<String, Arc<T>>,
+    paging: &Paging,
+    shown: impl Fn(&str) -> bool,
+) -> Result<Page<Arc<T>>> {
     use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
     use std::ops::Bound;
 
@@ -61,7 +65,8 @@ fn page<T>(named: &BTreeMap<String, Arc<T>>, paging: &Paging) -> Result<Page<Arc
             .ok_or_else(|| super::browse::bad_cursor(cursor))
     };
     let after = paging.cursor.as_ref().map(decode).transpose()?;
-    let mut rest = named.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+    let rest = named.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+    let mut rest = rest.filter(|(name, _)| shown(name));
     let found: Vec<_> = rest.by_ref().take(paging.limit).collect();
     let next = rest.next().and(found.last()).map(|(name, _)| BASE64_URL_SAFE_NO_PAD.encode(name));
     Ok(Page::new(found.into_iter().map(|(_, item)| Arc::clone(item)).collect(), next))
@@ -76,12 +81,20 @@ impl Engine {
         find(&self.catalog.read().subscriptions, "subscription", name)
     }
 
-    pub(crate) fn topic_page(&self, paging: &Paging) -> Result<Page<Arc<Topic>>> {
-        page(&self.catalog.read().topics, paging)
+    pub(crate) fn topic_page(
+        &self,
+        paging: &Paging,
+        shown: impl Fn(&str) -> bool,
+    ) -> Result<Page<Arc<Topic>>> {
+        page(&self.catalog.read().topics, paging, shown)
     }
 
-    pub(crate) fn subscription_page(&self, paging: &Paging) -> Result<Page<Arc<Subscription>>> {
-        page(&self.catalog.read().subscriptions, paging)
+    pub(crate) fn subscription_page(
+        &self,
+        paging: &Paging,
+        shown: impl Fn(&str) -> bool,
+    ) -> Result<Page<Arc<Subscription>>> {
+        page(&self.catalog.read().subscriptions, paging, shown)
     }
 
     pub(super) fn topic_by_id(&self, id: TopicId) -> Option<Arc<Topic>> {

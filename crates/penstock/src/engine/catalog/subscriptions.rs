@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use penstock_core::api::{Event, EventType, Result, Secret, Start, SubscriptionSettings};
+use penstock_core::access::{Kind, Rights};
+use penstock_core::api::{Action, Event, EventType, Result, Secret, Start, SubscriptionSettings};
 use penstock_core::delivery::{LaneId, LaneOrigin};
 use penstock_core::limits::check_name;
 use penstock_core::routing::{Graph, TopicPattern};
@@ -14,6 +15,7 @@ use super::{Origins, SubscriptionRecord, TestsRecord, secrets};
 use crate::clock::{timestamp, unix_ms};
 use crate::engine::events::changed_fields;
 use crate::engine::matching::SubscriptionConfig;
+use crate::engine::partition::Partition;
 use crate::engine::services::closed;
 use crate::engine::subscription::Subscription;
 use crate::engine::topic::Topic;
@@ -31,6 +33,7 @@ impl Engine {
         self: &Arc<Self>,
         name: &str,
         force: bool,
+        rights: &Rights,
         mut edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings>,
     ) -> Result<(Arc<Subscription>, Option<Secret>)> {
         check_name("subscription", name)?;
@@ -38,10 +41,12 @@ impl Engine {
         loop {
             let admin = self.admin.lock().await;
             let existing = self.subscription(name).ok();
+            existing.iter().try_for_each(|it| self.check_control(it, rights))?;
             let config = existing.as_ref().map(|it| it.config());
             let old = config.as_ref().map(|it| &it.record.settings);
             let mut settings = edit(old.cloned())?;
             settings.validate()?;
+            rights.check_new_settings(&settings, old)?;
             let secret = secrets::separate(&mut settings, config.as_ref().map(|it| &it.record))?;
             settings.subscriber.get_or_insert_with(|| name.to_owned());
             self.check_topics(&settings, old)?;
@@ -67,6 +72,21 @@ impl Engine {
                 return Ok((created, Some(secret)));
             }
         }
+    }
+
+    /// Refuses to touch a subscription that reaches what the caller may not. The caller holds the
+    /// `admin` lock, so the settings that are checked are the ones that are replaced.
+    fn check_control(&self, subscription: &Subscription, rights: &Rights) -> Result<()> {
+        rights.check_old_settings(&subscription.config().record.settings)?;
+        // It still delivers the backlog of a topic that it has stopped reading.
+        for topic in self.topics_of(subscription.id) {
+            let unsettled = |it: &Arc<Partition>| it.peek(|it| it.first_unsettled(subscription.id));
+            if topic.partitions.iter().find_map(unsettled).is_some() {
+                let what = "a topic whose messages the subscription still has";
+                rights.check_unnamed(Action::Subscribe, Kind::Topic, topic.name(), what)?;
+            }
+        }
+        Ok(())
     }
 
     /// A name that is new to the list must be a topic's. One that was there may have been deleted.
@@ -217,9 +237,15 @@ impl Engine {
         Ok(subscription)
     }
 
-    pub(crate) async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
+    pub(crate) async fn delete_subscription(
+        &self,
+        name: &str,
+        force: bool,
+        rights: &Rights,
+    ) -> Result<()> {
         let _admin = self.admin.lock().await;
         let subscription = self.subscription(name)?;
+        self.check_control(&subscription, rights)?;
         let dependents = self.dependents_without(&subscription)?;
         if !force {
             let dependents: Vec<_> = dependents.iter().map(|(it, _)| it.as_ref()).collect();

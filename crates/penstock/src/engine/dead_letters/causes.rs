@@ -10,18 +10,16 @@ use crate::engine::Engine;
 use crate::engine::browse::page_by_offset;
 
 impl Engine {
-    /// The commonest first.
+    /// Those of the wanted subscriptions, the commonest first.
     pub(crate) async fn causes(
         &self,
-        subscription: Option<&str>,
+        is_wanted: impl Fn(&str) -> bool,
         paging: &Paging,
     ) -> Result<Page<Cause>> {
         let mut causes = HashMap::new();
         {
             let groups = self.groups.lock();
-            let wanted = groups
-                .iter()
-                .filter(|(_, it)| subscription.is_none_or(|name| name == it.cause.subscription));
+            let wanted = groups.iter().filter(|(_, it)| is_wanted(&it.cause.subscription));
             for (id, group) in wanted {
                 let new = || {
                     let (id, it) = (cause_text(group.cause_id), group.cause.clone());

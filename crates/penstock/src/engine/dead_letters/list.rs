@@ -37,6 +37,7 @@ impl Engine {
         &self,
         filter: &DeadLetterFilter,
         paging: &Paging,
+        shown: impl Fn(&str) -> bool,
     ) -> Result<Page<DeadLetter<StoredMessage>>> {
         paging.validate()?;
         if filter.ids.is_some() {
@@ -46,7 +47,10 @@ impl Engine {
         let _ = self.services.flush().await;
         let parse = |cursor: &String| cursor.parse().map_err(|_| bad_cursor(cursor));
         let from = paging.cursor.as_ref().map_or(Ok(0), parse)?;
-        let groups = self.groups.lock().ids(|group| group.passes(filter));
+        let groups = self
+            .groups
+            .lock()
+            .ids(|group| group.passes(filter) && shown(&group.cause.subscription));
         let (mut items, mut bytes) = (Vec::new(), 0);
         for (ordinal, id) in self.oldest_members(&groups, from, paging.limit + 1).await? {
             if items.len() == paging.limit || bytes > self.services.budget.reply_bytes() {

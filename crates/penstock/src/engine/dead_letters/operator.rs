@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use penstock_core::api::{DeadLetterFilter, Error, Event, EventType, Result};
+use penstock_core::access::{Kind, Rights};
+use penstock_core::api::{self, DeadLetterFilter, Error, Event, EventType, Result};
 use penstock_core::delivery::{Action, LaneId};
 use penstock_core::limits;
 use serde_json::json;
@@ -24,6 +25,7 @@ struct Operation<'a> {
     action: Action,
     /// Where a redirect publishes.
     target: Option<&'a str>,
+    rights: &'a Rights,
     /// Each subscription's event, which is rewritten as its count grows.
     events: HashMap<LaneId, (Event, u64)>,
     count: u64,
@@ -36,14 +38,22 @@ impl Engine {
         filter: &DeadLetterFilter,
         action: Action,
         target: Option<&str>,
+        rights: &Rights,
     ) -> Result<u64> {
         target.map(|name| self.topic(name)).transpose()?;
         let has_tests = filter.subscription.is_some()
             || filter.topic.is_some()
             || filter.category.is_some()
             || filter.cause.is_some();
-        let mut operation =
-            Operation { engine: self, filter, action, target, events: HashMap::new(), count: 0 };
+        let mut operation = Operation {
+            engine: self,
+            filter,
+            action,
+            target,
+            rights,
+            events: HashMap::new(),
+            count: 0,
+        };
         let outcome = match (&filter.ids, has_tests) {
             (Some(ids), false) => operation.on_ids(ids).await,
             (None, true) => operation.on_matching().await,
@@ -66,6 +76,12 @@ impl Engine {
 }
 
 impl Operation<'_> {
+    /// Every entry passes this before any is acted on.
+    fn check_right(&self, subscription: &str) -> Result<()> {
+        let what = "the subscription of each of these dead letters";
+        self.rights.check_unnamed(api::Action::Operate, Kind::Subscription, subscription, what)
+    }
+
     async fn on_ids(&mut self, texts: &[String]) -> Result<()> {
         limits::check_count(
             "the number of ids",
@@ -77,6 +93,9 @@ impl Operation<'_> {
             let missing = || Error::not_found("dead letter", text);
             let id = EntryId::parse(text).ok_or_else(missing)?;
             let (topic, entry) = self.engine.entry(id).await?.ok_or_else(missing)?;
+            let owner =
+                self.engine.groups.lock().get(entry.group).map(|it| it.cause.subscription.clone());
+            self.check_right(&owner.ok_or_else(missing)?)?;
             if self.action == Action::Retry && !topic.has_lane(id.lane) {
                 return Err(subscription_is_gone(&format!("dead letter {text}")));
             }
@@ -102,6 +121,7 @@ impl Operation<'_> {
         let newest = {
             let groups = engine.groups.lock();
             for (id, group) in groups.iter().filter(|(_, group)| group.passes(self.filter)) {
+                self.check_right(&group.cause.subscription)?;
                 let (ids, count, retrying) =
                     owners.entry((group.cause.lane, group.cause.topic)).or_default();
                 ids.insert(id);

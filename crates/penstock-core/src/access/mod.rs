@@ -1,0 +1,174 @@
+//! What a token's rules let it do. Deny wins, and the default is deny.
+
+mod subscriptions;
+#[cfg(test)]
+mod tests;
+
+use crate::api::{Action, Effect, Error, ErrorKind, Result, Rule};
+use crate::limits::{self, quote};
+use crate::routing::TopicPattern;
+
+/// The most resources in all of a token's rules, which bounds the cost of a check.
+const RESOURCES: u64 = 256;
+
+/// What a name is the name of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A topic.
+    Topic,
+    /// A subscription.
+    Subscription,
+}
+
+impl Kind {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Topic => "topic:",
+            Self::Subscription => "subscription:",
+        }
+    }
+}
+
+/// One resource of one rule.
+#[derive(Debug, Clone)]
+struct Clause {
+    /// A bit for each action.
+    actions: u8,
+    /// `None` is `*`.
+    resource: Option<(Kind, TopicPattern)>,
+}
+
+impl Clause {
+    fn names(&self, action: Action) -> bool {
+        self.actions & (bit(action) | bit(Action::Admin)) != 0
+    }
+
+    fn applies(&self, action: Action, kind: Kind, test: impl Fn(&TopicPattern) -> bool) -> bool {
+        self.names(action) && self.resource.as_ref().is_none_or(|(of, it)| *of == kind && test(it))
+    }
+}
+
+fn bit(action: Action) -> u8 {
+    1 << action as u8
+}
+
+/// A token's rules, ready to be asked.
+#[derive(Debug, Clone, Default)]
+pub struct Rights {
+    allows: Vec<Clause>,
+    denies: Vec<Clause>,
+}
+
+impl Rights {
+    /// The rights to do anything.
+    pub fn all() -> Self {
+        let everything = Clause { actions: bit(Action::Admin), resource: None };
+        Self { allows: vec![everything], denies: Vec::new() }
+    }
+
+    /// Checks and compiles rules.
+    pub fn compile(rules: &[Rule]) -> Result<Self> {
+        limits::check_count("the number of rules", rules.len() as u64, RESOURCES)?;
+        let mut rights = Self::default();
+        for (place, rule) in rules.iter().enumerate() {
+            rights.add(rule).map_err(|error| error.at(format_args!("rules[{place}]")))?;
+        }
+        Ok(rights)
+    }
+
+    fn add(&mut self, rule: &Rule) -> Result<()> {
+        limits::check_count("the number of actions", rule.actions.len() as u64, 16)?;
+        limits::check_count("the number of resources", rule.resources.len() as u64, RESOURCES)?;
+        let total = self.allows.len() + self.denies.len() + rule.resources.len();
+        limits::check_count("the number of resources in all rules", total as u64, RESOURCES)?;
+        let actions = rule.actions.iter().fold(0, |bits, action| bits | bit(*action));
+        for text in &rule.resources {
+            let clause = Clause { actions, resource: parse_resource(text)? };
+            match rule.effect {
+                Effect::Allow if clause.names(Action::Admin) && clause.resource.is_some() => {
+                    let detail = format!("admin can be allowed on \"*\" only, not {}", quote(text));
+                    return Err(Error::invalid(detail));
+                }
+                Effect::Allow => self.allows.push(clause),
+                Effect::Deny => self.denies.push(clause),
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether an action is allowed on a name.
+    pub fn allows(&self, action: Action, kind: Kind, name: &str) -> bool {
+        let applies = |clause: &Clause| clause.applies(action, kind, |it| it.matches(name));
+        self.allows.iter().any(applies) && !self.denies.iter().any(applies)
+    }
+
+    /// Whether an action is allowed on every name that a pattern matches, now or later.
+    pub fn allows_pattern(&self, action: Action, kind: Kind, pattern: &TopicPattern) -> bool {
+        let reaches = |clause: &Clause| clause.applies(action, kind, |it| it.overlaps(pattern));
+        let covered = |part: &TopicPattern| {
+            self.allows.iter().any(|clause| clause.applies(action, kind, |it| it.covers(part)))
+        };
+        if self.denies.iter().any(reaches) {
+            return false;
+        }
+        // Allows may share out a final `**` among them, by the number of segments.
+        let mut rest = pattern.clone();
+        while !covered(&rest) {
+            match rest.split_shortest() {
+                Some((shortest, longer)) if covered(&shortest) => rest = longer,
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// Whether an action is allowed on `*`, and denied on nothing.
+    pub fn allows_everywhere(&self, action: Action) -> bool {
+        self.allows.iter().any(|clause| clause.names(action) && clause.resource.is_none())
+            && !self.denies.iter().any(|clause| clause.names(action))
+    }
+
+    /// Refuses an action that is not allowed on a name, which the error repeats.
+    pub fn check(&self, action: Action, kind: Kind, name: &str) -> Result<()> {
+        require(self.allows(action, kind, name), action, || quote(&[kind.prefix(), name].concat()))
+    }
+
+    /// As [`Rights::check`], for a name that the caller did not give: the error says `what` instead.
+    pub fn check_unnamed(&self, action: Action, kind: Kind, name: &str, what: &str) -> Result<()> {
+        require(self.allows(action, kind, name), action, || what.to_owned())
+    }
+
+    /// Refuses an action that is not allowed everywhere.
+    pub fn check_everywhere(&self, action: Action) -> Result<()> {
+        require(self.allows_everywhere(action), action, || "\"*\"".to_owned())
+    }
+
+    /// Refuses an action that no rule allows on anything of a kind.
+    pub fn check_somewhere(&self, action: Action, kind: Kind) -> Result<()> {
+        let allowed = self.allows.iter().any(|clause| clause.applies(action, kind, |_| true));
+        require(allowed, action, || format!("any {}", kind.prefix().trim_end_matches(':')))
+    }
+}
+
+fn require(allowed: bool, action: Action, on: impl FnOnce() -> String) -> Result<()> {
+    if allowed {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Forbidden, format!("the token lacks {action} on {}", on())))
+}
+
+fn parse_resource(text: &str) -> Result<Option<(Kind, TopicPattern)>> {
+    if text == "*" {
+        return Ok(None);
+    }
+    for kind in [Kind::Topic, Kind::Subscription] {
+        if let Some(pattern) = text.strip_prefix(kind.prefix()) {
+            let pattern = TopicPattern::parse(pattern).map_err(|error| error.at(quote(text)))?;
+            return Ok(Some((kind, pattern)));
+        }
+    }
+    Err(Error::invalid(format!(
+        "the resource {} is not topic:PATTERN, subscription:PATTERN or *",
+        quote(text)
+    )))
+}
