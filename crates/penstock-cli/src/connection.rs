@@ -1,5 +1,6 @@
 //! Finding the server, and the token for it.
 
+use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -24,6 +25,12 @@ pub struct Connection {
     /// The token [default for a loopback URL: the one in ./penstock-data/admin.token]
     #[arg(long, global = true, env = "PENSTOCK_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// A PEM file of certificate authorities to trust, besides the system's
+    #[arg(long, global = true, env = "PENSTOCK_CA", value_name = "FILE")]
+    ca: Option<OsString>,
+    /// Accept only a server with this key, as sha256/BASE64; repeat it, or use commas
+    #[arg(long, global = true, env = "PENSTOCK_PIN", value_delimiter = ',')]
+    pin: Vec<String>,
 }
 
 impl Connection {
@@ -44,6 +51,11 @@ impl Connection {
         if let Some(token) = given.or_else(|| is_loopback(&self.url).then(admin_token)?) {
             builder = builder.token(token);
         }
+        if let Some(file) = self.ca.as_ref().filter(|file| !file.is_empty()) {
+            builder = builder.ca_pem(crate::input::read_text(Path::new(file))?);
+        }
+        // An empty pin is refused: it is more likely a script's failure than a wish for none.
+        builder = self.pin.iter().fold(builder, |builder, pin| builder.pin(pin.trim()));
         Ok(builder.build().map_err(Failure::usage)?.retry_for(RETRY_FOR))
     }
 }

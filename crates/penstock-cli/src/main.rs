@@ -2,6 +2,7 @@
 
 mod commands;
 mod connection;
+mod descriptors;
 mod failure;
 mod input;
 mod output;

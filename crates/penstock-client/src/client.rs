@@ -25,9 +25,11 @@ pub struct Client {
 #[derive(Clone)]
 #[must_use]
 pub struct ClientBuilder {
-    url: String,
-    token: Option<String>,
-    timeout: Duration,
+    pub(crate) url: String,
+    pub(crate) token: Option<String>,
+    pub(crate) timeout: Duration,
+    pub(crate) ca_pem: Option<String>,
+    pub(crate) pins: Vec<String>,
 }
 
 impl ClientBuilder {
@@ -44,17 +46,37 @@ impl ClientBuilder {
         self
     }
 
+    /// Trusts these authorities' certificates, in PEM, besides the system's.
+    pub fn ca_pem(mut self, pem: impl Into<String>) -> Self {
+        self.ca_pem = Some(pem.into());
+        self
+    }
+
+    /// Adds a pin: `sha256/` and the base64 SHA-256 of a SubjectPublicKeyInfo. After the usual
+    /// checks of its certificate, the server's key must be one of those pinned, or nothing is sent.
+    pub fn pin(mut self, pin: impl Into<String>) -> Self {
+        self.pins.push(pin.into());
+        self
+    }
+
     /// Checks the settings. Nothing connects until the first request.
     pub fn build(self) -> Result<Client> {
-        let transport = Transport::new(&self.url, self.token.as_deref(), self.timeout)?;
+        let transport = Transport::new(&self)?;
         Ok(Client { transport: Arc::new(transport), retry_for: Duration::from_secs(10) })
     }
 }
 
 impl Client {
-    /// Begins a client for the server at a URL such as `http://127.0.0.1:7411`.
+    /// Begins a client for the server at a URL such as `http://127.0.0.1:7411`. An `https` one
+    /// uses TLS 1.3.
     pub fn builder(url: impl Into<String>) -> ClientBuilder {
-        ClientBuilder { url: url.into(), token: None, timeout: Duration::from_secs(30) }
+        ClientBuilder {
+            url: url.into(),
+            token: None,
+            timeout: Duration::from_secs(30),
+            ca_pem: None,
+            pins: Vec::new(),
+        }
     }
 
     /// A client on the same pool that begins no retry later than this after a call began:

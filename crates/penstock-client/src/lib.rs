@@ -27,6 +27,7 @@
 //! | Any other refusal | Never. |
 
 mod client;
+mod connector;
 mod consume;
 mod dead_letters;
 mod events;

@@ -6,15 +6,15 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, IF_NONE_MATCH, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::client::legacy::{Client as Pool, connect::HttpConnector};
+use hyper_util::client::legacy::Client as Pool;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use penstock_core::limits::quote;
 use serde::Deserialize;
 
+use crate::connector::Connector;
 use crate::request::Request;
-use crate::{Error, ErrorKind, Result, Timestamp};
+use crate::{ClientBuilder, Error, ErrorKind, Result, Timestamp};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Short, so that the client drops an idle connection before a server or proxy does: a request
 /// that crosses their close is in doubt.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -27,7 +27,7 @@ pub(crate) struct Transport {
     url: String,
     authorization: Option<HeaderValue>,
     timeout: Duration,
-    pool: Pool<HttpConnector, Full<Bytes>>,
+    pool: Pool<Connector, Full<Bytes>>,
 }
 
 /// An attempt that did not succeed.
@@ -50,16 +50,14 @@ impl Failed {
 }
 
 impl Transport {
-    pub fn new(url: &str, token: Option<&str>, timeout: Duration) -> Result<Self> {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_TIMEOUT.min(timeout / 2)));
+    pub fn new(settings: &ClientBuilder) -> Result<Self> {
+        let (url, parsed) = checked_url(&settings.url)?;
         let pool = Pool::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
-            .build(connector);
-        let authorization = token.map(bearer).transpose()?;
-        Ok(Self { url: checked_url(url)?, authorization, timeout, pool })
+            .build(Connector::new(&parsed, settings)?);
+        let authorization = settings.token.as_deref().map(bearer).transpose()?;
+        Ok(Self { url, authorization, timeout: settings.timeout, pool })
     }
 
     pub fn url(&self) -> &str {
@@ -78,11 +76,7 @@ impl Transport {
     async fn exchange(&self, request: &Request) -> Result<Bytes, Failed> {
         let request = self.encode(request).map_err(Failed::certainly)?;
         let reply = self.pool.request(request).await.map_err(|error| {
-            if !error.is_connect() {
-                return self.broken(&error);
-            }
-            let detail = format!("cannot reach Penstock at {}: {}", self.url, root_cause(&error));
-            Failed::certainly(Error::unavailable(detail))
+            if error.is_connect() { self.unreachable(&error) } else { self.broken(&error) }
         })?;
         let (head, body) = reply.into_parts();
         let body = Limited::new(body, REPLY_BYTES).collect().await;
@@ -117,6 +111,23 @@ impl Transport {
         builder
             .body(Full::new(request.body.clone()))
             .map_err(|error| Error::invalid(format!("the request cannot be sent: {error}")))
+    }
+
+    fn unreachable(&self, error: &dyn std::error::Error) -> Failed {
+        let tls = error.source().and_then(|cause| cause.downcast_ref::<penstock_tls::Failure>());
+        let advice = match tls {
+            Some(tls) if tls.is_unknown_issuer() => {
+                "; a private authority's certificate must be given"
+            }
+            Some(tls) if tls.is_version() => "; it may lack TLS 1.3",
+            _ => "",
+        };
+        // Waiting does not mend a wrong certificate.
+        let lasting = tls.is_some_and(penstock_tls::Failure::is_lasting);
+        let kind = if lasting { ErrorKind::InvalidArgument } else { ErrorKind::Unavailable };
+        let detail =
+            format!("cannot reach Penstock at {}: {}{advice}", self.url, root_cause(error));
+        Failed::certainly(Error::new(kind, detail))
     }
 
     fn broken(&self, error: &dyn std::error::Error) -> Failed {
@@ -185,7 +196,7 @@ fn bearer(token: &str) -> Result<HeaderValue> {
     Ok(value)
 }
 
-fn checked_url(url: &str) -> Result<String> {
+fn checked_url(url: &str) -> Result<(String, Uri)> {
     let url = url.trim().trim_end_matches('/');
     if url.contains('@') {
         // Not shown, since it may hold a password.
@@ -195,11 +206,12 @@ fn checked_url(url: &str) -> Result<String> {
         uri.port().is_some() || uri.authority().is_some_and(|it| it.as_str() == it.host())
     };
     let problem = match url.parse::<Uri>() {
-        Ok(uri) if uri.scheme_str() == Some("https") => "uses HTTPS, which this client lacks",
-        Ok(uri) if uri.scheme_str() != Some("http") => "must begin with http://",
+        Ok(uri) if !matches!(uri.scheme_str(), Some("http" | "https")) => {
+            "must begin with http:// or https://"
+        }
         Ok(uri) if !has_valid_port(&uri) => "has no valid port",
         Ok(_) if url.contains(['?', '#']) => "may not have a query or a fragment",
-        Ok(_) => return Ok(url.to_owned()),
+        Ok(uri) => return Ok((url.to_owned(), uri)),
         Err(_) => "is not one such as http://127.0.0.1:7411",
     };
     Err(Error::invalid(format!("the URL {} {problem}", quote(url))))

@@ -1,7 +1,5 @@
 //! Bodies in and out, each counted against the memory budget while it is in progress.
 
-use std::time::Duration;
-
 use axum::body::{Body, HttpBody};
 use axum::response::Response;
 use bytes::Bytes;
@@ -13,9 +11,6 @@ use serde::Deserialize;
 
 use crate::problem::json_text;
 use crate::request::parse;
-
-/// A body that stalls for this long is refused, since it is holding memory.
-const STALL: Duration = Duration::from_secs(30);
 
 /// Reads a body, and refuses one that is too long without reading it all.
 pub(crate) async fn read(
@@ -52,12 +47,8 @@ pub(crate) async fn read(
 }
 
 async fn next_data(body: &mut Body) -> Result<Option<Bytes>> {
-    let unreadable =
-        |why: &dyn std::fmt::Display| Error::invalid(format!("cannot read the body: {why}"));
-    let frame = tokio::time::timeout(STALL, body.frame())
-        .await
-        .map_err(|_| unreadable(&"it stalled for 30s"))?;
-    let frame = frame.transpose().map_err(|error| unreadable(&error))?;
+    let frame = body.frame().await.transpose();
+    let frame = frame.map_err(|error| Error::invalid(format!("cannot read the body: {error}")))?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 

@@ -3,28 +3,63 @@
 
 mod auth;
 mod body;
+mod certificate;
 mod guard;
 mod listener;
+mod patience;
 mod problem;
 mod request;
 mod routes;
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use penstock::Bus;
 use tokio::net::TcpListener;
 
 pub use auth::AdminToken;
+pub use certificate::Certificate;
 
 /// Serves one bus over HTTP.
 #[derive(Debug)]
 pub struct Server {
     bus: Bus,
     admin_token: AdminToken,
+    settings: listener::Settings,
 }
 
 impl Server {
     /// A server that lets the holder of this token do anything.
     pub fn new(bus: Bus, admin_token: AdminToken) -> Self {
-        Self { bus, admin_token }
+        let settings = listener::Settings {
+            certificate: None,
+            max_connections: 4096,
+            client_timeout: Duration::from_secs(30),
+        };
+        Self { bus, admin_token, settings }
+    }
+
+    /// Speaks TLS 1.3, and nothing else.
+    #[must_use]
+    pub fn tls(mut self, certificate: Certificate) -> Self {
+        self.settings.certificate = Some(Arc::new(certificate));
+        self
+    }
+
+    /// The most connections served at once: 4,096 by default. Further ones get 429. Each has
+    /// buffers outside the bus's memory budget.
+    #[must_use]
+    pub fn max_connections(mut self, count: usize) -> Self {
+        self.settings.max_connections = count;
+        self
+    }
+
+    /// How long a client may take to send a request's head, counting any idle time before it, or
+    /// may stall in a body or a reply: 30 seconds by default. A long poll's wait does not count.
+    #[must_use]
+    pub fn client_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.client_timeout = timeout.min(penstock_core::limits::DURATION);
+        self
     }
 
     /// Serves until `shutdown` is ready, then ends long polls and lets other requests finish. The
@@ -36,7 +71,7 @@ impl Server {
             bus.drain();
         };
         let router = routes::all().into_router(&self.bus, self.admin_token);
-        listener::serve(listener, router, drain).await;
+        listener::serve(listener, router, self.settings, drain).await;
     }
 
     /// The method and path of every route, for tests that must cover them all.

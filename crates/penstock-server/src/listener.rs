@@ -1,15 +1,26 @@
-//! Accepting connections, and shutting them down.
+//! Accepting connections, limiting them, and shutting them down.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
-use tokio::io::AsyncWriteExt;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use penstock::{Error, ErrorKind};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+use tower_service::Service;
+
+use crate::certificate::Certificate;
+use crate::patience::{TimedBody, TimedStream};
+use crate::problem::Problem;
 
 /// How long requests in progress get to finish.
 const GRACE: Duration = Duration::from_secs(10);
@@ -21,22 +32,187 @@ const REQUEST_HEADERS: usize = 256;
 const LINGER: Duration = Duration::from_secs(10);
 /// A pause after a failed accept, which usually means that descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// The longest that a TLS handshake may take.
+const HANDSHAKE: Duration = Duration::from_secs(10);
+/// How many connections over the cap are told so at once. Further ones are just closed.
+const REFUSALS: usize = 64;
+/// How long such a connection has to send its request.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+const WARN_EVERY: Duration = Duration::from_secs(60);
+/// The first byte of a TLS handshake.
+const CLIENT_HELLO: u8 = 22;
+
+/// Says when to shut down, which waits until every one of these is dropped.
+type Closing = watch::Receiver<()>;
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub certificate: Option<Arc<Certificate>>,
+    pub max_connections: usize,
+    pub client_timeout: Duration,
+}
+
+/// What a connection is given.
+struct Offer {
+    router: Router,
+    timeout: Duration,
+    keep_alive: bool,
+}
+
+impl Offer {
+    /// The same error for any request, and then the end of the connection.
+    fn refusal(error: Error) -> Self {
+        let router = Router::new().fallback(async move || Problem::from(error)).with_state(());
+        Self { router, timeout: REFUSAL_TIMEOUT, keep_alive: false }
+    }
+
+    /// Serves one connection. An error on it means that the peer has gone, or has been answered.
+    async fn serve(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, mut closing: Closing) {
+        let call = |request: Request<Incoming>| {
+            self.router.clone().call(request.map(|body| TimedBody::new(body, self.timeout)))
+        };
+        {
+            let connection = http1::Builder::new()
+                .max_buf_size(READ_BUFFER_BYTES)
+                .max_headers(REQUEST_HEADERS)
+                .keep_alive(self.keep_alive)
+                .timer(TokioTimer::new())
+                // This runs from the end of the last reply, so it ends idle connections too.
+                .header_read_timeout(self.timeout)
+                .serve_connection(TokioIo::new(&mut stream), service_fn(call));
+            let mut connection = pin!(connection);
+            tokio::select! {
+                _ = &mut connection => {}
+                _ = closing.changed() => {
+                    connection.as_mut().graceful_shutdown();
+                    let _ = connection.await;
+                    return;
+                }
+            }
+        }
+        // Shutdown need not wait for the rest.
+        drop(closing);
+        // Closing with a body unread resets the connection, and the client would lose its refusal.
+        let linger = async {
+            stream.shutdown().await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        let _ = timeout(LINGER.min(self.timeout), linger).await;
+    }
+}
+
+/// Room for some connections, and what they are given.
+struct Door {
+    room: Arc<Semaphore>,
+    offer: Arc<Offer>,
+}
+
+impl Door {
+    fn new(room: usize, offer: Offer) -> Self {
+        let room = Semaphore::new(room.min(Semaphore::MAX_PERMITS));
+        Self { room: Arc::new(room), offer: Arc::new(offer) }
+    }
+
+    fn enter(&self) -> Option<(OwnedSemaphorePermit, Arc<Offer>)> {
+        Some((Arc::clone(&self.room).try_acquire_owned().ok()?, Arc::clone(&self.offer)))
+    }
+}
+
+struct Connections {
+    certificate: Option<Arc<Certificate>>,
+    served: Door,
+    refused: Door,
+    /// Why one is refused.
+    full: String,
+    warned_at: Option<Instant>,
+    closing: watch::Sender<()>,
+}
+
+impl Connections {
+    fn new(router: Router, settings: Settings) -> Self {
+        let Settings { certificate, max_connections, client_timeout: timeout } = settings;
+        let full = format!("the server is at its limit of {max_connections} connections");
+        Self {
+            certificate,
+            served: Door::new(max_connections, Offer { router, timeout, keep_alive: true }),
+            refused: Door::new(REFUSALS, Offer::refusal(Error::new(ErrorKind::Overloaded, &full))),
+            full,
+            warned_at: None,
+            closing: watch::Sender::new(()),
+        }
+    }
+
+    /// Starts a task for a connection, and waits for nothing.
+    fn admit(&mut self, stream: TcpStream) {
+        let Some((place, offer)) = self.served.enter().or_else(|| self.refuse()) else { return };
+        // Failing means that the peer has gone, which serving it will find out.
+        let _ = stream.set_nodelay(true);
+        let (closing, tls) = (self.closing.subscribe(), self.certificate.clone());
+        tokio::spawn(async move {
+            match tls {
+                None => offer.serve(TimedStream::new(stream, offer.timeout), closing).await,
+                // Boxed, so that plain connections do not carry its size.
+                Some(tls) => Box::pin(serve_tls(stream, &tls, &offer, closing)).await,
+            }
+            drop(place);
+        });
+    }
+
+    fn refuse(&mut self) -> Option<(OwnedSemaphorePermit, Arc<Offer>)> {
+        if self.warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
+            self.warned_at = Some(Instant::now());
+            tracing::warn!("{}", self.full);
+        }
+        self.refused.enter()
+    }
+}
+
+async fn serve_tls(
+    stream: TcpStream,
+    certificate: &Certificate,
+    offer: &Offer,
+    mut closing: Closing,
+) {
+    let handshake = async {
+        let mut first = [0];
+        stream.peek(&mut first).await.ok()?;
+        let stream = TimedStream::new(stream, offer.timeout);
+        match first {
+            [CLIENT_HELLO] => certificate.acceptor().accept(stream).await.ok().map(Ok),
+            _ => Some(Err(stream)),
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = timeout(HANDSHAKE.min(offer.timeout), handshake) => outcome.ok().flatten(),
+        _ = closing.changed() => None,
+    };
+    match outcome {
+        Some(Ok(secured)) => offer.serve(secured, closing).await,
+        Some(Err(plain)) => {
+            let error = Error::invalid("this server speaks TLS: use an https:// URL");
+            Offer::refusal(error).serve(plain, closing).await;
+        }
+        None => {}
+    }
+}
 
 pub(crate) async fn serve(
     listener: TcpListener,
     router: Router,
+    settings: Settings,
     shutdown: impl Future<Output = ()>,
 ) {
-    let (closing, mut shutdown) = (watch::Sender::new(()), pin!(shutdown));
+    let (mut connections, mut shutdown) = (Connections::new(router, settings), pin!(shutdown));
+    // Dropping the set ends its task.
+    let _reloading: JoinSet<()> =
+        connections.certificate.clone().map(Certificate::follow_files).into_iter().collect();
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
             () = &mut shutdown => break,
         };
         match accepted {
-            Ok((stream, _)) => {
-                _ = tokio::spawn(converse(stream, router.clone(), closing.subscribe()))
-            }
+            Ok((stream, _)) => connections.admit(stream),
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(ACCEPT_RETRY).await;
@@ -44,35 +220,8 @@ pub(crate) async fn serve(
         }
     }
     drop(listener);
-    closing.send_replace(());
-    if tokio::time::timeout(GRACE, closing.closed()).await.is_err() {
+    connections.closing.send_replace(());
+    if timeout(GRACE, connections.closing.closed()).await.is_err() {
         tracing::warn!("some requests were still in progress at shutdown");
     }
-}
-
-/// Serves one connection. An error on it means that the peer has gone, or has been answered.
-async fn converse(mut stream: TcpStream, router: Router, mut closing: watch::Receiver<()>) {
-    let _ = stream.set_nodelay(true);
-    {
-        let mut connection = pin!(
-            http1::Builder::new()
-                .max_buf_size(READ_BUFFER_BYTES)
-                .max_headers(REQUEST_HEADERS)
-                .serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router))
-        );
-        tokio::select! {
-            _ = &mut connection => {}
-            _ = closing.changed() => {
-                connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
-                return;
-            }
-        }
-    }
-    // Shutdown need not wait for the rest.
-    drop(closing);
-    // Closing with a body unread resets the connection, and the client would lose its refusal.
-    let _ = stream.shutdown().await;
-    let _ =
-        tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
 }

@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use penstock::{Bus, Options};
-use penstock_server::{AdminToken, Server};
+use penstock_server::{AdminToken, Certificate, Server};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::failure::{Failure, Outcome};
@@ -36,6 +37,18 @@ pub struct Args {
     /// A file with the master key, as 64 hex digits [default: one made in the data folder]
     #[arg(long, env = "PENSTOCK_KEY_FILE", value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// A certificate chain in PEM, to serve TLS 1.3 with; it is read again when it changes
+    #[arg(long, env = "PENSTOCK_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's private key, in PEM
+    #[arg(long, env = "PENSTOCK_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The most connections served at once; further ones get 429
+    #[arg(long, env = "PENSTOCK_MAX_CONNECTIONS", value_name = "N", default_value = "4096", value_parser = clap::value_parser!(u32).range(1..))]
+    max_connections: u32,
+    /// How long a client may stay idle, or stall in a request or a reply
+    #[arg(long, env = "PENSTOCK_CLIENT_TIMEOUT", value_name = "DURATION", default_value = "30s", value_parser = units::parse_duration)]
+    client_timeout: Duration,
     /// Listen beyond loopback without TLS
     #[arg(long, env = "PENSTOCK_ALLOW_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
     allow_plaintext: bool,
@@ -68,6 +81,12 @@ async fn serve(args: Args) -> Outcome {
             .map_err(|error| Failure::usage(error).at(TOKEN_VARIABLE))
     });
     let given_token = given_token.transpose()?;
+    penstock_core::limits::check_positive("--client-timeout", args.client_timeout)
+        .map_err(Failure::usage)?;
+    let max_connections = crate::descriptors::room_for_connections(args.max_connections);
+    let files = args.tls_cert.as_ref().zip(args.tls_key.as_ref());
+    let certificate = files.map(|(chain, key)| Certificate::load(chain, key));
+    let certificate = certificate.transpose().map_err(Failure::new)?;
     let listener = listen(&args).await?;
     let address = listener.local_addr().map_err(Failure::new)?;
     let bus = open(&args, address).await?;
@@ -77,8 +96,11 @@ async fn serve(args: Args) -> Outcome {
         None => AdminToken::load_or_create(&args.data.join("admin.token")).map_err(Failure::new)?,
     };
     // Nobody reading the greeting is no reason to stop serving.
-    let _ = greet(&args, address, token_file.as_deref());
-    Server::new(bus.clone(), token).serve(listener, signals.next()).await;
+    let _ = greet(&args, address, certificate.as_ref(), token_file.as_deref());
+    let server = Server::new(bus.clone(), token)
+        .max_connections(max_connections as usize)
+        .client_timeout(args.client_timeout);
+    certificate.into_iter().fold(server, Server::tls).serve(listener, signals.next()).await;
     bus.close().await.map_err(|error| Failure::new(error).at("while stopping"))
 }
 
@@ -94,11 +116,14 @@ async fn listen(args: &Args) -> Outcome<TcpListener> {
             args.listen
         ))
     })?;
-    if !address.ip().to_canonical().is_loopback() && !args.allow_plaintext {
+    if !address.ip().to_canonical().is_loopback()
+        && args.tls_cert.is_none()
+        && !args.allow_plaintext
+    {
         return Err(Failure::usage(format!(
             "{address} is beyond loopback, where tokens and messages would travel unencrypted"
         ))
-        .hint("pass --allow-plaintext if the network is trusted, or a proxy adds TLS"));
+        .hint("pass --tls-cert and --tls-key, or --allow-plaintext if the network is trusted or a proxy adds TLS"));
     }
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
         .map_err(failed)?;
@@ -124,19 +149,36 @@ async fn open(args: &Args, address: SocketAddr) -> Outcome<Bus> {
     opened.map_err(Failure::new)
 }
 
-fn greet(args: &Args, address: SocketAddr, token_file: Option<&Path>) -> Outcome {
-    output::line(format_args!("Penstock is listening on http://{address}"))?;
+fn greet(
+    args: &Args,
+    address: SocketAddr,
+    certificate: Option<&Certificate>,
+    token_file: Option<&Path>,
+) -> Outcome {
+    let scheme = if certificate.is_some() { "https" } else { "http" };
+    output::line(format_args!("Penstock is listening on {scheme}://{address}"))?;
+    if let Some(certificate) = certificate {
+        output::line(format_args!("Its key's pin is {}", certificate.pin()))?;
+    }
     match args.memory {
         true => output::line("Data is kept in memory, and lost on exit.")?,
         false => output::line(format_args!("Data is in {}.", args.data.display()))?,
     }
     output::line("\nIn another terminal, in this folder, try:\n")?;
-    if address.to_string() != DEFAULT_ADDRESS {
+    if certificate.is_some() {
+        let url = format!("https://HOST:{}", address.port());
+        output::line(format_args!("  export PENSTOCK_URL={url}  # a name in the certificate"))?;
+        output::line("  export PENSTOCK_CA=FILE  # if its authority is a private one")?;
+    } else if address.to_string() != DEFAULT_ADDRESS {
         output::line(format_args!("  export PENSTOCK_URL=http://{address}"))?;
     }
     match token_file {
         None => output::line("  export PENSTOCK_TOKEN=...  # the value of PENSTOCK_ADMIN_TOKEN")?,
-        Some(_) if args.data == Path::new(DEFAULT_DATA) => {}
+        // Commands find it there by themselves, but only for a loopback URL.
+        Some(_)
+            if args.data == Path::new(DEFAULT_DATA)
+                && certificate.is_none()
+                && address.ip().is_loopback() => {}
         Some(file) => {
             output::line(format_args!("  export PENSTOCK_TOKEN=$(cat {})", shell_word(file)))?
         }

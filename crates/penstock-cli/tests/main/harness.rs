@@ -166,8 +166,17 @@ impl Server {
         let folder = TempDir::new().unwrap();
         let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
         let (process, url) = launch(folder.path(), "127.0.0.1:0", &flags).unwrap();
-        let address = url.trim_start_matches("http://").to_owned();
+        let address = url.split_once("://").unwrap().1.to_owned();
         Self { process, flags, address, client: client(&url), url, folder }
+    }
+
+    /// What it has logged so far.
+    pub fn log(&self) -> String {
+        self.process.stderr()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.child.id()
     }
 
     /// Ends it as `kill -9` does.

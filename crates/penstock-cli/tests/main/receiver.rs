@@ -231,6 +231,7 @@ fn read_call(stream: &mut impl BufRead) -> io::Result<Call> {
 /// A server's certificate, from a private authority of its own.
 pub struct Identity {
     pub ca_pem: String,
+    pub cert_pem: String,
     pub pin: String,
     pub key: KeyPair,
     chain: Vec<rustls::pki_types::CertificateDer<'static>>,
@@ -246,6 +247,13 @@ impl Identity {
         let own = CertificateParams::new([host.to_owned()]).unwrap().signed_by(&key, &authority);
         let hash = ring::digest::digest(&ring::digest::SHA256, &key.subject_public_key_info());
         let pin = format!("sha256/{}", BASE64_STANDARD.encode(hash));
-        Self { ca_pem: authority.pem(), pin, key, chain: vec![own.unwrap().der().clone()] }
+        let own = own.unwrap();
+        Self {
+            ca_pem: authority.pem(),
+            cert_pem: own.pem(),
+            pin,
+            key,
+            chain: vec![own.der().clone()],
+        }
     }
 }

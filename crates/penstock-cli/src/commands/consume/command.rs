@@ -16,7 +16,7 @@ use crate::failure::{Failure, Outcome};
 use crate::output;
 
 /// Our own variables that a command inherits. The others are secrets, or another message's.
-const INHERITED: [&str; 2] = ["PENSTOCK_URL", "PENSTOCK_DATA"];
+const INHERITED: [&str; 4] = ["PENSTOCK_URL", "PENSTOCK_DATA", "PENSTOCK_CA", "PENSTOCK_PIN"];
 /// How long stderr may stay open after the command ends: a child of its own may have it.
 const STDERR_GRACE: Duration = Duration::from_millis(250);
 
