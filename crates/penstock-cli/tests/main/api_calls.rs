@@ -56,7 +56,7 @@ impl Reply {
 
     /// Checks that it is an error in the API's format, with a phrase in its detail.
     #[track_caller]
-    pub fn is_problem(self, status: u16, phrase: &str) -> Self {
+    pub fn refused(self, status: u16, phrase: &str) -> Self {
         let reply = self.is(status);
         let code = match status {
             400 | 405 => "invalid_argument",

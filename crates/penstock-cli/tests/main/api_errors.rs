@@ -13,14 +13,13 @@ async fn only_the_health_routes_answer_without_the_token() {
     for (method, path) in
         [("GET", "/v1/topics"), ("DELETE", "/v1/topics/t"), ("POST", "/v1/subscriptions/s/pull")]
     {
-        let reply =
-            server.request_with(method, path, &[], "").await.is_problem(401, "needs a token");
+        let reply = server.request_with(method, path, &[], "").await.refused(401, "needs a token");
         assert_eq!(reply.header("www-authenticate"), Some("Bearer"));
         for wrong in ["Bearer wrong", TOKEN, &format!("Bearer {TOKEN}x")] {
             server
                 .request_with(method, path, &[("authorization", wrong)], "")
                 .await
-                .is_problem(401, "token");
+                .refused(401, "token");
         }
     }
     let lower_case = format!("bearer {TOKEN}");
@@ -58,12 +57,12 @@ async fn a_bad_setting_is_named_and_changes_nothing() {
     for (path, cases) in [("/v1/topics/t", &topic[..]), ("/v1/subscriptions/s", &subscription)] {
         let before = server.ask(&format!("GET {path}")).await.body;
         for (patch, phrase) in cases {
-            server.send(&format!("PATCH {path}"), patch.clone()).await.is_problem(400, phrase);
+            server.send(&format!("PATCH {path}"), patch.clone()).await.refused(400, phrase);
         }
-        server.send_bytes(&format!("PUT {path}"), &[], "{").await.is_problem(400, "line 1");
+        server.send_bytes(&format!("PUT {path}"), &[], "{").await.refused(400, "line 1");
         assert_eq!(server.ask(&format!("GET {path}")).await.body, before);
     }
-    server.ask("PUT /v1/subscriptions/new").await.is_problem(400, "topics");
+    server.ask("PUT /v1/subscriptions/new").await.refused(400, "topics");
 }
 
 #[tokio::test]
@@ -97,10 +96,10 @@ async fn a_bad_field_or_query_parameter_is_named() {
         ("POST /v1/dead-letters/discard", json!({}), "ids"),
         ("POST /v1/dead-letters/discard", json!({"subscripton": "s"}), "subscripton"),
     ] {
-        server.send(line, body).await.is_problem(400, phrase);
+        server.send(line, body).await.refused(400, phrase);
     }
     assert_eq!(server.ask("GET /v1/topics/t").await.json()["stats"]["message_count"], 0);
-    server.ask("DELETE /v1/topics").await.is_problem(405, "DELETE");
+    server.ask("DELETE /v1/topics").await.refused(405, "DELETE");
 }
 
 #[tokio::test]
@@ -128,14 +127,14 @@ async fn whatever_does_not_exist_is_404_and_named() {
         ("GET /v1/dead-letters/nope", json!({})),
         ("POST /v1/dead-letters/retry", json!({"ids": ["nope"]})),
     ] {
-        server.send(line, body).await.is_problem(404, "nope");
+        server.send(line, body).await.refused(404, "nope");
     }
 }
 
 #[tokio::test]
 async fn what_does_not_fit_the_present_state_is_409() {
     let server = Server::with_t().await;
-    server.send("PUT /v1/topics/t", json!({"partitions": 2})).await.is_problem(409, "fixed");
+    server.send("PUT /v1/topics/t", json!({"partitions": 2})).await.refused(409, "fixed");
     server
         .send("PUT /v1/subscriptions/next", json!({"topics": ["t"], "after": ["s"]}))
         .await
@@ -143,15 +142,15 @@ async fn what_does_not_fit_the_present_state_is_409() {
     server
         .send("PATCH /v1/subscriptions/s", json!({"after": ["next"]}))
         .await
-        .is_problem(409, "cycle");
+        .refused(409, "cycle");
 
     server.send("POST /v1/topics/t/messages", json!(1)).await.is(200);
     server
         .send("PATCH /v1/subscriptions/next", json!({"after": []}))
         .await
-        .is_problem(409, "1 message");
-    server.ask("DELETE /v1/subscriptions/s").await.is_problem(409, "force");
-    server.ask("DELETE /v1/topics/t").await.is_problem(409, "force");
+        .refused(409, "1 message");
+    server.ask("DELETE /v1/subscriptions/s").await.refused(409, "force");
+    server.ask("DELETE /v1/topics/t").await.refused(409, "force");
     server.send("PATCH /v1/subscriptions/next?force=true", json!({"after": []})).await.is(200);
     server.ask("DELETE /v1/subscriptions/s").await.is(204);
     server.ask("DELETE /v1/topics/t?force=true").await.is(204);
@@ -162,9 +161,9 @@ async fn a_schema_violation_is_422_and_a_full_topic_507() {
     let server = Server::in_memory();
     let settings = json!({"max_bytes": 1000, "schema": {"items": {"type": "string"}}});
     server.send("PUT /v1/topics/t", settings).await.is(201);
-    server.send("POST /v1/topics/t/messages", json!(["a", 2])).await.is_problem(422, "/1");
+    server.send("POST /v1/topics/t/messages", json!(["a", 2])).await.refused(422, "/1");
     let batch = json!({"messages": [{"payload": []}, {"payload": [1]}]});
-    server.send("POST /v1/topics/t/batch", batch).await.is_problem(422, "messages[1]");
+    server.send("POST /v1/topics/t/batch", batch).await.refused(422, "messages[1]");
     let full = server.send("POST /v1/topics/t/messages", json!(["a".repeat(1000)])).await;
-    assert!(full.is_problem(507, "max_bytes").header("retry-after").is_some());
+    assert!(full.refused(507, "max_bytes").header("retry-after").is_some());
 }

@@ -26,7 +26,7 @@ async fn a_name_has_its_alphabet_and_255_bytes() {
             server
                 .send(&format!("PUT /v1/{kind}/{name}"), settings.clone())
                 .await
-                .is_problem(400, "name");
+                .refused(400, "name");
         }
     }
 }
@@ -44,9 +44,9 @@ async fn a_payload_has_1_mib_or_what_the_flag_says() {
         server
             .send_bytes(PUBLISH, OPAQUE, vec![0; limit + 1])
             .await
-            .is_problem(413, &limit.to_string());
+            .refused(413, &limit.to_string());
         server.send_bytes(BATCH, &[], in_batch(limit)).await.is(200);
-        server.send_bytes(BATCH, &[], in_batch(limit + 1)).await.is_problem(413, "messages[0]");
+        server.send_bytes(BATCH, &[], in_batch(limit + 1)).await.refused(413, "messages[0]");
     }
 }
 
@@ -59,10 +59,10 @@ async fn a_request_has_32_mib_and_a_batch_10_000_messages() {
         body
     };
     server.send_bytes(BATCH, &[], padded(32 << 20)).await.is(200);
-    server.send_bytes(BATCH, &[], padded((32 << 20) + 1)).await.is_problem(413, "33554432");
+    server.send_bytes(BATCH, &[], padded((32 << 20) + 1)).await.refused(413, "33554432");
     let batch = |count| json!({"messages": vec![json!({"payload": 1}); count]});
     server.send(BATCH, batch(10_000)).await.is(200);
-    server.send(BATCH, batch(10_001)).await.is_problem(413, "10000");
+    server.send(BATCH, batch(10_001)).await.refused(413, "10000");
     assert_eq!(server.ask("GET /v1/topics/t").await.json()["stats"]["message_count"], 10_001);
 }
 
@@ -92,12 +92,12 @@ async fn a_key_event_type_or_idempotency_key_has_1_to_1024_bytes() {
     for field in ["key", "event_type", "idempotency_key"] {
         server.send(BATCH, batch_with(field, json!(longest))).await.is(200);
         for bad in [String::new(), format!("{longest}x")] {
-            server.send(BATCH, batch_with(field, json!(bad))).await.is_problem(400, field);
+            server.send(BATCH, batch_with(field, json!(bad))).await.refused(400, field);
         }
     }
     let in_query = format!("{PUBLISH}?key={}", "%F0%9F%99%82".repeat(256));
     server.send(&in_query, json!(1)).await.is(200);
-    server.send(&format!("{in_query}x"), json!(1)).await.is_problem(400, "key");
+    server.send(&format!("{in_query}x"), json!(1)).await.refused(400, "key");
 }
 
 #[tokio::test]
@@ -116,7 +116,7 @@ async fn headers_are_64_with_16_kib_and_distinct_plain_names() {
         (json!({"": ""}), "header name"),
         (json!({"Id": "", "id": ""}), "twice"),
     ] {
-        server.send(BATCH, batch_with("headers", bad)).await.is_problem(400, phrase);
+        server.send(BATCH, batch_with("headers", bad)).await.refused(400, phrase);
     }
 }
 
@@ -127,7 +127,7 @@ async fn too_many_request_headers_get_the_apis_own_error() {
     let headers: Vec<_> = names.iter().map(|name| (name.as_str(), "v")).collect();
     server.send_bytes(PUBLISH, &headers[..64], "1").await.is(200);
     for count in [65, 200] {
-        server.send_bytes(PUBLISH, &headers[..count], "1").await.is_problem(400, "limit of 64");
+        server.send_bytes(PUBLISH, &headers[..count], "1").await.refused(400, "limit of 64");
     }
 }
 
@@ -140,10 +140,10 @@ async fn json_nests_100_deep() {
     server.send_bytes(BATCH, &[], in_batch(100)).await.is(200);
     server.ask("GET /v1/topics/t/messages").await.is(200);
     for depth in [101, 200_000] {
-        server.send_bytes(PUBLISH, &[], nested(depth)).await.is_problem(400, "100 deep");
-        server.send_bytes(BATCH, &[], in_batch(depth)).await.is_problem(400, "100 deep");
+        server.send_bytes(PUBLISH, &[], nested(depth)).await.refused(400, "100 deep");
+        server.send_bytes(BATCH, &[], in_batch(depth)).await.refused(400, "100 deep");
         let schema = format!(r#"{{"schema":{}}}"#, nested(depth));
-        server.send_bytes("PUT /v1/topics/u", &[], schema).await.is_problem(400, "100 deep");
+        server.send_bytes("PUT /v1/topics/u", &[], schema).await.refused(400, "100 deep");
     }
 }
 
@@ -154,7 +154,7 @@ async fn settings_have_their_limits() {
         server
             .send("PUT /v1/topics/wide", json!({"partitions": partitions}))
             .await
-            .is_problem(400, "256");
+            .refused(400, "256");
     }
     server.send("PUT /v1/topics/wide", json!({"partitions": 256})).await.is(201);
 
@@ -172,7 +172,7 @@ async fn settings_have_their_limits() {
         ("body_pattern", json!("é".repeat(500)), json!("é".repeat(501))),
     ] {
         server.send("PATCH /v1/subscriptions/s", json!({field: most})).await.is(200);
-        server.send("PATCH /v1/subscriptions/s", json!({field: over})).await.is_problem(400, field);
+        server.send("PATCH /v1/subscriptions/s", json!({field: over})).await.refused(400, field);
     }
 }
 
@@ -185,7 +185,7 @@ async fn a_pull_has_10_000_messages_and_a_minute_and_a_page_1000_items() {
         (json!({"max": 10_001}), "max"),
         (json!({"wait": "60001ms"}), "wait"),
     ] {
-        server.send(pull, bad).await.is_problem(400, phrase);
+        server.send(pull, bad).await.refused(400, phrase);
     }
     server.send(pull, json!({"max": 10_000, "wait": "60s"})).await.is(200);
     for list in [
@@ -197,7 +197,7 @@ async fn a_pull_has_10_000_messages_and_a_minute_and_a_page_1000_items() {
     ] {
         server.ask(&format!("GET /v1/{list}?limit=1000")).await.is(200);
         for limit in ["0", "1001", "-1"] {
-            server.ask(&format!("GET /v1/{list}?limit={limit}")).await.is_problem(400, "limit");
+            server.ask(&format!("GET /v1/{list}?limit={limit}")).await.refused(400, "limit");
         }
     }
 }

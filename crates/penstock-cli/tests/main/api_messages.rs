@@ -49,7 +49,7 @@ async fn the_content_type_decides_between_json_and_opaque_bytes() {
     ] {
         let headers = Vec::from_iter(sent.map(|it| ("content-type", it)));
         for bad in [&b""[..], b"a=1", b"1 2", b"\"\xff\""] {
-            server.send_bytes(PUBLISH, &headers, bad).await.is_problem(400, "JSON");
+            server.send_bytes(PUBLISH, &headers, bad).await.refused(400, "JSON");
         }
         server.send_bytes(PUBLISH, &headers, "\u{feff}[1]\r\n").await.is(200);
         let message = server.pull_one().await;

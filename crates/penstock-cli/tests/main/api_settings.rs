@@ -91,7 +91,7 @@ async fn a_patch_that_clears_a_misspelt_field_is_refused_at_any_depth() {
         (json!({"filtr": null}), "filtr"),
         (json!({"retry": {"attempts": null}}), "retry.attempts"),
     ] {
-        server.send("PATCH /v1/subscriptions/s", patch).await.is_problem(400, phrase);
+        server.send("PATCH /v1/subscriptions/s", patch).await.refused(400, phrase);
     }
     let hook = json!({"url": format!("{}/hook", server.url), "headers": {"a": "1", "b": "2"}});
     server.send("PATCH /v1/subscriptions/s", json!({"webhook": hook})).await.is(200);

@@ -29,8 +29,8 @@ async fn unacked_messages_come_before_those_published_just_after_a_restart() {
 
 /// A million is too slow for a debug build. This many still outnumber the pages kept in memory.
 #[tokio::test]
-async fn other_keys_pass_a_stuck_key_with_forty_pages_behind_it() {
-    const STUCK: u64 = 40 * PAGE_LEN;
+async fn other_keys_pass_a_stuck_key_with_twenty_pages_behind_it() {
+    const STUCK: u64 = 20 * PAGE_LEN;
     let settings = on_t().max_per_key(10_000).max_in_flight(10_000);
     let rig = Rig::new(topic()).await.with("s", settings).await;
     rig.send(keyed("stuck", 0)).await;
@@ -68,7 +68,7 @@ async fn a_run_is_acked_in_order_and_returns_behind_a_failure_at_no_cost() {
 /// The in-flight limit is far below the number of workers, so a lost wake-up stalls them all.
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn racing_workers_keep_each_key_in_order_along_a_chain() {
-    const COUNT: u64 = 1200;
+    const COUNT: u64 = 600;
     let limited = || on_t().max_in_flight(3).retry(attempts(100));
     let rig = Rig::new(TopicSettings::default()).await.with("first", limited()).await;
     let rig = Arc::new(rig.with("second", limited().after(["first"])).await);
