@@ -8,6 +8,8 @@ mod limiter;
 mod pacer;
 mod search;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 mod tries;
 
