@@ -15,6 +15,8 @@ mod connections;
 mod consume;
 mod fixtures;
 mod harness;
+mod outages;
+mod pace;
 mod publish;
 mod receiver;
 mod settings;

@@ -4,6 +4,8 @@ mod handler;
 mod leased;
 mod push;
 mod settle;
+#[cfg(test)]
+mod tests;
 mod webhook;
 
 use std::pin::pin;
