@@ -43,7 +43,7 @@ impl Budget {
         (self.total_bytes / 64).clamp(1, 8 << 20)
     }
 
-    /// The messages in flight to all webhooks and handlers, beyond one for each.
+    /// The messages in flight to all webhooks and handlers, beyond a little that each is assured of.
     pub fn push_bytes(self) -> usize {
         self.total_bytes / 8
     }

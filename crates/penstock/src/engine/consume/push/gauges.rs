@@ -12,6 +12,9 @@ use crate::engine::Engine;
 use crate::engine::subscription::Subscription;
 use crate::message::Delivery;
 
+/// What a driver may hold however full the pool is, so that small messages keep flowing.
+const ASSURED_BYTES: usize = 64 << 10;
+
 /// The sums over a subscription's drivers. It can have several handlers.
 #[derive(Default)]
 pub(crate) struct Pushing {
@@ -98,7 +101,8 @@ impl Gauges {
     /// hang never take all of it, and a lone one can use half.
     pub fn free_bytes(&self) -> usize {
         let pool = self.engine.services.budget.push_bytes();
-        pool.saturating_sub(self.engine.pushed_bytes.load(Relaxed) + self.held_bytes) / 2
+        let left = pool.saturating_sub(self.engine.pushed_bytes.load(Relaxed) + self.held_bytes);
+        (left / 2).max(ASSURED_BYTES.saturating_sub(self.held_bytes))
     }
 
     pub fn reserve(&mut self, bytes: usize) {
