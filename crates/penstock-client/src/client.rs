@@ -17,7 +17,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 /// A connection pool to one server. Clones are cheap and share it.
 #[derive(Debug, Clone)]
 pub struct Client {
-    transport: Arc<Transport>,
+    pub(crate) transport: Arc<Transport>,
     retry_for: Duration,
 }
 

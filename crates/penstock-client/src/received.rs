@@ -37,6 +37,9 @@ pub struct StoredMessage {
     pub expires_at: Option<Timestamp>,
     /// The W3C trace that it belongs to.
     pub trace_id: String,
+    /// The W3C `traceparent` that it was published with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -106,6 +109,7 @@ struct Wire {
     published_at: Timestamp,
     expires_at: Option<Timestamp>,
     trace_id: String,
+    traceparent: Option<String>,
     #[serde(default)]
     attempt: u32,
     #[serde(default)]
@@ -138,6 +142,7 @@ impl Wire {
             published_at: self.published_at,
             expires_at: self.expires_at,
             trace_id: self.trace_id,
+            traceparent: self.traceparent,
         })
     }
 }

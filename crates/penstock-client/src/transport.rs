@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, IF_NONE_MATCH, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
 use hyper_util::client::legacy::Client as Pool;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use penstock_core::limits::quote;
@@ -65,27 +66,53 @@ impl Transport {
     }
 
     pub async fn attempt(&self, request: &Request) -> Result<Bytes, Failed> {
-        let limit = self.timeout.saturating_add(request.wait);
-        tokio::time::timeout(limit, self.exchange(request)).await.unwrap_or_else(|_| {
+        let exchange = async { self.collect(self.accepted(request).await?).await };
+        self.within(self.timeout.saturating_add(request.wait), exchange).await
+    }
+
+    /// Hands over a reply of any length piece by piece. The timeout applies to each piece.
+    pub async fn download(
+        &self,
+        request: &Request,
+        mut take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<(), Failed> {
+        let mut body = self.within(self.timeout, self.accepted(request)).await?;
+        loop {
+            let next = async { body.frame().await.transpose().map_err(|it| self.broken(&it)) };
+            let Some(frame) = self.within(self.timeout, next).await? else { return Ok(()) };
+            frame.data_ref().map_or(Ok(()), |data| take(data)).map_err(Failed::certainly)?;
+        }
+    }
+
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, Failed>>,
+    ) -> Result<T, Failed> {
+        tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
             let limit = penstock_core::units::format_duration(limit);
             let detail = format!("Penstock at {} did not answer within {limit}", self.url);
             Err(Failed::in_doubt(Error::unavailable(detail)))
         })
     }
 
-    async fn exchange(&self, request: &Request) -> Result<Bytes, Failed> {
+    async fn collect(&self, body: Incoming) -> Result<Bytes, Failed> {
+        let body = Limited::new(body, REPLY_BYTES).collect().await;
+        Ok(body.map_err(|error| self.broken(&*error))?.to_bytes())
+    }
+
+    /// The unread body of a successful reply.
+    async fn accepted(&self, request: &Request) -> Result<Incoming, Failed> {
         let request = self.encode(request).map_err(Failed::certainly)?;
         let reply = self.pool.request(request).await.map_err(|error| {
             if error.is_connect() { self.unreachable(&error) } else { self.broken(&error) }
         })?;
         let (head, body) = reply.into_parts();
-        let body = Limited::new(body, REPLY_BYTES).collect().await;
-        let body = body.map_err(|error| self.broken(&*error))?.to_bytes();
         if head.status.is_success() {
             return Ok(body);
         }
         Err(Failed {
-            error: self.refusal(head.status, &body),
+            error: self.refusal(head.status, &self.collect(body).await?),
             in_doubt: head.status.is_server_error()
                 && head.status != StatusCode::INSUFFICIENT_STORAGE,
             retry_after: retry_after(&head.headers).unwrap_or_default(),

@@ -6,6 +6,7 @@ mod body;
 mod certificate;
 mod guard;
 mod listener;
+mod metrics;
 mod patience;
 mod problem;
 mod request;

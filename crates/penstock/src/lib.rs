@@ -25,9 +25,13 @@
 pub use penstock_core::local;
 
 #[cfg(feature = "bus")]
+mod backup;
+#[cfg(feature = "bus")]
 mod bus;
 #[cfg(feature = "bus")]
 mod clock;
+#[cfg(feature = "bus")]
+mod data_folder;
 #[cfg(feature = "bus")]
 mod engine;
 #[cfg(feature = "bus")]
@@ -54,7 +58,15 @@ mod webhook;
 pub use penstock_core::api::*;
 #[cfg(feature = "bus")]
 pub use {
+    backup::{Backup, Contents},
     bus::{Bus, Options},
-    engine::{Purpose, Reservation, Worker},
+    data_folder::DataFolder,
+    engine::{CheckReport, Loss, Purpose, Reservation, Worker},
     message::{Delivery, StoredMessage},
+};
+#[cfg(feature = "bus")]
+#[doc(hidden)]
+pub use {
+    engine::{Readings, SubscriptionReading, TopicReading},
+    store::files::SyncTimes,
 };

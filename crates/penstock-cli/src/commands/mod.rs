@@ -1,10 +1,14 @@
 //! A file per command. Each has its `Args` and a blocking `run`, and picks its own runtime.
 
+mod backup;
+mod check;
 mod consume;
 mod dlq;
 mod events;
+mod key;
 mod publish;
 mod replay;
+mod restore;
 mod serve;
 mod sub;
 mod token;
@@ -25,6 +29,10 @@ pub enum Command {
     Replay(replay::Args),
     Events(events::Args),
     Token(token::Args),
+    Backup(backup::Args),
+    Restore(restore::Args),
+    Check(check::Args),
+    Key(key::Args),
 }
 
 impl Command {
@@ -40,6 +48,10 @@ impl Command {
             Self::Replay(args) => replay::run(args),
             Self::Events(args) => events::run(args),
             Self::Token(args) => token::run(args),
+            Self::Backup(args) => backup::run(args),
+            Self::Restore(args) => restore::run(args),
+            Self::Check(args) => check::run(args),
+            Self::Key(args) => key::run(args),
         }
     }
 }

@@ -61,13 +61,15 @@ pub struct Args {
     /// The memory to keep within
     #[arg(long, env = "PENSTOCK_MEMORY_BUDGET", value_name = "SIZE", default_value = "256MiB", value_parser = units::parse_size)]
     memory_budget: u64,
+    #[command(flatten)]
+    logging: crate::logging::Logging,
 }
 
 pub fn run(args: Args) -> Outcome {
     if args.memory && args.data != Path::new(DEFAULT_DATA) {
         return Err(Failure::usage("--memory stores nothing, so it cannot go with --data"));
     }
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    args.logging.start();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Failure::new(error).at("cannot start"))?;
     // On a worker, so that accepted connections start without a hop between threads.
@@ -95,13 +97,16 @@ async fn serve(args: Args) -> Outcome {
         Some(token) => token,
         None => AdminToken::load_or_create(&args.data.join("admin.token")).map_err(Failure::new)?,
     };
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, "started");
     // Nobody reading the greeting is no reason to stop serving.
     let _ = greet(&args, address, certificate.as_ref(), token_file.as_deref());
     let server = Server::new(bus.clone(), token)
         .max_connections(max_connections as usize)
         .client_timeout(args.client_timeout);
     certificate.into_iter().fold(server, Server::tls).serve(listener, signals.next()).await;
-    bus.close().await.map_err(|error| Failure::new(error).at("while stopping"))
+    bus.close().await.map_err(|error| Failure::new(error).at("while stopping"))?;
+    tracing::info!("stopped");
+    Ok(())
 }
 
 async fn listen(args: &Args) -> Outcome<TcpListener> {

@@ -67,6 +67,8 @@ const ROUTES: &[(&str, Open, &str)] = &[
     ("POST /v1/tokens", Holding(Admin), NEW_TOKEN),
     ("DELETE /v1/tokens/{id}", Holding(Admin), ""),
     ("GET /v1/events", Holding(Admin), ""),
+    ("GET /v1/backup", Holding(Admin), ""),
+    ("GET /metrics", Holding(Inspect), ""),
 ];
 const OF_S: &str = r#"{"subscription": "s"}"#;
 const NEW_TOKEN: &str =
@@ -95,7 +97,7 @@ fn the_table_has_every_route() {
 
 #[tokio::test]
 async fn each_route_lets_in_exactly_the_tokens_that_it_should() {
-    let server = Server::in_memory().with_orders(quick()).await;
+    let server = Server::start().with_orders(quick()).await;
     let mut tokens = Vec::new();
     for action in ACTIONS {
         tokens.push((action, server.token([Rule::allow([action], ["*"])]).await.token));

@@ -81,6 +81,11 @@ impl Page {
         self.states.get(usize::from(offset)).copied().unwrap_or_default()
     }
 
+    /// How many sequences it has a state for.
+    pub fn len(&self) -> u64 {
+        self.states.len() as u64
+    }
+
     /// Sets a state, and returns the one before.
     pub fn set(&mut self, offset: u16, state: State) -> State {
         let offset = usize::from(offset);

@@ -4,6 +4,7 @@ mod consume;
 mod dead_letters;
 mod events;
 mod messages;
+mod operations;
 mod publish;
 mod replays;
 mod settings;
@@ -75,6 +76,8 @@ pub(crate) fn all() -> Routes {
     r.add(POST, "/v1/tokens", admin, tokens::create);
     r.add(DELETE, "/v1/tokens/{id}", admin, tokens::revoke);
     r.add(GET, "/v1/events", admin, events::list);
+    r.add(GET, "/v1/backup", admin, operations::backup);
+    r.add(GET, "/metrics", Everywhere(Inspect), operations::metrics);
 
     r.add(GET, "/healthz", Nothing, async || json(&serde_json::json!({"status": "ok"})));
     r.add(GET, "/readyz", Nothing, ready);

@@ -133,6 +133,12 @@ impl Bus {
         self.engine.events(filter, paging).await
     }
 
+    /// Begins a consistent backup of all that is confirmed, while publishes and acks go on. One
+    /// runs at a time. [`DataFolder::restore`](crate::DataFolder::restore) reads it back.
+    pub async fn backup(&self) -> Result<crate::Backup> {
+        self.engine.backup().await
+    }
+
     /// Fails, with the cause, while the bus cannot store.
     pub fn readiness(&self) -> Result<()> {
         self.engine.readiness()

@@ -103,7 +103,7 @@ impl Options {
         let (folder_path, key_file) = (path.to_owned(), self.key_file.clone());
         let recover = move || -> Result<_> {
             let folder = Folder::open(files, &folder_path)?;
-            let root_key = crate::keyring::unlock(&folder, &folder_path, key_file.as_deref())?;
+            let root_key = crate::keyring::unlock(&folder, key_file.as_deref())?;
             let (log, state) = folder.stores()?;
             Ok((
                 Stores {

@@ -7,6 +7,10 @@ use crate::engine::{Purpose, Reservation, Shape};
 
 #[doc(hidden)]
 impl Bus {
+    pub async fn readings(&self) -> Result<crate::Readings> {
+        self.engine.readings().await
+    }
+
     pub async fn reserve(
         &self,
         held: &mut Reservation,

@@ -142,8 +142,17 @@ pub(crate) fn failures(id: EntryId) -> Key {
     LaneRecord::Failure.of_lane(topic, partition, id.lane).and(sequence)
 }
 
+pub(crate) fn all_dead_letters() -> Key {
+    Key::new(b'D')
+}
+
+/// All that can be worked out from the dead letters themselves.
+pub(crate) fn dead_letter_lists() -> [KeyRange; 3] {
+    [b'G', b'I', b'R'].map(|letter| Key::new(letter).all())
+}
+
 pub(crate) fn dead_letters(lane: LaneId, topic: TopicId) -> Key {
-    Key::new(b'D').and(lane).and(topic)
+    all_dead_letters().and(lane).and(topic)
 }
 
 pub(crate) fn dead_letter(id: EntryId) -> Vec<u8> {

@@ -127,6 +127,16 @@ pub(crate) enum Judgement<'a> {
     Replayed(&'a ReplayRange, &'a Tests),
 }
 
+impl Judgement<'_> {
+    pub fn verdict(&self, batch: &Batch, place: usize) -> Verdict {
+        match *self {
+            Self::All(verdict) => verdict,
+            Self::Replayed(range, tests) => range.judge(tests, batch, place),
+            Self::Each(tests) => tests.judge(&batch.topic_name, batch.body(place)),
+        }
+    }
+}
+
 impl Matcher {
     pub fn new(
         config: Arc<SubscriptionConfig>,
@@ -142,6 +152,9 @@ impl Matcher {
 
     /// This depends only on the batch, so that routing again after a crash gives the same answer.
     pub fn judge(&self, batch: &Batch) -> Judgement<'_> {
+        if batch.is_placeholder() {
+            return Judgement::All(Verdict::Outside);
+        }
         if let Some(range) = &self.replay {
             return match self.config.tests() {
                 _ if !range.covers(batch) => Judgement::All(Verdict::Outside),

@@ -3,6 +3,7 @@
 //! A message goes through [`publish`] to its topic's log, is routed by its [`partition`]'s state
 //! machine, and leaves through [`consume`]. What the machines decide is stored by [`commit`].
 
+mod backup;
 mod browse;
 mod budget;
 mod cache;
@@ -18,8 +19,11 @@ mod meters;
 mod partition;
 mod pressure;
 mod publish;
+mod readings;
 mod replay;
 mod retention;
+mod salvage;
+mod sealing;
 mod services;
 mod stats;
 mod subscription;
@@ -43,6 +47,9 @@ use tokio_util::task::TaskTracker;
 pub use consume::Worker;
 pub use intake::{Purpose, Reservation};
 pub(crate) use publish::Shape;
+pub use readings::{Readings, SubscriptionReading, TopicReading};
+pub(crate) use salvage::examine;
+pub use salvage::{CheckReport, Loss};
 pub(crate) use services::Stores;
 pub(crate) use tokens::Token;
 
@@ -81,6 +88,8 @@ pub(crate) struct Engine {
     catalog: RwLock<Catalog>,
     /// Held while settings change, or retention runs.
     admin: tokio::sync::Mutex<()>,
+    /// Taken while a backup is.
+    backup_turn: Arc<tokio::sync::Semaphore>,
     /// What new batches are stamped with. It moves only after every partition knows the change.
     revision: AtomicU64,
     counts: Mutex<Counts>,
@@ -131,6 +140,7 @@ impl Engine {
             notices: events::notices::Notices::default(),
             catalog: RwLock::default(),
             admin: tokio::sync::Mutex::default(),
+            backup_turn: Arc::new(tokio::sync::Semaphore::new(1)),
             revision: AtomicU64::new(meta.revision),
             workers: TaskTracker::new(),
             pushed_bytes: AtomicUsize::new(0),

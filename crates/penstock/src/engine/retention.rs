@@ -85,7 +85,7 @@ impl Engine {
             return if is_cleared { Ok(()) } else { self.clear_deleted_topic(topic).await };
         }
         let before = topic.extent.lock().clone();
-        if before.bytes == 0 {
+        if before.bytes == 0 || self.is_backing_up() {
             return Ok(());
         }
         let trim = self.plan_trim(topic).await?;

@@ -52,7 +52,7 @@ impl Engine {
         config.record.settings.after.iter().filter_map(warning).collect()
     }
 
-    async fn stats(&self, subscription: &Subscription) -> Result<SubscriptionStats> {
+    pub(super) async fn stats(&self, subscription: &Subscription) -> Result<SubscriptionStats> {
         let (status, count) =
             (subscription.status(), self.counts.lock().of_subscription(subscription.id));
         let mut stats = SubscriptionStats::default();

@@ -28,6 +28,8 @@ pub(crate) struct Subscription {
     pub pushing: Pushing,
     pub latency: Mutex<LatencyMeter>,
     pub pressure: Mutex<PressureState>,
+    /// Deliveries since the bus opened.
+    pub delivered: std::sync::atomic::AtomicU64,
     /// A guess at its next messages' size, so that a pull leases about what its reply can hold.
     pub message_bytes: std::sync::atomic::AtomicUsize,
 }
@@ -53,6 +55,7 @@ impl Subscription {
             pushing: Pushing::default(),
             latency: Mutex::default(),
             pressure: Mutex::default(),
+            delivered: 0.into(),
             message_bytes: 1.into(),
         })
     }

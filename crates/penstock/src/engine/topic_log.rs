@@ -8,6 +8,7 @@ use penstock_core::delivery::{KeyHash, Meta, Sequence};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use super::catalog::TopicRecord;
+use super::sealing::{open_part, seal_batch};
 use super::services::{Services, malformed};
 use crate::ids::Position;
 use crate::message::{Batch, Hashes, Index, StoredMessage, TopicName};
@@ -63,33 +64,12 @@ impl TopicLog {
         Hashes { key: key.map(|key| self.key_hash(key)), idempotency }
     }
 
-    /// Binds a part of a record to where and when it was written.
-    fn place(&self, record: &Record, part: Part) -> [[u8; 8]; 6] {
-        let Record { partition, first_sequence, count, published_at_ms, .. } = *record;
-        [self.id, partition.into(), first_sequence, count.into(), published_at_ms, part as u64]
-            .map(u64::to_le_bytes)
-    }
-
     pub fn seal(&self, batch: &Batch) -> Record {
-        let mut record = Record {
-            partition: batch.partition,
-            epoch: self.services.epoch,
-            first_sequence: batch.first,
-            count: batch.len() as u32,
-            published_at_ms: batch.published_at_ms,
-            index: bytes::Bytes::new(),
-            bodies: bytes::Bytes::new(),
-        };
-        let seal = |part, plain| self.sealer.seal(self.place(&record, part).as_flattened(), plain);
-        let index = batch.index.encode();
-        let (index, bodies) = (seal(Part::Index, &index), seal(Part::Whole, &batch.bodies));
-        (record.index, record.bodies) = (index.into(), bodies.into());
-        record
+        seal_batch(&self.sealer, batch, self.services.epoch)
     }
 
     fn open(&self, record: &Record, part: Part) -> Result<Vec<u8>> {
-        let sealed = if part == Part::Index { &record.index } else { &record.bodies };
-        self.sealer.open(self.place(record, part).as_flattened(), &sealed[..]).map_err(|error| {
+        open_part(&self.sealer, self.id, record, part).map_err(|error| {
             let Record { partition, first_sequence, .. } = record;
             error.at(format!(
                 "topic {}, partition {partition}, sequence {first_sequence}",
@@ -186,7 +166,10 @@ impl TopicLog {
         sequence: Sequence,
     ) -> Result<Option<StoredMessage>> {
         let batches = self.batches(partition, sequence..sequence + 1).await?;
-        Ok(batches.first().map(|batch| StoredMessage::new(batch, sequence)))
+        Ok(batches
+            .first()
+            .filter(|batch| !batch.is_placeholder())
+            .map(|batch| StoredMessage::new(batch, sequence)))
     }
 
     /// When a message was published, if it is retained.

@@ -10,7 +10,7 @@ use penstock_core::api::Message;
 use penstock_core::delivery::{KeyHash, Meta, Millis, Revision, Sequence};
 use penstock_core::units::millis;
 
-use super::body::Body;
+use super::body::{Body, PLACEHOLDER};
 use super::wire::{Reader, put_varint};
 use crate::ids::Position;
 use crate::store::TopicId;
@@ -20,10 +20,14 @@ const DELAY: u8 = 1 << 1;
 const TTL: u8 = 1 << 2;
 const IDEMPOTENCY: u8 = 1 << 3;
 
+/// Its flags in the index, and its length and flags among the bodies.
+pub(crate) const SMALLEST_MESSAGE_BYTES: u64 = 6;
+const FRAMED_PLACEHOLDER: [u8; 5] = [1, 0, 0, 0, PLACEHOLDER];
+
 pub(crate) type TopicName = Arc<str>;
 
 /// What the messages of a batch have in common.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Stamp {
     /// The settings that they were published under.
     pub revision: Revision,
@@ -140,6 +144,21 @@ impl Batch {
             ends,
             published_at_text: OnceLock::new(),
         })
+    }
+
+    /// Stands in for messages that a salvage could not read, and keeps their sequences taken.
+    pub fn placeholders(first: Position, count: usize, published_at_ms: u64, stamp: Stamp) -> Self {
+        let index = Index { metas: vec![Meta::default(); count], ..Index::new(stamp) };
+        Self::new(first, "".into(), published_at_ms, index, FRAMED_PLACEHOLDER.repeat(count))
+            .expect("there is a body for each meta")
+    }
+
+    pub fn are_placeholders(bodies: &[u8]) -> bool {
+        bodies.starts_with(&FRAMED_PLACEHOLDER)
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        Self::are_placeholders(&self.bodies)
     }
 
     pub fn len(&self) -> usize {

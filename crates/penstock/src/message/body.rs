@@ -11,6 +11,8 @@ const EVENT_TYPE: u8 = 1 << 2;
 const CONTENT_TYPE: u8 = 1 << 3;
 const TRACEPARENT: u8 = 1 << 4;
 const HEADERS: u8 = 1 << 5;
+/// Not a message, but the place of one that was lost.
+pub(super) const PLACEHOLDER: u8 = 1 << 7;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Body<'a> {

@@ -51,6 +51,9 @@ impl StoredMessage {
         put_plain(out, r#","published_at":""#, self.batch.published_at_text().as_bytes());
         put_value(out, r#"","expires_at":"#, &self.expires_at());
         put_plain(out, r#","trace_id":""#, &self.trace_id_digits(&body));
+        if let Some(traceparent) = body.traceparent {
+            put_plain(out, r#"","traceparent":""#, traceparent.as_bytes());
+        }
         out.push(b'"');
     }
 }

@@ -7,7 +7,9 @@ mod json;
 mod stored;
 mod wire;
 
-pub(crate) use batch::{Batch, BatchBuilder, Hashes, Index, Stamp, TopicName};
+pub(crate) use batch::{
+    Batch, BatchBuilder, Hashes, Index, SMALLEST_MESSAGE_BYTES, Stamp, TopicName,
+};
 pub(crate) use body::Body;
 pub use delivery::Delivery;
 pub use stored::StoredMessage;

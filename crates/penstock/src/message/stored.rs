@@ -101,6 +101,11 @@ impl StoredMessage {
         self.trace_id_digits(&self.body()).iter().copied().map(char::from).collect()
     }
 
+    /// The W3C `traceparent` that it was published with, if that was well formed.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.body().traceparent
+    }
+
     pub(super) fn trace_id_digits(&self, body: &Body) -> [u8; 32] {
         let given = body.traceparent.and_then(|text| text.as_bytes().get(3..35)?.try_into().ok());
         given.unwrap_or_else(|| {

@@ -32,6 +32,8 @@ pub(crate) enum StoreError {
     Locked { path: PathBuf },
     #[error("{path} is not a Penstock data folder: it holds {entry:?}; use an empty folder")]
     Foreign { path: PathBuf, entry: String },
+    #[error("{path} is not a Penstock data folder")]
+    NoFolder { path: PathBuf },
     #[error("{path} has storage format {found}, but this version reads format {supported}")]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
 }

@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::{Epoch, StoreResult, TopicId};
 
 /// Consecutive messages of one partition.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub partition: u16,
     pub epoch: Epoch,
@@ -18,7 +19,9 @@ pub(crate) struct Record {
     /// Unix time. It never decreases within a partition.
     pub published_at_ms: u64,
     /// A few bytes per message: all that scheduling needs. Readable without the bodies.
+    #[serde(with = "super::raw_bytes")]
     pub index: Bytes,
+    #[serde(with = "super::raw_bytes")]
     pub bodies: Bytes,
 }
 
@@ -61,6 +64,14 @@ pub(crate) struct PartitionExtent {
     pub last_published_at_ms: u64,
 }
 
+/// Where a partition of a new log begins.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub sequence: u64,
+    /// No record may be older than this.
+    pub not_before_ms: u64,
+}
+
 /// What retention may free.
 #[derive(Debug, Clone)]
 pub(crate) struct Trim {
@@ -76,7 +87,12 @@ pub(crate) struct Trim {
 #[async_trait]
 pub(crate) trait Log: Send + Sync + 'static {
     /// Durably makes an empty log.
-    async fn create(&self, topic: TopicId, partitions: u16) -> StoreResult<()>;
+    async fn create(&self, topic: TopicId, partitions: u16) -> StoreResult<()> {
+        self.create_from(topic, vec![Start::default(); partitions.into()]).await
+    }
+
+    /// Durably makes an empty log that carries on from another, with a start for each partition.
+    async fn create_from(&self, topic: TopicId, starts: Vec<Start>) -> StoreResult<()>;
 
     /// Durably deletes a log, if it exists.
     async fn remove(&self, topic: TopicId) -> StoreResult<()>;

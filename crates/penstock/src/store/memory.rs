@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::rules::{Fences, Tip, advance, check_partition};
 use super::{
-    Extent, KeyRange, Log, Part, PartitionExtent, Record, State, StoreError, StoreResult, TopicId,
-    Trim, Write, WriteBatch,
+    Extent, KeyRange, Log, Part, PartitionExtent, Record, Row, Snapshot, Start, State, StoreError,
+    StoreResult, TopicId, Trim, Write, WriteBatch,
 };
 
 #[derive(Default)]
@@ -46,13 +46,13 @@ impl MemoryLog {
 
 #[async_trait]
 impl Log for MemoryLog {
-    async fn create(&self, topic: TopicId, partitions: u16) -> StoreResult<()> {
+    async fn create_from(&self, topic: TopicId, starts: Vec<Start>) -> StoreResult<()> {
         let mut topics = self.topics.lock();
         if topics.contains_key(&topic) {
             return Err(StoreError::LogExists { topic });
         }
-        let tips = vec![Tip::default(); partitions.into()];
-        let records = vec![VecDeque::new(); partitions.into()];
+        let records = vec![VecDeque::new(); starts.len()];
+        let tips = starts.into_iter().map(Tip::from).collect();
         topics.insert(topic, Topic { tips, records, bytes: 0 });
         Ok(())
     }
@@ -166,5 +166,23 @@ impl State for MemoryState {
         let (_, entries) = &*self.inner.lock();
         let found = entries.range(keys).take(limit);
         Ok(found.map(|(key, value)| (key.clone(), value.clone())).collect())
+    }
+
+    async fn snapshot(&self) -> StoreResult<Box<dyn Snapshot>> {
+        Ok(Box::new(self.inner.lock().1.clone()))
+    }
+}
+
+#[async_trait]
+impl Snapshot for BTreeMap<Vec<u8>, Bytes> {
+    async fn next(&mut self, max_bytes: usize) -> StoreResult<Vec<Row>> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while bytes < max_bytes
+            && let Some((key, value)) = self.pop_first()
+        {
+            bytes += key.len() + value.len();
+            rows.push((key, value));
+        }
+        Ok(rows)
     }
 }

@@ -6,16 +6,19 @@
 pub(crate) mod disk;
 mod error;
 pub(crate) mod files;
+mod loader;
 mod log;
 pub(crate) mod memory;
+pub(crate) mod raw_bytes;
 mod rules;
 mod state;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use error::{StoreError, StoreResult};
-pub(crate) use log::{Extent, Log, Part, PartitionExtent, Record, Trim};
-pub(crate) use state::{Fence, KeyRange, State, Write, WriteBatch};
+pub(crate) use loader::Loader;
+pub(crate) use log::{Extent, Log, Part, PartitionExtent, Record, Start, Trim};
+pub(crate) use state::{Fence, KeyRange, Row, Snapshot, State, Write, WriteBatch};
 
 /// A topic's random identity. A name that is deleted and created again gets a new one.
 pub(crate) type TopicId = u64;

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Epoch, Fence, Record, StoreError, StoreResult, TopicId};
+use super::{Epoch, Fence, Record, Start, StoreError, StoreResult, TopicId};
 
 /// Where a partition's last record left off.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,6 +11,12 @@ pub(super) struct Tip {
     pub end: u64,
     pub epoch: Epoch,
     pub published_at_ms: u64,
+}
+
+impl From<Start> for Tip {
+    fn from(start: Start) -> Self {
+        Self { end: start.sequence, epoch: 0, published_at_ms: start.not_before_ms }
+    }
 }
 
 /// The partition as an index, if the topic has it.

@@ -10,6 +10,9 @@ use super::{Epoch, StoreResult, TopicId};
 /// Keys from `start` up to, and not including, `end`, in byte order.
 pub(crate) type KeyRange = Range<Vec<u8>>;
 
+/// A key and its value.
+pub(crate) type Row = (Vec<u8>, Bytes);
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Write {
     Put(Vec<u8>, Bytes),
@@ -56,5 +59,14 @@ pub(crate) trait State: Send + Sync + 'static {
     async fn get(&self, keys: Vec<Vec<u8>>) -> StoreResult<Vec<Option<Bytes>>>;
 
     /// The first `limit` entries of a range, in key order. Fewer means that there are no more.
-    async fn scan(&self, keys: KeyRange, limit: usize) -> StoreResult<Vec<(Vec<u8>, Bytes)>>;
+    async fn scan(&self, keys: KeyRange, limit: usize) -> StoreResult<Vec<Row>>;
+
+    /// Every entry as it is now, whatever is committed while it is read.
+    async fn snapshot(&self) -> StoreResult<Box<dyn Snapshot>>;
+}
+
+#[async_trait]
+pub(crate) trait Snapshot: Send {
+    /// The next entries in key order, until there are `max_bytes` of them. None means the end.
+    async fn next(&mut self, max_bytes: usize) -> StoreResult<Vec<Row>>;
 }

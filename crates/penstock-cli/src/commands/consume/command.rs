@@ -116,6 +116,12 @@ impl Command {
             let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             set(&format!("HEADER_{}", name.to_ascii_uppercase()), value);
         }
+        if let Some(traceparent) = &message.traceparent {
+            // The name that OpenTelemetry's SDKs read.
+            command.env("TRACEPARENT", traceparent);
+        } else {
+            command.env_remove("TRACEPARENT");
+        }
         Ok(command)
     }
 }

@@ -126,6 +126,10 @@ impl Engine {
     /// Frees a deleted topic's messages, and all the rest once it has no dead letters. The caller
     /// holds the `admin` lock.
     pub(in crate::engine) async fn clear_deleted_topic(&self, topic: &Topic) -> Result<()> {
+        if self.is_backing_up() {
+            // Retention comes back to it.
+            return Ok(());
+        }
         let (services, id) = (&self.services, topic.log.id);
         if topic.extent.lock().bytes > 0 {
             // Dead letters that are not stored yet take their copies from the log.

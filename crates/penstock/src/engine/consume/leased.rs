@@ -81,6 +81,7 @@ impl Leased {
 
     /// The deliveries, whose leases are now the caller's. Each key's run is together and in order.
     pub fn hand_over(mut self) -> Vec<Delivery> {
+        self.subscription.delivered.fetch_add(self.len() as u64, Ordering::Relaxed);
         let all = self.parts.drain(..).flat_map(|part| part.grants.into_iter().zip(part.messages));
         all.map(|(grant, message)| Delivery {
             message,

@@ -213,11 +213,11 @@ impl Groups {
         batch.delete_range(keyspace::histories().and(lane).all());
     }
 
-    pub(super) fn write_changed(&mut self, services: &Services, batch: &mut WriteBatch) {
+    pub(super) fn write_changed(&mut self, root: &Sealer, batch: &mut WriteBatch) {
         for id in self.changed.drain() {
             let key = keyspace::groups().and(id).bytes();
             if let Some(group) = self.by_id.get(&id).filter(|group| group.count > 0) {
-                services.root.put_json(batch, key, group);
+                root.put_json(batch, key, group);
             } else if let Some(group) = self.by_id.remove(&id) {
                 self.by_cause.remove(&group.cause);
                 batch.delete(key);

@@ -11,8 +11,11 @@ mod entry;
 mod groups;
 mod list;
 mod operator;
+mod regroup;
 pub(super) mod reprocessor;
 mod writer;
 
+pub(crate) use entry::Entry;
 pub(crate) use groups::Groups;
+pub(crate) use regroup::Regrouping;
 pub(crate) use writer::{EntryChange, EntryWriter};

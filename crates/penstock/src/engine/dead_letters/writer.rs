@@ -81,7 +81,7 @@ impl<'a> EntryWriter<'a> {
         for (owner, created) in owners.into_values() {
             alerts::report(&services.events, groups, &owner, created);
         }
-        groups.write_changed(services, batch);
+        groups.write_changed(&services.root, batch);
         batch.writes.append(&mut self.copies.writes);
         for (id, Slot { log, listed, entry }) in self.slots {
             let key = keyspace::dead_letter(id);

@@ -155,6 +155,10 @@ impl Engine {
     pub(super) fn put_event(&self, event: Event, batch: &mut WriteBatch) -> Option<String> {
         let events = &self.services.events;
         let event = events.stamp(event);
+        // Its detail can quote what a consumer said, so it stays out of the server's log.
+        let Event { id, kind, actor, subscription, .. } = &event;
+        let topic = event.detail.get("topic").and_then(Value::as_str);
+        tracing::info!(event = id, actor, topic, subscription, "{kind}");
         let number = number_of(&event.id).unwrap_or_default();
         events.sealer.put_json(batch, keyspace::events().and(number).bytes(), &event);
         batch.put(keyspace::last_event().bytes(), pack(&events.inner.lock().last_number));

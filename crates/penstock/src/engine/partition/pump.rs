@@ -9,7 +9,6 @@ use penstock_core::api::{Error, Result};
 use penstock_core::delivery::{Meta, Millis, Need, Sequence, Verdict, page_of};
 
 use super::{Inner, Machine, Partition};
-use crate::engine::matching::Judgement;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -107,12 +106,7 @@ async fn route(partition: &Partition, sequences: Range<Sequence>) -> Result<()> 
         // The tests run outside the lock, since they can be slow.
         let judge = |batch: &crate::message::Batch| -> Vec<Verdict> {
             let judgement = lane.matcher.judge(batch);
-            let verdict = |place| match judgement {
-                Judgement::All(verdict) => verdict,
-                Judgement::Replayed(range, tests) => range.judge(tests, batch, place),
-                Judgement::Each(tests) => tests.judge(&batch.topic_name, batch.body(place)),
-            };
-            (0..batch.len()).map(verdict).collect()
+            (0..batch.len()).map(|place| judgement.verdict(batch, place)).collect()
         };
         let unrouted = batches.iter().filter(|batch| batch.sequences().end > routed);
         let judged: Vec<_> = unrouted.map(|batch| (batch, judge(batch))).collect();

@@ -182,7 +182,7 @@ impl Engine {
         ids.into_iter().filter_map(|id| self.topic_by_id(id)).collect()
     }
 
-    fn describe_replay(&self, run: &ReplayRun) -> ReplayInfo {
+    pub(super) fn describe_replay(&self, run: &ReplayRun) -> ReplayInfo {
         // Read before the record: ending a replay fills the record in, and then drops these.
         let tally = self.counts.lock().of_subscription(run.id).tally;
         let mut info = run.record.lock().info.clone();

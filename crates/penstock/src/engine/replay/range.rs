@@ -44,6 +44,7 @@ impl ReplayRange {
     pub fn covers(&self, batch: &Batch) -> bool {
         self.published_ms.contains(&batch.published_at_ms)
             && batch.index.stamp.revision < self.before
+            && !batch.is_placeholder()
     }
 
     /// The verdict on a message of a batch that it covers.

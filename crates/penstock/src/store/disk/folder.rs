@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::dir::{Dir, io_error};
-use super::{DiskLog, DiskState, Tuning};
-use crate::store::files::{FileSystem, LockGuard};
-use crate::store::{StoreError, StoreResult};
+use super::{DiskLog, DiskState, LogSurvey, StateSurvey, Tuning};
+use crate::store::files::{FileSystem, LockGuard, SyncTimes, TimedFiles};
+use crate::store::{StoreError, StoreResult, TopicId};
 
 const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
@@ -25,6 +25,7 @@ pub(crate) struct Folder {
     dir: Dir,
     progress: Mutex<Progress>,
     lock: Arc<LockGuard>,
+    sync_times: Arc<Mutex<SyncTimes>>,
 }
 
 struct Progress {
@@ -37,6 +38,8 @@ impl Folder {
     pub fn open(files: Arc<dyn FileSystem>, path: &Path) -> StoreResult<Folder> {
         // An empty path would otherwise be taken for a missing folder.
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let sync_times = Arc::default();
+        let files = Arc::new(TimedFiles { files, times: Arc::clone(&sync_times) });
         let dir = Dir { files, path: path.to_owned() };
         make_with_parents(&dir)?;
         let lock = dir.files.lock(path).map_err(|error| io_error("lock", path, error))?;
@@ -55,7 +58,37 @@ impl Folder {
         let has_topics = || dir.child(LOG).list().map(|names| names.is_some_and(|n| !n.is_empty()));
         let has_data = has(STATE) || (has(LOG) && (!has(NEW_STATE) || has_topics()?));
         let progress = Mutex::new(Progress { has_format, has_data });
-        Ok(Folder { dir, progress, lock: Arc::new(lock) })
+        Ok(Folder { dir, progress, lock: Arc::new(lock), sync_times })
+    }
+
+    /// Locks a folder that has been used.
+    pub fn existing(files: Arc<dyn FileSystem>, path: &Path) -> StoreResult<Folder> {
+        let exists = Dir { files: files.clone(), path: path.to_owned() }.list()?.is_some();
+        let folder = exists.then(|| Folder::open(files, path)).transpose()?;
+        folder.filter(Folder::has_data).ok_or_else(|| StoreError::NoFolder { path: path.into() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.dir.path
+    }
+
+    /// Whether nothing was ever written to it.
+    pub fn is_unused(&self) -> bool {
+        !self.progress.lock().has_format
+    }
+
+    /// Deletes all but what was harmless to find in it, once its stores are closed.
+    pub fn clear(self) -> StoreResult<()> {
+        // While any of these is left, the folder refuses to open as a new one.
+        [NEW_STATE, LOG, STATE].iter().try_for_each(|name| self.dir.child(name).delete())?;
+        let names = self.dir.list()?.unwrap_or_default();
+        let is_draft = |name: &str| [".format.tmp", ".keyring.tmp"].contains(&name);
+        let mut own = names.iter().rev().filter(|name| !is_harmless(name) || is_draft(name));
+        own.try_for_each(|name| self.dir.remove(name))
+    }
+
+    pub fn sync_times(&self) -> SyncTimes {
+        *self.sync_times.lock()
     }
 
     /// Whether the stores were ever created.
@@ -77,6 +110,25 @@ impl Folder {
         let mut progress = self.progress.lock();
         self.claim(&mut progress)?;
         self.replace(name, contents)
+    }
+
+    pub fn remove_file(&self, name: &str) -> StoreResult<()> {
+        self.dir.remove(name)?;
+        self.dir.sync()
+    }
+
+    /// Reads the state around any damage. Like the two methods below, it is for a folder that was
+    /// opened on [`ReadOnlyFiles`](crate::store::files::ReadOnlyFiles).
+    pub fn survey_state(&self) -> StateSurvey {
+        StateSurvey::new(&self.dir.child(STATE))
+    }
+
+    pub fn log_topics(&self) -> StoreResult<Vec<TopicId>> {
+        super::log::topics(&self.dir.child(LOG))
+    }
+
+    pub fn survey_log(&self, topic: TopicId) -> StoreResult<LogSurvey> {
+        LogSurvey::new(&self.dir.child(LOG), topic)
     }
 
     /// Recovers and opens the stores, creating them the first time. They share the folder's lock.

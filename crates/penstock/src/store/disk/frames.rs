@@ -11,9 +11,9 @@ use crate::store::{StoreError, StoreResult};
 
 const MAGIC: &[u8; 8] = b"penstock";
 /// The magic and the salt.
-const PREAMBLE: u64 = 16;
+pub(super) const PREAMBLE: u64 = 16;
 /// Also the alignment of frames, so that a header never straddles two sectors.
-const HEADER: u64 = 16;
+pub(super) const HEADER: u64 = 16;
 /// Keeps every length and offset in a segment within 32 bits.
 const MAX_BODY: u64 = 1 << 30;
 /// Syncing into space that is already written skips the file system's own journal. Past this size

@@ -4,11 +4,12 @@ mod dir;
 mod folder;
 mod frames;
 mod log;
+mod pieces;
 mod state;
 
 pub(crate) use folder::Folder;
-pub(crate) use log::DiskLog;
-pub(crate) use state::DiskState;
+pub(crate) use log::{DiskLog, Finding, LogSurvey};
+pub(crate) use state::{DiskState, StateSurvey};
 
 use super::{StoreError, StoreResult};
 

@@ -1,13 +1,18 @@
 //! The seam between the disk stores and the operating system, where tests inject faults.
 
 mod os;
+mod read_only;
 #[cfg(test)]
 pub(crate) mod simulated;
+mod timed;
 
 use std::io::{self, IoSlice};
 use std::path::Path;
 
 pub(crate) use os::OsFileSystem;
+pub(crate) use read_only::ReadOnlyFiles;
+pub use timed::SyncTimes;
+pub(crate) use timed::TimedFiles;
 
 /// Releases a folder's lock when dropped.
 pub(crate) type LockGuard = Box<dyn Send + Sync>;

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::*;
 use crate::store::files::OsFileSystem;
 use crate::store::memory::{MemoryLog, MemoryState};
-use crate::store::{Extent, Fence, PartitionExtent, State, StoreError};
+use crate::store::{Extent, Fence, PartitionExtent, Start, State, StoreError};
 
 struct Stores {
     log: Arc<dyn Log>,
@@ -45,6 +45,8 @@ macro_rules! suite {
             an_older_owner_cannot_commit
             large_and_empty_values_round_trip
             concurrent_batches_are_seen_whole
+            a_snapshot_is_unmoved_by_later_commits
+            a_log_can_carry_on_from_another
         );
     };
     ($name:ident, $stores:expr; $($test:ident)*) => {
@@ -304,4 +306,39 @@ async fn concurrent_batches_are_seen_whole(Stores { state, .. }: &Stores) {
         }
     });
     join_all(writers).await;
+}
+
+async fn a_snapshot_is_unmoved_by_later_commits(Stores { state, .. }: &Stores) {
+    let rewrite = async |round: u32| {
+        for number in round * 20..round * 20 + 60 {
+            let put = Write::Put(key(number), noise((round + number).into(), 200));
+            state.commit(batch([put, Write::Delete(key(number / 3 * 2))])).await.unwrap();
+        }
+    };
+    rewrite(0).await;
+    let expected = state.scan(all_keys(), usize::MAX).await.unwrap();
+    let (mut snapshot, mut found) = (state.snapshot().await.unwrap(), Vec::new());
+    for round in 1.. {
+        if round < 3 {
+            rewrite(round).await;
+        }
+        let rows = snapshot.next(500).await.unwrap();
+        assert!(rows.len() <= 3);
+        if rows.is_empty() {
+            break;
+        }
+        found.extend(rows);
+    }
+    assert_eq!(found, expected);
+}
+
+async fn a_log_can_carry_on_from_another(Stores { log, .. }: &Stores) {
+    let starts =
+        [(40, 0), (7, 5000)].map(|(sequence, not_before_ms)| Start { sequence, not_before_ms });
+    log.create_from(TOPIC, starts.into()).await.unwrap();
+    assert!(log.append(TOPIC, vec![record(0, 0, 1, 9)]).await.is_err());
+    log.append(TOPIC, vec![record(0, 40, 2, 9)]).await.unwrap();
+    assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), [record(0, 40, 2, 9)]);
+    let empty = PartitionExtent { sequences: 7..7, last_published_at_ms: 5000 };
+    assert_eq!(log.extent(TOPIC).await.unwrap().partitions[1], empty);
 }

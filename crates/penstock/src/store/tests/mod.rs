@@ -6,6 +6,7 @@ mod damage;
 mod faults;
 mod folder;
 mod model;
+mod survey;
 
 use std::ops::Range;
 use std::path::Path;

@@ -25,7 +25,7 @@ pub(super) struct Sealed {
     topic: TopicId,
     pub number: u64,
     /// Where the segment's confirmed frames end.
-    len: u64,
+    pub len: u64,
     pub bytes: u64,
     pub spans: Vec<Span>,
     #[serde(skip)]
@@ -89,6 +89,14 @@ impl Sealed {
     /// Reads the summary, and checks that the segment is there in full.
     pub fn open(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<Sealed> {
         let segment = dir.open(&segment_name(number))?;
+        let (sealed, len) = (Self::read(dir, topic, number)?, segment.len()?);
+        if len < sealed.len {
+            return Err(segment.damaged(len, "the file is cut short"));
+        }
+        Ok(sealed)
+    }
+
+    pub fn read(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<Sealed> {
         let file = dir.open(&index_name(number))?;
         let prefix = file.read(0, PREFIX as usize)?;
         let summary_len = u64::from(u32_at(&prefix, 0));
@@ -100,10 +108,6 @@ impl Sealed {
         let sealed: Sealed = decode(&summary, u32_at(&prefix, 4)).ok_or_else(damaged)?;
         if (sealed.topic, sealed.number) != (topic, number) {
             return Err(file.damaged(0, "it belongs to another topic or has another number"));
-        }
-        let len = segment.len()?;
-        if len < sealed.len {
-            return Err(segment.damaged(len, "the file is cut short"));
         }
         Ok(Sealed { blocks_offset: PREFIX + summary_len, ..sealed })
     }

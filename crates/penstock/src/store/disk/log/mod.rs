@@ -5,6 +5,7 @@ mod index;
 mod manifest;
 mod read;
 mod segment;
+mod survey;
 mod topic;
 
 use std::collections::BTreeMap;
@@ -16,11 +17,13 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 
 use self::cache::Caches;
+pub(super) use self::survey::topics;
+pub(crate) use self::survey::{Finding, LogSurvey};
 use self::topic::Topic;
 use super::dir::Dir;
 use super::{Tuning, blocking};
 use crate::store::files::LockGuard;
-use crate::store::{Extent, Log, Part, Record, StoreError, StoreResult, TopicId, Trim};
+use crate::store::{Extent, Log, Part, Record, Start, StoreError, StoreResult, TopicId, Trim};
 
 /// Ends the name of a topic's directory while it is being made or deleted.
 const SCRATCH: &str = ".tmp";
@@ -44,12 +47,18 @@ struct Shared {
     _lock: Arc<LockGuard>,
 }
 
+impl Shared {
+    fn new(tuning: Tuning, lock: Arc<LockGuard>) -> Arc<Self> {
+        let (caches, active_weight) = (Caches::new(tuning), AtomicU64::new(0));
+        Arc::new(Shared { tuning, caches, active_weight, _lock: lock })
+    }
+}
+
 impl DiskLog {
     pub(super) fn open(dir: Dir, tuning: Tuning, lock: Arc<LockGuard>) -> StoreResult<DiskLog> {
         let names = dir.list()?.ok_or_else(|| dir.missing(""))?;
         dir.sync()?;
-        let (caches, active_weight) = (Caches::new(tuning), AtomicU64::new(0));
-        let shared = Arc::new(Shared { tuning, caches, active_weight, _lock: lock });
+        let shared = Shared::new(tuning, lock);
         let mut open = BTreeMap::new();
         for name in names {
             if let Some(id) = parse_name(&name) {
@@ -77,7 +86,7 @@ fn parse_name(name: &str) -> Option<TopicId> {
 }
 
 impl Topics {
-    fn create(&self, id: TopicId, partitions: u16) -> StoreResult<()> {
+    fn create(&self, id: TopicId, starts: Vec<Start>) -> StoreResult<()> {
         let _changing = self.changing.lock();
         if self.open.read().contains_key(&id) {
             return Err(StoreError::LogExists { topic: id });
@@ -89,7 +98,7 @@ impl Topics {
             self.discard(id)?;
         }
         scratch_dir.make()?;
-        Topic::create(&scratch_dir, id, partitions)?;
+        Topic::create(&scratch_dir, id, starts)?;
         self.dir.rename(&scratch, &name)?;
         self.dir.sync()?;
         let topic = Topic::open(dir, id, self.shared.clone())?;
@@ -119,9 +128,9 @@ impl Topics {
 
 #[async_trait]
 impl Log for DiskLog {
-    async fn create(&self, topic: TopicId, partitions: u16) -> StoreResult<()> {
+    async fn create_from(&self, topic: TopicId, starts: Vec<Start>) -> StoreResult<()> {
         let topics = self.0.clone();
-        blocking(move || topics.create(topic, partitions)).await
+        blocking(move || topics.create(topic, starts)).await
     }
 
     async fn remove(&self, topic: TopicId) -> StoreResult<()> {

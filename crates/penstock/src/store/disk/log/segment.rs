@@ -20,10 +20,10 @@ pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// Carries the tips forward, so that they outlive every record.
 #[derive(Serialize, Deserialize)]
-struct Opening {
-    topic: TopicId,
-    number: u64,
-    tips: Vec<Tip>,
+pub(super) struct Opening {
+    pub topic: TopicId,
+    pub number: u64,
+    pub tips: Vec<Tip>,
 }
 
 /// All of a record but its bytes.

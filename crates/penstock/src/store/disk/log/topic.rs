@@ -13,7 +13,9 @@ use super::segment::{self, Active, segment_name};
 use crate::store::disk::dir::{Dir, Handle};
 use crate::store::disk::frames::Tail;
 use crate::store::rules::{Tip, advance};
-use crate::store::{Extent, PartitionExtent, Record, StoreError, StoreResult, TopicId, Trim};
+use crate::store::{
+    Extent, PartitionExtent, Record, Start, StoreError, StoreResult, TopicId, Trim,
+};
 
 /// The locks are taken in the order of their fields.
 pub(super) struct Topic {
@@ -41,8 +43,8 @@ pub(super) struct View {
 }
 
 impl Topic {
-    pub fn create(dir: &Dir, id: TopicId, partitions: u16) -> StoreResult<()> {
-        Active::create(dir, id, 0, vec![Tip::default(); partitions.into()])?;
+    pub fn create(dir: &Dir, id: TopicId, starts: Vec<Start>) -> StoreResult<()> {
+        Active::create(dir, id, 0, starts.into_iter().map(Tip::from).collect())?;
         Manifest::create(dir)?;
         dir.sync()
     }

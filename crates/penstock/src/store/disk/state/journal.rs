@@ -16,15 +16,15 @@ const PUT: u8 = 1;
 const DELETE: u8 = 2;
 const DELETE_RANGE: u8 = 3;
 
-fn name(generation: u64) -> &'static str {
+pub(super) fn name(generation: u64) -> &'static str {
     ["journal.0", "journal.1"][(generation % 2) as usize]
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Opening {
-    generation: u64,
+pub(super) struct Opening {
+    pub generation: u64,
     /// Where the confirmed frames of the generation before end.
-    previous_end: u64,
+    pub previous_end: u64,
 }
 
 impl Opening {
@@ -168,7 +168,7 @@ pub(super) fn encode(writes: &[Write]) -> Vec<u8> {
     encoded
 }
 
-fn decode(body: &mut &[u8]) -> Option<Write> {
+pub(super) fn decode(body: &mut &[u8]) -> Option<Write> {
     let kind = *body.split_off_first()?;
     let mut string = || {
         let len = u32::from_le_bytes(body.split_off(..4)?.try_into().ok()?);

@@ -14,7 +14,7 @@ pub(super) struct Layers {
     pub frozen: Option<Arc<Layer>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Layer {
     pub generation: u64,
     pub puts: BTreeMap<Vec<u8>, Bytes>,

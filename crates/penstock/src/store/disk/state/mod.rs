@@ -8,6 +8,8 @@ mod journal;
 mod layer;
 mod pages;
 mod read;
+mod snapshot;
+mod survey;
 mod tree;
 mod writer;
 
@@ -21,12 +23,14 @@ use tokio::sync::oneshot;
 
 use self::journal::Journal;
 use self::layer::Layers;
+use self::snapshot::DiskSnapshot;
+pub(crate) use self::survey::StateSurvey;
 use self::tree::Tree;
 use self::writer::{Commit, Writer};
 use super::dir::{Dir, io_error};
 use super::{Tuning, blocking};
 use crate::store::files::LockGuard;
-use crate::store::{KeyRange, State, StoreError, StoreResult, WriteBatch};
+use crate::store::{KeyRange, Snapshot, State, StoreError, StoreResult, WriteBatch};
 
 pub(crate) struct DiskState {
     // Dropped first, which tells the writer to stop.
@@ -94,5 +98,10 @@ impl State for DiskState {
         }
         let shared = self.shared.clone();
         blocking(move || shared.scan(&keys, limit)).await
+    }
+
+    async fn snapshot(&self) -> StoreResult<Box<dyn Snapshot>> {
+        let shared = self.shared.clone();
+        Ok(Box::new(blocking(move || DiskSnapshot::take(shared)).await?))
     }
 }

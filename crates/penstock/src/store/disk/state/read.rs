@@ -9,9 +9,7 @@ use redb::ReadableTable;
 use super::Shared;
 use super::layer::{Layer, successor};
 use super::tree::{Snapshot, TreeResult, snapshot};
-use crate::store::{KeyRange, StoreResult};
-
-type Row = (Vec<u8>, Bytes);
+use crate::store::{KeyRange, Row, StoreResult};
 
 /// A scan that passes this many deleted rows in a run notes the run, so that no other has to.
 const LONG_RUN: usize = 8;
@@ -39,7 +37,7 @@ impl Shared {
             let (frozen, table) = (layers.frozen.clone(), snapshot(database)?);
             let scan = |active: &Layer| {
                 let mut below = Below::new(active, frozen.as_deref(), &table, keys)?;
-                let rows = merge(active, &mut below, keys, limit)?;
+                let rows = merge(active, &mut below, keys, limit, usize::MAX)?;
                 Ok((rows, active.generation, below.empty_runs))
             };
             // With a copy, commits need not wait while the scan reads the disk.
@@ -62,19 +60,46 @@ impl Shared {
     }
 }
 
-fn merge(active: &Layer, below: &mut Below, keys: &KeyRange, limit: usize) -> TreeResult<Vec<Row>> {
+/// The rows from a key on, until there are `max_bytes` of them.
+pub(super) fn rows_from(
+    active: &Layer,
+    frozen: Option<&Layer>,
+    table: &Snapshot,
+    from: Vec<u8>,
+    max_bytes: usize,
+) -> TreeResult<Vec<Row>> {
+    let lasts = [Some(active), frozen].map(|layer| Some(&layer?.puts.last_key_value()?.0[..]));
+    let stored = table.last()?;
+    let last = lasts.into_iter().flatten().chain(stored.as_ref().map(|(key, _)| key.value())).max();
+    let keys = from..last.map(successor).unwrap_or_default();
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
+    merge(active, &mut Below::new(active, frozen, table, &keys)?, &keys, usize::MAX, max_bytes)
+}
+
+fn merge(
+    active: &Layer,
+    below: &mut Below,
+    keys: &KeyRange,
+    limit: usize,
+    max_bytes: usize,
+) -> TreeResult<Vec<Row>> {
     let mut puts = active.puts.range::<Vec<u8>, _>(&keys.start..&keys.end).peekable();
-    let mut rows = Vec::new();
-    while rows.len() < limit {
+    let (mut rows, mut bytes) = (Vec::<Row>::new(), 0);
+    while rows.len() < limit && bytes < max_bytes {
         let older = below.next()?;
         let comes_first = |key: &Vec<u8>| older.as_ref().is_none_or(|(older, _)| key <= older);
         while let Some((key, value)) =
-            puts.next_if(|(key, _)| rows.len() < limit && comes_first(key))
+            puts.next_if(|(key, _)| rows.len() < limit && bytes < max_bytes && comes_first(key))
         {
+            bytes += key.len() + value.len();
             rows.push((key.clone(), value.clone()));
         }
         let Some(older) = older else { break };
-        if rows.len() < limit && rows.last().is_none_or(|(key, _)| *key != older.0) {
+        let has_room = rows.len() < limit && bytes < max_bytes;
+        if has_room && rows.last().is_none_or(|(key, _)| *key != older.0) {
+            bytes += older.0.len() + older.1.len();
             rows.push(older);
         }
     }

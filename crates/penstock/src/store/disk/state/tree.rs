@@ -10,8 +10,8 @@ use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefini
 
 use super::layer::Layer;
 use super::pages::{Backend, Pages};
-use crate::store::StoreResult;
 use crate::store::disk::dir::Dir;
+use crate::store::{StoreError, StoreResult};
 
 const FILE: &str = "tree";
 const CACHE_BYTES: usize = 8 << 20;
@@ -38,6 +38,12 @@ struct Session {
     failed: AtomicBool,
 }
 
+/// A snapshot that is kept between reads. It is good only in the session that took it.
+pub(super) struct Pinned {
+    table: Snapshot,
+    pages: Arc<Pages>,
+}
+
 impl Tree {
     pub fn create(dir: &Dir) -> StoreResult<()> {
         let session = Session::start(Pages::new(dir.create(FILE)?))?;
@@ -62,16 +68,45 @@ impl Tree {
         first.or_else(|_| self.run_alone(&work))
     }
 
+    /// Takes a snapshot, and a `copy` of something else, while it holds one `lock`.
+    pub fn pin<G, T>(
+        &self,
+        lock: impl FnOnce() -> G,
+        copy: impl FnOnce(&G) -> T,
+    ) -> StoreResult<(Pinned, T)> {
+        self.with_session(|session| {
+            let guard = lock();
+            let (table, pages) = (session.run(snapshot)?, session.pages.clone());
+            Ok((Pinned { table, pages }, copy(&guard)))
+        })
+    }
+
+    pub fn read_pinned<T>(
+        &self,
+        pinned: &Pinned,
+        work: impl FnOnce(&Snapshot) -> TreeResult<T>,
+    ) -> StoreResult<T> {
+        self.with_session(|session| match Arc::ptr_eq(&session.pages, &pinned.pages) {
+            true => session.run(|_| work(&pinned.table)),
+            // A later session does not know to leave the snapshot's pages alone.
+            false => Err(StoreError::Stopped),
+        })
+    }
+
     /// Durably applies a layer. Applying it twice does no harm.
     pub fn fold(&self, layer: &Layer) -> StoreResult<()> {
         self.run(|database| write(database, layer))
     }
 
     fn run<T>(&self, work: impl FnOnce(&Database) -> TreeResult<T>) -> StoreResult<T> {
+        self.with_session(|session| session.run(work))
+    }
+
+    fn with_session<T>(&self, work: impl FnOnce(&Session) -> StoreResult<T>) -> StoreResult<T> {
         let mut guard = self.session.read();
         loop {
             if let Some(session) = guard.as_ref().filter(|session| !session.failed.load(SeqCst)) {
-                return session.run(work);
+                return work(session);
             }
             drop(guard);
             let mut exclusive = self.session.write();

@@ -1,0 +1,61 @@
+//! `penstock backup`
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::{Path, PathBuf};
+
+use indicatif::HumanBytes;
+use penstock::Backup;
+use penstock_client::Client;
+
+use crate::connection::Connection;
+use crate::failure::{Failure, Outcome};
+use crate::output;
+use crate::signals::Signals;
+use crate::stopped_folder::describe;
+
+/// Save a consistent copy of a running bus
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  penstock backup monday.backup
+
+The file is encrypted and does not hold the master key: keep a copy of that somewhere else.")]
+pub struct Args {
+    /// The file to write. One that exists is replaced only by a complete backup
+    file: PathBuf,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn run(args: Args) -> Outcome {
+    if args.file.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(Failure::usage(format!("{} is not a regular file", args.file.display())));
+    }
+    args.connection.run(async |client| {
+        let mut signals = Signals::listen()?;
+        // Dropping the download deletes its temporary file.
+        tokio::select! {
+            outcome = save(&client, &args.file) => outcome,
+            () = signals.next() => Err(Failure::new("interrupted, so no backup was written")),
+        }
+    })
+}
+
+async fn save(client: &Client, file: &Path) -> Outcome {
+    let failed = |error: io::Error| Failure::new(error).at(file.display());
+    let folder = file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let draft = tempfile::Builder::new().prefix(".penstock-backup-").tempfile_in(folder);
+    let draft = draft.map_err(failed)?;
+    let progress = output::progress(None, "{spinner} {bytes} at {bytes_per_sec}");
+    let size = client.backup(progress.wrap_write(draft.as_file())).await;
+    progress.finish_and_clear();
+    let size = size?;
+
+    draft.as_file().sync_all().map_err(failed)?;
+    let contents = Backup::verify(BufReader::new(draft.reopen().map_err(failed)?));
+    let contents = contents.map_err(|error| Failure::new(error).at("what the server sent"))?;
+    draft.persist(file).map_err(|error| failed(error.error))?;
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
+    let (contents, size) = (describe(contents), HumanBytes(size));
+    output::line(format_args!("Saved {contents} to {} ({size}).", file.display()))
+}

@@ -1,0 +1,24 @@
+//! Backups and metrics.
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use futures_util::stream::try_unfold;
+use penstock::{Bus, Error};
+
+use crate::problem::Reply;
+
+pub(super) async fn backup(State(bus): State<Bus>) -> Reply {
+    // After an error the connection is dropped, and the client sees a body with no end.
+    let chunks = try_unfold(bus.backup().await?, async |mut backup| {
+        Ok::<_, Error>(backup.chunk().await?.map(|chunk| (chunk, backup)))
+    });
+    let headers = [(CONTENT_TYPE, "application/octet-stream"), (CACHE_CONTROL, "no-store")];
+    Ok((headers, Body::from_stream(chunks)).into_response())
+}
+
+pub(super) async fn metrics(State(bus): State<Bus>) -> Reply {
+    let text = crate::metrics::scrape(&bus).await?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+}

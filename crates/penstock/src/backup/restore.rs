@@ -1,0 +1,29 @@
+//! Filling empty stores from a backup.
+
+use std::io::Read;
+
+use penstock_core::api::Result;
+
+use super::{Contents, Entry, Item, Reader};
+use crate::store::Loader;
+
+/// It blocks while it reads the backup.
+pub(crate) async fn load(mut backup: Reader<impl Read>, into: &mut Loader) -> Result<Contents> {
+    while let Some(item) = backup.next()? {
+        match item {
+            Item::Entries(rows) => {
+                for Entry(key, value) in rows {
+                    into.put(key, value).await?;
+                }
+            }
+            Item::Topic(topic, starts) => into.create(topic, starts).await?,
+            Item::Records(topic, records) => {
+                for record in records {
+                    into.append(topic, record).await?;
+                }
+            }
+            Item::Keyring(_) | Item::End => {}
+        }
+    }
+    Ok(backup.contents)
+}
