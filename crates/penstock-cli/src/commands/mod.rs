@@ -2,6 +2,7 @@
 
 mod backup;
 mod check;
+mod bench;
 mod consume;
 mod dlq;
 mod events;
@@ -33,6 +34,7 @@ pub enum Command {
     Restore(restore::Args),
     Check(check::Args),
     Key(key::Args),
+    Bench(bench::Args),
 }
 
 impl Command {
@@ -52,6 +54,7 @@ impl Command {
             Self::Restore(args) => restore::run(args),
             Self::Check(args) => check::run(args),
             Self::Key(args) => key::run(args),
+            Self::Bench(args) => bench::run(args),
         }
     }
 }
