@@ -8,17 +8,16 @@ use crate::units::millis;
 
 const LONGEST_DOUBLED_WAIT: Millis = 6 * 3_600_000;
 
-/// How much of a reason identifies its cause.
-const MASKED_CHARS: usize = 200;
+/// How much of a long reason identifies its cause. A traceback differs at its end.
+const HEAD_CHARS: usize = 80;
+const TAIL_CHARS: usize = 120;
 
 /// A reason with its ids and numbers masked, so that `account 17 not found` and
 /// `account 4021 not found` are one cause. An HTTP status is kept, since it is the cause.
 pub fn mask(reason: &str) -> String {
     let is_word = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '@' | '+' | '.' | '=');
     let (mut masked, mut rest) = (String::new(), reason.trim());
-    while let Some(first) = rest.chars().next()
-        && masked.len() < 4 * MASKED_CHARS
-    {
+    while let Some(first) = rest.chars().next() {
         let length = rest.find(|c| !is_word(c)).unwrap_or(rest.len());
         let word = rest[..length].trim_end_matches('.');
         let is_status = masked == "HTTP " && word.len() == 3;
@@ -31,7 +30,13 @@ pub fn mask(reason: &str) -> String {
         }
         rest = &rest[word.len().max(first.len_utf8())..];
     }
-    masked.chars().take(MASKED_CHARS).collect()
+    let offset = |chars| masked.char_indices().nth(chars).map_or(masked.len(), |(at, _)| at);
+    match masked.chars().count().saturating_sub(TAIL_CHARS) {
+        tail if tail > HEAD_CHARS => {
+            format!("{}…{}", &masked[..offset(HEAD_CHARS)], &masked[offset(tail)..])
+        }
+        _ => masked,
+    }
 }
 
 /// Anything with a digit, an address, or a long run of hex digits that happens to be all letters.
@@ -124,6 +129,8 @@ mod tests {
         ] {
             assert_eq!(mask(reason), masked);
         }
-        assert_eq!(mask(&"é".repeat(5000)).chars().count(), 200);
+        let traceback = |error| mask(&format!("{}{error}", "in é\n".repeat(300)));
+        assert_eq!(traceback("ValueError").chars().count(), 201);
+        assert_ne!(traceback("ValueError"), traceback("ConnectionError"));
     }
 }

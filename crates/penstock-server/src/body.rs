@@ -12,6 +12,10 @@ use serde::Deserialize;
 use crate::problem::json_text;
 use crate::request::parse;
 
+const MOST_VALUES: usize = 1_000_000;
+/// A body that stalls for this long is refused, since it is holding memory.
+const STALL: Duration = Duration::from_secs(30);
+
 /// Reads a body, and refuses one that is too long without reading it all.
 pub(crate) async fn read(
     bus: &Bus,
@@ -61,6 +65,10 @@ pub(crate) async fn read_json<T: for<'de> Deserialize<'de>>(
     let (bytes, _memory) = read(bus, body, Purpose::Request, "the request body", limit).await?;
     let bytes = without_bom(bytes);
     penstock_core::payload::check_depth(&bytes)?;
+    // A string or a number costs many times its text once parsed, so their count has a limit too.
+    if memchr::memchr_iter(b',', &bytes).nth(MOST_VALUES).is_some() {
+        return Err(Error::new(ErrorKind::TooLarge, "the request body has over a million values"));
+    }
     parse(&bytes)
 }
 

@@ -199,7 +199,7 @@ impl FilterInput for Input<'_> {
     }
 
     fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.body.headers().map(|(name, value)| (name, value))
+        self.body.headers()
     }
 
     fn json_payload(&self) -> Option<&[u8]> {

@@ -1,13 +1,17 @@
 //! The whole bus, on a simulated disk, with clocks that tests move.
 
+mod backpressure;
 mod browse;
 mod dead_letters;
+mod events;
 mod folder;
 mod handlers;
 mod leases;
 mod order;
 mod prerequisites;
 mod publish;
+mod recovery;
+mod replay;
 mod retention;
 mod rig;
 mod routing;

@@ -17,6 +17,7 @@ const EVENT_TYPE: HeaderName = HeaderName::from_static("penstock-event-type");
 const PARTITION: HeaderName = HeaderName::from_static("penstock-partition");
 const SEQUENCE: HeaderName = HeaderName::from_static("penstock-sequence");
 const ATTEMPT: HeaderName = HeaderName::from_static("penstock-attempt");
+const REPLAY: HeaderName = HeaderName::from_static("penstock-replay");
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
 /// Besides what is not ASCII. `+` is here because many decoders would read it as a space.
@@ -79,6 +80,9 @@ fn encoded(text: &str) -> HeaderValue {
 /// Adds what any request for one message has, and returns its id.
 fn single(delivery: &Delivery, headers: &mut HeaderMap) -> String {
     headers.insert(ATTEMPT, delivery.attempt().into());
+    if delivery.replay() {
+        headers.insert(REPLAY, HeaderValue::from_static("true"));
+    }
     headers.insert(TRACEPARENT, plain(traceparent(delivery)));
     delivery.webhook_id()
 }

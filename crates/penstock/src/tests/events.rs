@@ -1,0 +1,84 @@
+use super::rig::*;
+
+impl Rig {
+    /// Waits until there are at least so many events of a type, and returns them.
+    pub async fn events_of(&self, kind: EventType, count: usize) -> Vec<Event> {
+        let (filter, mut events) = (EventFilter::default().kind(kind), Vec::new());
+        eventually(&format!("{count} {kind} events"), async || {
+            events = self.events(&filter, &Paging::default()).await.unwrap().items;
+            events.len() >= count
+        })
+        .await;
+        events
+    }
+}
+
+#[tokio::test]
+async fn each_confirmed_change_is_on_the_log_with_its_actor_and_a_refused_one_is_not() {
+    let mut rig = Rig::on_disk(topic()).await.with("s", on_t()).await;
+    rig.send_all((0..3).map(number)).await;
+    let ops = rig.acting_as("ops");
+    ops.put_subscription("s", on_t().max_per_key(2)).await.unwrap();
+    ops.put_subscription("s", on_t().max_per_key(0)).await.unwrap_err();
+    ops.pause("s").await.unwrap();
+    ops.delete_subscription("s", false).await.unwrap();
+    rig.cut_power(1).await;
+
+    let (mut events, mut paging) = (Vec::new(), Some(Paging::default().limit(2)));
+    while let Some(this) = paging {
+        let page = rig.events(&EventFilter::default(), &this).await.unwrap();
+        events.extend(page.items);
+        paging = page.next.map(|next| this.cursor(next));
+    }
+    let lines: Vec<_> =
+        events.iter().map(|it| format!("{} {} {}", it.actor, it.kind, it.detail)).collect();
+    let expected = [
+        r#"library topic_created {"topic":"t"}"#,
+        r#"library subscription_created {"topics":["t"]}"#,
+        r#"ops subscription_updated {"changed":["max_per_key"]}"#,
+        r#"ops subscription_paused {"reason":null}"#,
+        r#"ops subscription_deleted {"count":3}"#,
+    ];
+    assert_eq!(lines, expected);
+}
+
+#[tokio::test]
+async fn a_flood_of_dead_letters_is_a_few_events_that_add_up() {
+    let rig = Rig::new(topic()).await.with("s", on_t()).await;
+    rig.send_all((0..40).map(number)).await;
+    for _ in 0..40 {
+        rig.reject_next("s").await;
+    }
+    rig.pass(MINUTE).await;
+    eventually("the counts add up", async || {
+        let events = rig.events_of(EventType::DeadLettersCreated, 1).await;
+        assert!(events.len() < 20);
+        events.iter().map(|event| event.detail["count"].as_u64().unwrap()).sum::<u64>() == 40
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_paused_subscription_that_retention_passes_gets_everything_and_is_reported() {
+    let rig = Rig::new(topic().retention(HOUR)).await.with("s", on_t()).await;
+    rig.pause("s").await.unwrap();
+    rig.send_all((0..10).map(number)).await;
+    rig.pass(2 * HOUR).await;
+    let event = rig.events_of(EventType::RetentionBlocked, 1).await.remove(0);
+    assert_eq!((event.subscription.as_deref(), &*event.actor), (Some("s"), "system"));
+    rig.resume("s").await.unwrap();
+    assert!(rig.complete("s", 10).await.into_iter().eq(0..10));
+}
+
+#[tokio::test]
+async fn events_are_kept_for_thirty_days() {
+    let rig = Rig::new(topic()).await;
+    rig.pass(20 * DAY).await;
+    let rig = rig.with("s", on_t()).await;
+    rig.pass(11 * DAY).await;
+    eventually("only the newer event is left", async || {
+        let events = rig.events(&EventFilter::default(), &Paging::default()).await.unwrap().items;
+        events.iter().map(|event| event.kind).eq([EventType::SubscriptionCreated])
+    })
+    .await;
+}
