@@ -13,8 +13,6 @@ use crate::problem::json_text;
 use crate::request::parse;
 
 const MOST_VALUES: usize = 1_000_000;
-/// A body that stalls for this long is refused, since it is holding memory.
-const STALL: Duration = Duration::from_secs(30);
 
 /// Reads a body, and refuses one that is too long without reading it all.
 pub(crate) async fn read(
