@@ -110,14 +110,15 @@ impl Client {
 /// A request with as many of the first messages as fit, and how many that is: at least one.
 fn fill_request(topic: &str, messages: &[Message]) -> Result<(Request, usize)> {
     let mut body = br#"{"messages":["#.to_vec();
+    let expected = messages.iter().take(limits::BATCH_MESSAGES).map(|it| it.payload().len() + 64);
+    body.reserve(expected.sum::<usize>().min(limits::REQUEST_BYTES));
     let mut count = 0;
     for message in messages.iter().take(limits::BATCH_MESSAGES) {
         let before = body.len();
         if count > 0 {
             body.push(b',');
         }
-        serde_json::to_writer(&mut body, message)
-            .map_err(|error| Error::invalid(format!("a message cannot be JSON: {error}")))?;
+        message.write_json(&mut body);
         if body.len() + BODY_END.len() > limits::REQUEST_BYTES {
             body.truncate(before);
             break;

@@ -1,8 +1,8 @@
 //! A file per command. Each has its `Args` and a blocking `run`, and picks its own runtime.
 
 mod backup;
-mod check;
 mod bench;
+mod check;
 mod consume;
 mod dlq;
 mod events;

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use serde::ser::{Error as _, SerializeMap};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Error, ErrorKind, Result};
@@ -63,6 +62,12 @@ impl Message {
     /// A message whose payload is JSON text that is already parsed.
     pub fn raw_json(value: &RawValue) -> Self {
         Self::new(Bytes::copy_from_slice(value.get().as_bytes()), None, true)
+    }
+
+    /// The same, sharing the memory of the text that `value` was parsed from.
+    #[doc(hidden)]
+    pub fn raw_json_within(text: &Bytes, value: &RawValue) -> Self {
+        Self::new(text.slice_ref(value.get().as_bytes()), None, true)
     }
 
     /// A message of any content type. With a JSON type the payload must parse, and a byte-order
@@ -168,42 +173,43 @@ impl Message {
     }
 }
 
-/// Writes the message as an element of a batch request.
-impl Serialize for Message {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        struct Headers<'a>(&'a [(String, String)]);
-        impl Serialize for Headers<'_> {
-            fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                to.collect_map(self.0.iter().map(|(name, value)| (name, value)))
-            }
+impl Message {
+    /// Writes the message as an element of a batch request. A JSON payload is copied in unparsed.
+    #[doc(hidden)]
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        fn put(out: &mut Vec<u8>, before: &[&str], text: &str) {
+            before.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+            serde_json::to_writer(out, text).expect("writing text to memory cannot fail");
         }
 
-        let mut map = to.serialize_map(None)?;
         // Space around embedded JSON would be lost.
-        if self.is_json && self.payload.trim_ascii().len() == self.payload.len() {
-            let raw: &RawValue = serde_json::from_slice(&self.payload).map_err(S::Error::custom)?;
-            map.serialize_entry("payload", raw)?;
+        let embedded = self.is_json && self.payload.trim_ascii().len() == self.payload.len();
+        if embedded {
+            out.extend_from_slice(br#"{"payload":"#);
+            out.extend_from_slice(&self.payload);
         } else {
-            map.serialize_entry("payload_base64", &BASE64_STANDARD.encode(&self.payload))?;
+            put(out, &[r#"{"payload_base64":"#], &BASE64_STANDARD.encode(&self.payload));
         }
-        let content_type = self.content_type();
-        if self.content_type.is_some() || self.payload.trim_ascii().len() != self.payload.len() {
-            map.serialize_entry("content_type", content_type)?;
-        }
+        let [ttl, delay] = [self.ttl, self.delay].map(|it| it.map(units::format_duration));
         for (field, text) in [
-            ("key", &self.key),
-            ("event_type", &self.event_type),
-            ("idempotency_key", &self.idempotency_key),
-            ("traceparent", &self.traceparent),
-            ("ttl", &self.ttl.map(units::format_duration)),
-            ("delay", &self.delay.map(units::format_duration)),
+            (
+                "content_type",
+                if embedded { self.content_type.as_deref() } else { Some(self.content_type()) },
+            ),
+            ("key", self.key.as_deref()),
+            ("event_type", self.event_type.as_deref()),
+            ("idempotency_key", self.idempotency_key.as_deref()),
+            ("traceparent", self.traceparent.as_deref()),
+            ("ttl", ttl.as_deref()),
+            ("delay", delay.as_deref()),
         ] {
-            text.as_ref().map_or(Ok(()), |text| map.serialize_entry(field, text))?;
+            text.into_iter().for_each(|text| put(out, &[",\"", field, "\":"], text));
         }
-        if !self.headers.is_empty() {
-            map.serialize_entry("headers", &Headers(&self.headers))?;
+        for (place, (name, value)) in self.headers.iter().enumerate() {
+            put(out, &[if place == 0 { r#","headers":{"# } else { "," }], name);
+            put(out, &[":"], value);
         }
-        map.end()
+        out.extend_from_slice(if self.headers.is_empty() { b"}" } else { b"}}" });
     }
 }
 

@@ -8,6 +8,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use penstock::{Bus, Error, ErrorKind, Message, Published, Purpose, Result};
 use penstock_core::payload::{JSON_TYPE, media_type, without_bom};
 use penstock_core::{limits, units};
@@ -69,46 +70,49 @@ pub(super) async fn batch(
     }
     let (body, memory) =
         body::read(&bus, body, Purpose::Publish, "the request body", limits::REQUEST_BYTES).await?;
-    let messages = parse::<Batch>(&without_bom(body))?.messages.0?;
+    let body = without_bom(body);
+    let Items(items) = parse::<Batch>(&body)?.messages;
+    if items.len() > limits::BATCH_MESSAGES {
+        return Err(Error::new(ErrorKind::TooLarge, "a batch holds at most 10000 messages").into());
+    }
+    let mut messages = Vec::with_capacity(items.len());
+    for (index, item) in items.into_iter().enumerate() {
+        messages
+            .push(item.into_message(&body).map_err(|it| it.at(format_args!("messages[{index}]")))?);
+    }
     Ok(json(&Results { results: bus.publish_batch_reserved(&topic, messages, memory).await? }))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Batch {
-    messages: Messages,
+struct Batch<'a> {
+    #[serde(borrow)]
+    messages: Items<'a>,
 }
 
-/// The messages, or the first reason to refuse them that is not about JSON.
-struct Messages(Result<Vec<Message>>);
+/// Keeps one item more than a batch may have, and only skims any others.
+struct Items<'a>(Vec<Item<'a>>);
 
-impl<'de> Deserialize<'de> for Messages {
+impl<'de: 'a, 'a> Deserialize<'de> for Items<'a> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_seq(Self(Ok(Vec::new())))
+        from.deserialize_seq(Self(Vec::with_capacity(128)))
     }
 }
 
-impl<'de> Visitor<'de> for Messages {
+impl<'de: 'a, 'a> Visitor<'de> for Items<'a> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an array of messages")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        let mut messages = Vec::with_capacity(128);
-        let refusal = loop {
-            let Some(item) = items.next_element::<Item>()? else { return Ok(Self(Ok(messages))) };
-            if messages.len() == limits::BATCH_MESSAGES {
-                break Error::new(ErrorKind::TooLarge, "a batch holds at most 10000 messages");
-            }
-            match item.into_message() {
-                Ok(message) => messages.push(message),
-                Err(error) => break error.at(format_args!("messages[{}]", messages.len())),
-            }
-        };
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while self.0.len() <= limits::BATCH_MESSAGES {
+            let Some(item) = items.next_element()? else { return Ok(self) };
+            self.0.push(item);
+        }
         while items.next_element::<IgnoredAny>()?.is_some() {}
-        Ok(Self(Err(refusal)))
+        Ok(self)
     }
 }
 
@@ -137,9 +141,9 @@ fn any_json<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>,
 }
 
 impl Item<'_> {
-    fn into_message(self) -> Result<Message> {
+    fn into_message(self, body: &Bytes) -> Result<Message> {
         let mut message = match (self.payload, self.payload_base64, self.content_type.as_deref()) {
-            (Some(json), None, None) => Message::raw_json(json),
+            (Some(json), None, None) => Message::raw_json_within(body, json),
             (Some(json), None, Some(content_type)) => {
                 let message = Message::bytes(json.get().to_owned(), content_type)?;
                 if !message.is_json() {

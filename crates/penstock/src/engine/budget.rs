@@ -25,7 +25,7 @@ impl Budget {
 
     /// Publishes in progress.
     pub fn publishes_bytes(self) -> usize {
-        self.total_bytes / 4
+        self.total_bytes / 6
     }
 
     /// The bodies of other requests in progress.
