@@ -74,7 +74,7 @@ impl Options {
     }
 
     /// The memory that the bus keeps within: 256 MiB by default. It must be below the machine's or
-    /// container's memory. The program's own code and the stores' buffers take about 25 MiB, so a
+    /// container's memory. The program's own code and the stores' buffers can take 64 MiB, so a
     /// budget near that is overrun.
     #[must_use]
     pub fn memory_budget(mut self, bytes: usize) -> Self {

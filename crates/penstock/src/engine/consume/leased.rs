@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use penstock_core::api::{Category, Error, Result};
+use penstock_core::api::{Category, Result};
 use penstock_core::delivery::{EXPIRED, Fault, Grant, NextTry};
 
 use crate::engine::Engine;
@@ -61,7 +61,11 @@ impl Leased {
             let generation = part.grants.iter().map(|grant| grant.after_generation).max();
             part.partition.durable(generation.unwrap_or(0)).await?;
             let topic = engine.topic_by_id(part.partition.log.id);
-            let loaded = part.read(lane, &mut room).await;
+            let (config, now) = (topic.as_ref().map(|it| it.config()), engine.services.clock.now());
+            let is_refused = |message: &StoredMessage| {
+                config.as_ref().is_some_and(|it| refusal(message, it, now).is_some())
+            };
+            let loaded = part.read(lane, &mut room, is_refused).await;
             match topic {
                 // A deleted topic's log goes, and its leases with it.
                 Some(topic) if loaded.is_ok() || !topic.is_deleted() => {
@@ -101,7 +105,12 @@ impl Drop for Leased {
 
 impl Part {
     /// Reads as many messages as fit, and gives back the rest.
-    async fn read(&mut self, lane: u64, room: &mut Room) -> Result<()> {
+    async fn read(
+        &mut self,
+        lane: u64,
+        room: &mut Room,
+        is_refused: impl Fn(&StoredMessage) -> bool,
+    ) -> Result<()> {
         let (log, number) = (Arc::clone(&self.partition.log), self.partition.number);
         let sequences: Vec<_> = self.grants.iter().map(|grant| grant.sequence).collect();
         let mut reader = log.reader(number);
@@ -110,18 +119,19 @@ impl Part {
             if room.message_bytes >= room.limit_bytes {
                 break;
             }
-            let message = if grant.from_dead_letter {
-                let id = EntryId { lane, position: log.position(number, grant.sequence) };
-                let gone = || {
-                    Error::unavailable(format!("dead letter {} has lost its message", id.text()))
-                };
+            let id = EntryId { lane, position: log.position(number, grant.sequence) };
+            // The log is read first, since it gives many messages at once.
+            let message = match reader.get(&sequences[place..]).await {
+                Err(error) if grant.from_dead_letter => {
+                    log.dead_letter_copy(id).await?.ok_or(error)?
+                }
+                read => read?,
+            };
+            if grant.from_dead_letter && is_refused(&message) {
                 // Overflow that comes back is on its first try, and gets a first try's checks.
                 let category = log.dead_letter(id).await?.map(|entry| entry.category);
                 grant.from_dead_letter = category != Some(Category::Backpressure);
-                log.dead_letter_copy(id).await?.ok_or_else(gone)?
-            } else {
-                reader.get(&sequences[place..]).await?
-            };
+            }
             room.message_bytes += message.stored_bytes();
             if self.messages.last().is_none_or(|last| !Arc::ptr_eq(&last.batch, &message.batch)) {
                 room.batch_bytes += message.batch.memory_bytes();
