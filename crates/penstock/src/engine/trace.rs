@@ -67,8 +67,7 @@ impl Engine {
             Ok(())
         };
         self.services.scan_all(keyspace::failures(id).all(), read).await?;
-        // A replay numbers its failures from 1 again.
-        failures.sort_by_key(|(number, at, _)| (*at, *number));
+        failures.sort();
         let mut step = TraceStep::new(lane.subscription.name.clone(), state, reason);
         step.failures =
             failures.into_iter().map(|(_, at, why)| Failure::new(timestamp(at), why)).collect();
