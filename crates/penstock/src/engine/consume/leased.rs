@@ -121,12 +121,14 @@ impl Part {
             }
             let id = EntryId { lane, position: log.position(number, grant.sequence) };
             // The log is read first, since it gives many messages at once.
-            let message = match reader.get(&sequences[place..]).await {
-                Err(error) if grant.from_dead_letter => {
-                    log.dead_letter_copy(id).await?.ok_or(error)?
-                }
-                read => read?,
-            };
+            let mut read = reader.get(&sequences[place..]).await;
+            // Retention may have freed it, or a salvage left a placeholder.
+            if grant.from_dead_letter
+                && read.as_ref().ok().is_none_or(|it| it.batch.is_placeholder())
+            {
+                read = log.dead_letter_copy(id).await?.map_or(read, Ok);
+            }
+            let message = read?;
             if grant.from_dead_letter && is_refused(&message) {
                 // Overflow that comes back is on its first try, and gets a first try's checks.
                 let category = log.dead_letter(id).await?.map(|entry| entry.category);
