@@ -97,7 +97,7 @@ impl Engine {
         if !partitions.iter().all(|partition| partition.is_stored()) {
             self.services.flush().await?;
         }
-        let after = self.services.log()?.trim_under(topic.log.id, trim, topic.epochs()).await?;
+        let after = self.services.log()?.trim(topic.log.id, trim).await?;
         let starts =
             |extent: &Extent| Vec::from_iter(extent.partitions.iter().map(|it| it.sequences.start));
         if starts(&after) == starts(&before) {
@@ -136,7 +136,12 @@ impl Engine {
         }
         let (now, retention) = (self.services.clock.cautious_ms(), millis(retention));
         let roll_before_ms = now.saturating_sub((retention / 4).max(1000));
-        Ok(Trim { keep_from, keep_since_ms: now.saturating_sub(retention), roll_before_ms })
+        Ok(Trim {
+            keep_from,
+            epochs: topic.epochs(),
+            keep_since_ms: now.saturating_sub(retention),
+            roll_before_ms,
+        })
     }
 }
 

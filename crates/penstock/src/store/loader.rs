@@ -62,7 +62,7 @@ impl Loader {
             return Ok(());
         }
         self.record_bytes = 0;
-        self.log.append(self.topic, take(&mut self.records)).await
+        self.log.append(self.topic, take(&mut self.records), None).await
     }
 
     async fn flush_entries(&mut self) -> StoreResult<()> {

@@ -77,6 +77,9 @@ pub(crate) struct Start {
 pub(crate) struct Trim {
     /// For each partition, the first sequence that must stay.
     pub keep_from: Vec<u64>,
+    /// The caller's epoch for each partition. A store that nodes share leaves alone any that has a
+    /// newer owner.
+    pub epochs: Vec<Epoch>,
     /// Records published at or after this time must stay.
     pub keep_since_ms: u64,
     /// A store that frees whole files starts a new one when the current one holds a record from
@@ -105,13 +108,15 @@ pub(crate) trait Log: Send + Sync + 'static {
 
     /// Stores records, and returns once they would survive a power cut. Each must begin where its
     /// partition ends. A topic has one append at a time; reads and trims may run beside it.
-    async fn append(&self, topic: TopicId, records: Vec<Record>) -> StoreResult<()>;
-
-    /// The same, for records that were made under a revision of the settings. A store that nodes
-    /// share refuses them as outdated, and stores none, if a later one has been announced.
-    async fn append_under(&self, topic: TopicId, records: Vec<Record>, _: u64) -> StoreResult<()> {
-        self.append(topic, records).await
-    }
+    ///
+    /// `under` is the revision of the settings that they were made under, if that matters. A store
+    /// that nodes share refuses them as outdated, and stores none, if a later one has been announced.
+    async fn append(
+        &self,
+        topic: TopicId,
+        records: Vec<Record>,
+        under: Option<u64>,
+    ) -> StoreResult<()>;
 
     /// The retained records that overlap `sequences`, in order and without gaps. It stops early
     /// once it has `max_bytes`, but returns at least one record if there is any.
@@ -130,10 +135,4 @@ pub(crate) trait Log: Send + Sync + 'static {
     /// Frees records from the front. It may keep more than asked, but frees everything when
     /// nothing must stay.
     async fn trim(&self, topic: TopicId, trim: Trim) -> StoreResult<Extent>;
-
-    /// The same, given an epoch for each partition. A store that nodes share leaves alone any that
-    /// has a newer owner.
-    async fn trim_under(&self, topic: TopicId, trim: Trim, _: Vec<Epoch>) -> StoreResult<Extent> {
-        self.trim(topic, trim).await
-    }
 }

@@ -70,7 +70,12 @@ impl Log for MemoryLog {
         self.with(topic, |log| Ok(log.extent()))
     }
 
-    async fn append(&self, topic: TopicId, records: Vec<Record>) -> StoreResult<()> {
+    async fn append(
+        &self,
+        topic: TopicId,
+        records: Vec<Record>,
+        _: Option<u64>,
+    ) -> StoreResult<()> {
         self.with(topic, |log| {
             log.tips = advance(topic, &log.tips, &records)?;
             for record in records {

@@ -109,8 +109,13 @@ impl Engine {
         }
         // Dead letters that are not stored yet take their copies from the log.
         self.services.flush().await?;
-        let everything = Trim { keep_from, keep_since_ms: u64::MAX, roll_before_ms: u64::MAX };
-        self.services.log()?.trim_under(topic.log.id, everything, topic.epochs()).await?;
+        let everything = Trim {
+            keep_from,
+            epochs: topic.epochs(),
+            keep_since_ms: u64::MAX,
+            roll_before_ms: u64::MAX,
+        };
+        self.services.log()?.trim(topic.log.id, everything).await?;
         writer.reload_extent(topic).await
     }
 

@@ -205,7 +205,7 @@ impl WriterState {
         let records: Vec<_> = batches.iter().map(seal).collect::<Option<_>>().ok_or_else(moved)?;
         let bytes = records.iter().map(|it| (it.index.len() + it.bodies.len()) as u64).sum();
         self.in_doubt = true;
-        services.log()?.append_under(topic.log.id, records, revision).await?;
+        services.log()?.append(topic.log.id, records, Some(revision)).await?;
         self.in_doubt = false;
 
         topic.byte_rate.lock().add(services.clock.now(), bytes);

@@ -10,8 +10,7 @@ use super::pool::SLOW;
 use super::query::{Failure, Query, capped, code, column, get};
 use crate::store::rules::{Tip, follow};
 use crate::store::{
-    Epoch, Extent, Log, Part, PartitionExtent, Record, Start, StoreError, StoreResult, TopicId,
-    Trim,
+    Extent, Log, Part, PartitionExtent, Record, Start, StoreError, StoreResult, TopicId, Trim,
 };
 
 /// Half of the largest message that PostgreSQL takes.
@@ -34,8 +33,32 @@ impl<'a> Span<'a> {
     }
 }
 
-impl Postgres {
-    async fn store(
+#[async_trait]
+impl Log for Postgres {
+    async fn create_from(&self, topic: TopicId, starts: Vec<Start>) -> StoreResult<()> {
+        let query = Query::new("CALL penstock.create_log($1, $2, $3, $4, $5)")
+            .with(topic as i64)
+            .with_each(&starts, |it| capped(it.sequence))
+            .with_each(&starts, |it| capped(it.not_before_ms));
+        self.write(query).await.map(drop).map_err(|it| about(topic, it))
+    }
+
+    async fn remove(&self, topic: TopicId) -> StoreResult<()> {
+        let query = Query::new("CALL penstock.remove_log($1, $2, $3)").with(topic as i64);
+        Ok(self.write(query.within(SLOW)).await.map(drop)?)
+    }
+
+    async fn topics(&self) -> StoreResult<Vec<TopicId>> {
+        let query = Query::new("SELECT topic FROM penstock.partitions WHERE number = 0");
+        self.query(query).await?.iter().map(|row| unsigned(row, 0)).collect()
+    }
+
+    async fn extent(&self, topic: TopicId) -> StoreResult<Extent> {
+        let query = Query::new("SELECT * FROM penstock.extent($1)").with(topic as i64);
+        extent(&self.query(query).await.map_err(|it| about(topic, it))?)
+    }
+
+    async fn append(
         &self,
         topic: TopicId,
         mut records: Vec<Record>,
@@ -83,45 +106,6 @@ impl Postgres {
             }
         })
     }
-}
-
-#[async_trait]
-impl Log for Postgres {
-    async fn create_from(&self, topic: TopicId, starts: Vec<Start>) -> StoreResult<()> {
-        let query = Query::new("CALL penstock.create_log($1, $2, $3, $4, $5)")
-            .with(topic as i64)
-            .with_each(&starts, |it| capped(it.sequence))
-            .with_each(&starts, |it| capped(it.not_before_ms));
-        self.write(query).await.map(drop).map_err(|it| about(topic, it))
-    }
-
-    async fn remove(&self, topic: TopicId) -> StoreResult<()> {
-        let query = Query::new("CALL penstock.remove_log($1, $2, $3)").with(topic as i64);
-        Ok(self.write(query.within(SLOW)).await.map(drop)?)
-    }
-
-    async fn topics(&self) -> StoreResult<Vec<TopicId>> {
-        let query = Query::new("SELECT topic FROM penstock.partitions WHERE number = 0");
-        self.query(query).await?.iter().map(|row| unsigned(row, 0)).collect()
-    }
-
-    async fn extent(&self, topic: TopicId) -> StoreResult<Extent> {
-        let query = Query::new("SELECT * FROM penstock.extent($1)").with(topic as i64);
-        extent(&self.query(query).await.map_err(|it| about(topic, it))?)
-    }
-
-    async fn append(&self, topic: TopicId, records: Vec<Record>) -> StoreResult<()> {
-        self.store(topic, records, None).await
-    }
-
-    async fn append_under(
-        &self,
-        topic: TopicId,
-        records: Vec<Record>,
-        revision: u64,
-    ) -> StoreResult<()> {
-        self.store(topic, records, Some(revision)).await
-    }
 
     async fn read(
         &self,
@@ -165,20 +149,10 @@ impl Log for Postgres {
     }
 
     async fn trim(&self, topic: TopicId, trim: Trim) -> StoreResult<Extent> {
-        let epochs = vec![Epoch::MAX; trim.keep_from.len()];
-        self.trim_under(topic, trim, epochs).await
-    }
-
-    async fn trim_under(
-        &self,
-        topic: TopicId,
-        trim: Trim,
-        epochs: Vec<Epoch>,
-    ) -> StoreResult<Extent> {
         let query =
             Query::new("CALL penstock.trim($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, NULL)")
                 .with(topic as i64)
-                .with_each(&epochs, |it| capped(*it))
+                .with_each(&trim.epochs, |it| capped(*it))
                 .with_each(&trim.keep_from, |it| capped(*it))
                 .with(capped(trim.keep_since_ms));
         extent(&self.write(query.within(SLOW)).await.map_err(|it| about(topic, it))?)

@@ -84,7 +84,7 @@ async fn fill(log: &dyn Log) -> Vec<Record> {
     log.create(TOPIC, 3).await.unwrap();
     for first in (0..300).step_by(10) {
         let records = vec![record(0, first, 10, 160), record(2, first, 10, 500)];
-        log.append(TOPIC, records).await.unwrap();
+        log.append(TOPIC, records, None).await.unwrap();
     }
     (0..300).step_by(10).map(|first| record(0, first, 10, 160)).collect()
 }
@@ -105,14 +105,14 @@ async fn logs_are_created_listed_and_removed(Stores { log, .. }: &Stores) {
     log.create(TOPIC, 2).await.unwrap();
     let empty = Extent { partitions: vec![PartitionExtent::default(); 2], bytes: 0 };
     assert_eq!(log.extent(TOPIC).await.unwrap(), empty);
-    log.append(TOPIC, vec![record(0, 0, 1, 9)]).await.unwrap();
+    log.append(TOPIC, vec![record(0, 0, 1, 9)], None).await.unwrap();
     assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), [record(0, 0, 1, 9)]);
 }
 
 async fn a_topic_without_a_log_is_named(Stores { log, .. }: &Stores) {
     let errors = [
         log.extent(TOPIC).await.err(),
-        log.append(TOPIC, vec![record(0, 0, 1, 1)]).await.err(),
+        log.append(TOPIC, vec![record(0, 0, 1, 1)], None).await.err(),
         read_all(&**log, TOPIC, 0).await.err(),
         log.seek(TOPIC, 0, 0).await.err(),
         log.trim(TOPIC, keep_from(&[0])).await.err(),
@@ -128,8 +128,8 @@ async fn records_come_back_as_written(Stores { log, .. }: &Stores) {
     let mut records = vec![record(0, 0, 3, 2 << 20), bare];
     // More parts than one vectored write takes.
     records.extend((4..1200).map(|first| record(0, first, 1, 30)));
-    log.append(TOPIC, records.clone()).await.unwrap();
-    log.append(TOPIC, Vec::new()).await.unwrap();
+    log.append(TOPIC, records.clone(), None).await.unwrap();
+    log.append(TOPIC, Vec::new(), None).await.unwrap();
     assert!(read_all(&**log, TOPIC, 0).await.unwrap() == records);
 
     let extent = log.extent(TOPIC).await.unwrap();
@@ -164,12 +164,12 @@ async fn a_read_returns_what_overlaps_and_stops_when_it_has_enough(Stores { log,
 
 async fn a_misplaced_append_stores_nothing(Stores { log, .. }: &Stores) {
     log.create(TOPIC, 2).await.unwrap();
-    log.append(TOPIC, vec![record(0, 0, 5, 10)]).await.unwrap();
+    log.append(TOPIC, vec![record(0, 0, 5, 10)], None).await.unwrap();
     let before = log.extent(TOPIC).await.unwrap();
     let backdated = Record { published_at_ms: 1, ..record(0, 5, 1, 10) };
     let gap = record(0, 6, 1, 10);
     for bad in [gap, record(0, 4, 1, 10), record(0, 5, 0, 10), record(2, 0, 1, 10), backdated] {
-        let outcome = log.append(TOPIC, vec![record(1, 0, 1, 10), bad]).await;
+        let outcome = log.append(TOPIC, vec![record(1, 0, 1, 10), bad], None).await;
         assert!(matches!(outcome, Err(StoreError::Invalid { .. })), "{outcome:?}");
         assert_eq!(log.extent(TOPIC).await.unwrap(), before);
     }
@@ -177,11 +177,11 @@ async fn a_misplaced_append_stores_nothing(Stores { log, .. }: &Stores) {
 
 async fn an_older_owner_cannot_append(Stores { log, .. }: &Stores) {
     log.create(TOPIC, 2).await.unwrap();
-    log.append(TOPIC, vec![Record { epoch: 2, ..record(0, 0, 1, 10) }]).await.unwrap();
+    log.append(TOPIC, vec![Record { epoch: 2, ..record(0, 0, 1, 10) }], None).await.unwrap();
     log.trim(TOPIC, keep_from(&[1, 0])).await.unwrap();
-    let outcome = log.append(TOPIC, vec![record(0, 1, 1, 10)]).await;
+    let outcome = log.append(TOPIC, vec![record(0, 1, 1, 10)], None).await;
     assert!(matches!(outcome, Err(StoreError::Fenced { partition: 0, epoch: 1, .. })));
-    log.append(TOPIC, vec![record(1, 0, 1, 10)]).await.unwrap();
+    log.append(TOPIC, vec![record(1, 0, 1, 10)], None).await.unwrap();
 }
 
 async fn seek_finds_the_first_record_since_a_time(Stores { log, .. }: &Stores) {
@@ -215,7 +215,7 @@ async fn sequences_and_times_outlive_every_record(Stores { log, .. }: &Stores) {
     assert_eq!(extent, Extent { partitions, bytes: 0 });
     assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), []);
     assert_eq!(log.seek(TOPIC, 0, 0).await.unwrap(), 300);
-    log.append(TOPIC, vec![record(0, 300, 1, 10)]).await.unwrap();
+    log.append(TOPIC, vec![record(0, 300, 1, 10)], None).await.unwrap();
     assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), [record(0, 300, 1, 10)]);
 }
 
@@ -224,7 +224,7 @@ async fn reads_beside_appends_and_trims_have_no_gaps(Stores { log, .. }: &Stores
     let writer = log.clone();
     let appends = tokio::spawn(async move {
         for first in 0..150 {
-            writer.append(TOPIC, vec![record(0, first, 1, 700)]).await.unwrap();
+            writer.append(TOPIC, vec![record(0, first, 1, 700)], None).await.unwrap();
         }
     });
     let read = async || {
@@ -350,8 +350,8 @@ async fn a_log_can_carry_on_from_another(Stores { log, .. }: &Stores) {
     let starts =
         [(40, 0), (7, 5000)].map(|(sequence, not_before_ms)| Start { sequence, not_before_ms });
     log.create_from(TOPIC, starts.into()).await.unwrap();
-    assert!(log.append(TOPIC, vec![record(0, 0, 1, 9)]).await.is_err());
-    log.append(TOPIC, vec![record(0, 40, 2, 9)]).await.unwrap();
+    assert!(log.append(TOPIC, vec![record(0, 0, 1, 9)], None).await.is_err());
+    log.append(TOPIC, vec![record(0, 40, 2, 9)], None).await.unwrap();
     assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), [record(0, 40, 2, 9)]);
     let empty = PartitionExtent { sequences: 7..7, last_published_at_ms: 5000 };
     assert_eq!(log.extent(TOPIC).await.unwrap().partitions[1], empty);

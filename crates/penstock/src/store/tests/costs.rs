@@ -15,9 +15,9 @@ async fn an_append_or_a_commit_is_a_write_a_sync_and_a_mark() {
     let files = SimulatedFiles::new(0);
     let (log, state) = open(&files, ROOMY).unwrap();
     log.create(TOPIC, 2).await.unwrap();
-    log.append(TOPIC, vec![record(0, 0, 1, 100)]).await.unwrap();
+    log.append(TOPIC, vec![record(0, 0, 1, 100)], None).await.unwrap();
     let start = files.calls().len();
-    log.append(TOPIC, vec![record(0, 1, 1, 100), record(1, 0, 1, 100)]).await.unwrap();
+    log.append(TOPIC, vec![record(0, 1, 1, 100), record(1, 0, 1, 100)], None).await.unwrap();
     log.extent(TOPIC).await.unwrap();
     log.trim(TOPIC, keep_from(&[0, 0])).await.unwrap();
     state.commit(batch([Write::Put(key(0), noise(0, 100))])).await.unwrap();
@@ -30,7 +30,7 @@ async fn small_records_are_read_together_and_sealed_segments_are_not_scanned() {
     let (log, _state) = open(&files, ROOMY).unwrap();
     log.create(TOPIC, 1).await.unwrap();
     for first in 0..2001 {
-        log.append(TOPIC, vec![record(0, first, 1, 100)]).await.unwrap();
+        log.append(TOPIC, vec![record(0, first, 1, 100)], None).await.unwrap();
     }
     let files = files.fork(0);
     // Opening would refuse this if it read it.
@@ -57,7 +57,7 @@ async fn idle_topics_hold_few_descriptors_and_open_without_a_sync() {
     let without_topics = syncs_to_open();
     for topic in 0..50 {
         log.create(topic, 4).await.unwrap();
-        log.append(topic, vec![record(0, 0, 1, 100)]).await.unwrap();
+        log.append(topic, vec![record(0, 0, 1, 100)], None).await.unwrap();
     }
     // The tree and one journal are always open.
     assert_eq!(files.open_files(), TINY.open_segments + 2);
@@ -77,7 +77,7 @@ async fn trim_seals_a_segment_that_is_old_or_over_its_share() {
         |topic| files.read(Path::new(&format!("/data/log/{topic:016x}/0000000000.idx"))).is_ok();
     for (topic, len) in [(0, 100), (1, 30_000), (2, 100)] {
         log.create(topic, 1).await.unwrap();
-        log.append(topic, vec![record(0, 0, 1, len)]).await.unwrap();
+        log.append(topic, vec![record(0, 0, 1, len)], None).await.unwrap();
     }
     for (topic, roll_before_ms) in [(0, 1000), (1, 1000), (2, 1001)] {
         log.trim(topic, Trim { roll_before_ms, ..keep_from(&[0]) }).await.unwrap();

@@ -39,7 +39,7 @@ async fn the_lock_lasts_until_the_folder_and_both_stores_are_dropped() {
     let (log, state) = first.stores().unwrap();
     assert!(matches!(first.stores(), Err(StoreError::Locked { .. })));
     log.create(TOPIC, 1).await.unwrap();
-    log.append(TOPIC, vec![record(0, 0, 1, 10)]).await.unwrap();
+    log.append(TOPIC, vec![record(0, 0, 1, 10)], None).await.unwrap();
     state.commit(batch([Write::Put(key(1), "kept".into())])).await.unwrap();
     drop((first, log));
     assert!(is_locked());

@@ -76,7 +76,8 @@ pub(super) async fn read_all(
 }
 
 pub(super) fn keep_from(sequences: &[u64]) -> Trim {
-    Trim { keep_from: sequences.to_vec(), keep_since_ms: u64::MAX, roll_before_ms: 0 }
+    let epochs = vec![u64::MAX; sequences.len()];
+    Trim { keep_from: sequences.to_vec(), epochs, keep_since_ms: u64::MAX, roll_before_ms: 0 }
 }
 
 pub(super) fn batch(writes: impl IntoIterator<Item = Write>) -> WriteBatch {

@@ -24,7 +24,7 @@ impl Step {
         match self.clone() {
             Step::Create(topic) => log.create(topic, PARTITIONS).await,
             Step::Remove(topic) => log.remove(topic).await,
-            Step::Append(topic, records) => log.append(topic, records).await,
+            Step::Append(topic, records) => log.append(topic, records, None).await,
             Step::Trim(topic, trim) => log.trim(topic, trim).await.map(drop),
             Step::Commit(writes) => state.commit(batch(writes)).await,
         }
@@ -65,8 +65,8 @@ impl Model {
             3..=5 => {
                 let keep_since_ms = 1000 + rng.u64(..=2 * ends[0]);
                 let roll_before_ms = 1000 + rng.u64(..=ends[1]);
-                let keep_from = ends.iter().map(|&end| rng.u64(end / 2..=end)).collect();
-                Step::Trim(topic, Trim { keep_from, keep_since_ms, roll_before_ms })
+                let kept = Vec::from_iter(ends.iter().map(|&end| rng.u64(end / 2..=end)));
+                Step::Trim(topic, Trim { keep_since_ms, roll_before_ms, ..keep_from(&kept) })
             }
             _ => {
                 let records = (0..rng.usize(1..5)).map(|_| {

@@ -56,7 +56,7 @@ async fn damage_anywhere_in_a_sealed_segment_is_noticed_and_costs_at_most_one_wr
     let (log, state) = open_at(OsFileSystem, folder.path(), TINY).unwrap();
     log.create(TOPIC, 1).await.unwrap();
     for record in &records {
-        log.append(TOPIC, vec![record.clone()]).await.unwrap();
+        log.append(TOPIC, vec![record.clone()], None).await.unwrap();
     }
     drop((log, state));
     let survey = || {

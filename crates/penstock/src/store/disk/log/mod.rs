@@ -146,7 +146,12 @@ impl Log for DiskLog {
         Ok(self.topic(topic)?.extent())
     }
 
-    async fn append(&self, topic: TopicId, records: Vec<Record>) -> StoreResult<()> {
+    async fn append(
+        &self,
+        topic: TopicId,
+        records: Vec<Record>,
+        _: Option<u64>,
+    ) -> StoreResult<()> {
         let topic = self.topic(topic)?;
         in_place(move || topic.append(&records)).await
     }

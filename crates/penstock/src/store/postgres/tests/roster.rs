@@ -80,7 +80,9 @@ async fn nothing_is_written_under_a_lease_once_it_has_ended() {
         owner.claim(member.id, vec![(TOPIC, 0)]).await.unwrap();
         let append = async {
             for sequence in first.. {
-                owner.append(TOPIC, vec![Record { epoch, ..record(0, sequence, 1, 9) }]).await?;
+                owner
+                    .append(TOPIC, vec![Record { epoch, ..record(0, sequence, 1, 9) }], None)
+                    .await?;
             }
             Ok(())
         };
@@ -115,7 +117,7 @@ async fn work_under_old_settings_is_refused_as_outdated() {
     assert!(matches!(store.commit(announce(3, "second")).await, Err(StoreError::Outdated)));
     assert_eq!(value(&store, 0).await.unwrap(), "first");
     let append =
-        async |revision| store.append_under(TOPIC, vec![record(0, 0, 1, 9)], revision).await;
+        async |revision| store.append(TOPIC, vec![record(0, 0, 1, 9)], Some(revision)).await;
     assert!(matches!(append(2).await, Err(StoreError::Outdated)));
     append(3).await.unwrap();
     assert_eq!(store.renew(&join(&store).await, TERM).await.unwrap().unwrap().revision, 3);
@@ -135,7 +137,7 @@ async fn one_member_has_a_turn_and_a_backup_holds_trimming_back() {
     assert!(take(b, Turn::Settings).await);
 
     store.create(TOPIC, 1).await.unwrap();
-    store.append(TOPIC, vec![record(0, 0, 1, 6)]).await.unwrap();
+    store.append(TOPIC, vec![record(0, 0, 1, 6)], None).await.unwrap();
     assert_eq!(store.trim(TOPIC, keep_from(&[1])).await.unwrap().bytes, 10);
     store.leave(b).await.unwrap();
     assert!(!take(b, Turn::Backup).await && take(a, Turn::Settings).await);
@@ -148,11 +150,12 @@ async fn an_earlier_owner_frees_nothing() {
     let database = Database::new();
     let store = database.open().await;
     store.create(TOPIC, 1).await.unwrap();
-    store.append(TOPIC, vec![record(0, 0, 1, 6)]).await.unwrap();
+    store.append(TOPIC, vec![record(0, 0, 1, 6)], None).await.unwrap();
     // The record has epoch 1, so the claim gives 2.
     store.claim(join(&store).await.id, vec![(TOPIC, 0)]).await.unwrap();
-    assert_eq!(store.trim_under(TOPIC, keep_from(&[1]), vec![1]).await.unwrap().bytes, 10);
-    assert_eq!(store.trim_under(TOPIC, keep_from(&[1]), vec![2]).await.unwrap().bytes, 0);
+    let as_of = |epoch| crate::store::Trim { epochs: vec![epoch], ..keep_from(&[1]) };
+    assert_eq!(store.trim(TOPIC, as_of(1)).await.unwrap().bytes, 10);
+    assert_eq!(store.trim(TOPIC, as_of(2)).await.unwrap().bytes, 0);
 }
 
 #[tokio::test]

@@ -15,8 +15,8 @@ async fn a_topic_that_keeps_its_messages_holds_no_other_topics_space() {
     }
     let kept: Vec<_> = (0..12).map(|first| record(0, first, 1, 5000)).collect();
     for (first, slow) in (0..).zip(&kept) {
-        store.append(TOPIC, vec![slow.clone()]).await.unwrap();
-        store.append(busy, vec![record(0, first, 1, 1 << 20)]).await.unwrap();
+        store.append(TOPIC, vec![slow.clone()], None).await.unwrap();
+        store.append(busy, vec![record(0, first, 1, 1 << 20)], None).await.unwrap();
         sweep(&store.pool, 2 << 20).await.unwrap();
     }
     assert!(count(&store, TABLES).await > 4 && count(&store, SIZE).await > 12 << 20);
@@ -25,7 +25,7 @@ async fn a_topic_that_keeps_its_messages_holds_no_other_topics_space() {
     store.trim(busy, keep_from(&[12])).await.unwrap();
     eventually("the space is freed", async || count(&store, TABLES).await == 1).await;
     assert!(count(&store, SIZE).await < 1 << 20);
-    store.append(TOPIC, vec![record(0, 12, 1, 2 << 20)]).await.unwrap();
+    store.append(TOPIC, vec![record(0, 12, 1, 2 << 20)], None).await.unwrap();
     assert!(read_all(&*store, TOPIC, 0).await.unwrap()[..11] == kept[1..]);
     assert_eq!(store.seek(TOPIC, 0, 1005).await.unwrap(), 5);
 
@@ -49,7 +49,7 @@ async fn reads_and_trims_see_no_gap_while_segments_are_moved_and_dropped() {
     let pair = |first| vec![record(0, first, 1, 300), record(1, first, 1, 30_000)];
     let append = async {
         for first in 0..300 {
-            store.append(TOPIC, pair(first)).await.unwrap();
+            store.append(TOPIC, pair(first), None).await.unwrap();
         }
     };
     let sweeping = async {
