@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use penstock::{Bus, Error, ErrorKind, Message, Published, Purpose, Result};
-use penstock_core::payload::{JSON_TYPE, media_type, without_bom};
+use penstock_core::payload::{JSON_TYPE, without_bom};
 use penstock_core::{limits, plain_batch, units};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -20,11 +20,9 @@ use serde_json::value::RawValue;
 use super::cloudevents;
 use crate::body;
 use crate::problem::{Reply, json_text};
-use crate::request::{Name, NoQuery, Query, parse};
+use crate::request::{Name, NoQuery, Query, header_text, parse, stated_type};
 
 const HEADER_PREFIX: &str = "penstock-header-";
-/// What curl sends with `-d` unless it is told otherwise.
-const FORM_TYPE: &str = "application/x-www-form-urlencoded";
 /// About how long one message's result is.
 const RESULT_BYTES: usize = 96;
 
@@ -47,13 +45,6 @@ pub(super) async fn one(
     Ok(json_text(reply))
 }
 
-/// The content type, if the sender chose one.
-pub(super) fn stated_type(headers: &HeaderMap) -> Result<Option<&str>> {
-    let text = headers.get(header::CONTENT_TYPE).map(|value| header_text("content-type", value));
-    let is_default = |it: &&str| it.is_empty() || media_type(it).eq_ignore_ascii_case(FORM_TYPE);
-    Ok(text.transpose()?.filter(|it| !is_default(it)))
-}
-
 pub(super) fn with_metadata(
     mut message: Message,
     mut query: Query,
@@ -72,11 +63,6 @@ pub(super) fn with_metadata(
         }
     }
     Ok(message)
-}
-
-fn header_text<'a>(name: &str, value: &'a HeaderValue) -> Result<&'a str> {
-    std::str::from_utf8(value.as_bytes())
-        .map_err(|_| Error::invalid(format!("the header {name} is not UTF-8")))
 }
 
 pub(super) async fn batch(

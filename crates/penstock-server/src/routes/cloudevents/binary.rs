@@ -6,9 +6,8 @@ use penstock::{Message, Result};
 use penstock_core::payload::JSON_TYPE;
 use percent_encoding::percent_decode_str;
 
-use super::event::{Event, bad_attribute};
-use super::{OPAQUE_TYPE, PREFIX};
-use crate::routes::publish::stated_type;
+use super::event::{Event, OPAQUE_TYPE, PREFIX, bad_attribute};
+use crate::request::stated_type;
 
 pub(super) fn read(headers: &HeaderMap, body: Bytes) -> Result<Event> {
     let mut event = Event::default();

@@ -6,8 +6,8 @@ use penstock_core::limits::{self, quote};
 use penstock_core::units::is_rfc_3339;
 use ring::digest::{SHA256, digest};
 
-use super::{OPAQUE_TYPE, PREFIX};
-
+pub(super) const PREFIX: &str = "ce-";
+pub(super) const OPAQUE_TYPE: &str = "application/octet-stream";
 const REQUIRED: [&str; 4] = ["specversion", "id", "source", "type"];
 
 #[derive(Default)]

@@ -10,6 +10,7 @@ use penstock::{Bus, Message, Purpose};
 use penstock_core::limits;
 use penstock_core::payload::{media_type, without_bom};
 
+use self::event::{OPAQUE_TYPE, PREFIX};
 use super::publish::with_metadata;
 use crate::body;
 use crate::problem::{Reply, json};
@@ -17,8 +18,6 @@ use crate::request::Query;
 
 pub(super) const STRUCTURED_TYPE: &str = "application/cloudevents+json";
 pub(super) const BATCH_TYPE: &str = "application/cloudevents-batch+json";
-const PREFIX: &str = "ce-";
-const OPAQUE_TYPE: &str = "application/octet-stream";
 
 #[derive(Clone, Copy)]
 pub(super) enum Mode {

@@ -10,8 +10,7 @@ use penstock_core::payload::{is_json_type, media_type};
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::OPAQUE_TYPE;
-use super::event::{Event, bad_attribute};
+use super::event::{Event, OPAQUE_TYPE, bad_attribute};
 use crate::request::{parse, shorten};
 
 pub(super) fn read(body: &Bytes) -> Result<Event> {

@@ -136,10 +136,7 @@ impl Folder {
         self.tuned_stores(Tuning::default())
     }
 
-    pub(in crate::store) fn tuned_stores(
-        &self,
-        tuning: Tuning,
-    ) -> StoreResult<(DiskLog, DiskState)> {
+    pub fn tuned_stores(&self, tuning: Tuning) -> StoreResult<(DiskLog, DiskState)> {
         let mut progress = self.progress.lock();
         if Arc::strong_count(&self.lock) > 1 {
             return Err(StoreError::Locked { path: self.dir.path.clone() });

@@ -17,7 +17,7 @@ use super::{StoreError, StoreResult};
 
 /// Sizes and bounds. None is part of the format, and tests shrink them.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Tuning {
+pub(crate) struct Tuning {
     /// A segment is sealed at this many bytes, an eighth as many of indexes, or this many records.
     pub segment_bytes: u64,
     pub segment_records: u64,
