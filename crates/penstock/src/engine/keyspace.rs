@@ -29,7 +29,7 @@
 
 use penstock_core::delivery::{LaneId, PageNumber, Sequence};
 
-use crate::ids::{EntryId, Position};
+use crate::ids::{EntryId, Place, Position};
 use crate::store::{KeyRange, TopicId};
 
 /// A key, or the start of some keys.
@@ -63,6 +63,12 @@ impl Key {
     /// The keys that continue this with a number in a range.
     pub fn between(self, numbers: std::ops::Range<u64>) -> KeyRange {
         self.clone().and(numbers.start).0..self.and(numbers.end).0
+    }
+}
+
+impl From<Key> for Vec<u8> {
+    fn from(key: Key) -> Self {
+        key.0
     }
 }
 
@@ -185,6 +191,10 @@ pub(crate) fn dead_letter_id(key: &[u8]) -> EntryId {
 
 pub(crate) fn groups() -> Key {
     Key::new(b'G')
+}
+
+pub(crate) fn groups_of(place: Place) -> Key {
+    groups().and(place.topic).and(place.partition)
 }
 
 pub(crate) fn group_members(group: u64) -> Key {

@@ -15,7 +15,7 @@ use super::budget::Budget;
 use super::cache::BatchCache;
 use super::commit::CommitQueue;
 use super::events::Events;
-use super::keyspace::Key;
+
 use super::pressure::PressureWatch;
 use crate::clock::Clock;
 use crate::scratch::Scratch;
@@ -92,8 +92,8 @@ impl Services {
         Ok(self.state()?.get(keys).await?)
     }
 
-    pub async fn get_one(&self, key: Key) -> Result<Option<Bytes>> {
-        Ok(self.get(vec![key.bytes()]).await?.pop().flatten())
+    pub async fn get_one(&self, key: impl Into<Vec<u8>>) -> Result<Option<Bytes>> {
+        Ok(self.get(vec![key.into()]).await?.pop().flatten())
     }
 
     /// Reads the next entries of a range, and moves its start past them.

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::rig::*;
@@ -74,6 +75,41 @@ async fn pages_of_dead_letters_are_oldest_first_across_causes() {
         paging.cursor = page.next;
     }
     assert_eq!((listed, paging.cursor), (Vec::from_iter(0..40), None));
+}
+
+#[tokio::test]
+async fn a_dead_letter_is_found_while_it_changes_cause() {
+    let rig = Rig::on_disk(topic()).await.with("s", on_t().retry(attempts(1))).await;
+    rig.send(number(0)).await;
+    rig.reject_next("s").await;
+    let (id, all) = (rig.dead("s", 1).await.remove(0).id, every_dead_letter_of("s"));
+    let by_id = DeadLetterFilter::default().ids([&id]).dry_run(true);
+    for reason in ["declined", "offline"].iter().cycle().take(100) {
+        assert_eq!(rig.retry_dead_letters(&all).await, Ok(1));
+        let (retried, has_moved) = (rig.one("s").await, Cell::new(false));
+        let fail = async {
+            tokio::task::yield_now().await;
+            rig.nack("s", &retried, reason).await;
+            has_moved.set(true);
+        };
+        let get = async {
+            while !has_moved.get() {
+                rig.dead_letter(&id).await.unwrap();
+            }
+        };
+        let list = async {
+            while !has_moved.get() {
+                let page = rig.dead_letters(&all, &Paging::default()).await.unwrap();
+                assert_eq!(page.items.len(), 1);
+            }
+        };
+        let act = async {
+            while !has_moved.get() {
+                assert_eq!(rig.discard_dead_letters(&by_id).await, Ok(1));
+            }
+        };
+        tokio::join!(list, act, get, fail);
+    }
 }
 
 #[tokio::test]

@@ -60,14 +60,14 @@ impl Entry {
 impl TopicLog {
     pub async fn dead_letter(&self, id: EntryId) -> Result<Option<Entry>> {
         let key = keyspace::dead_letter(id);
-        let sealed = self.services.get(vec![key.clone()]).await?.pop().flatten();
+        let sealed = self.services.get_one(&key[..]).await?;
         sealed.map(|sealed| Entry::open(self, &key, &sealed)).transpose()
     }
 
     /// A dead letter's copy of its message; `None` if the dead letter is gone.
     pub async fn dead_letter_copy(&self, id: EntryId) -> Result<Option<StoredMessage>> {
         let key = keyspace::dead_letter_copy(id);
-        let sealed = self.services.get(vec![key.clone()]).await?.pop().flatten();
+        let sealed = self.services.get_one(&key[..]).await?;
         sealed.map(|sealed| self.open_copy(id, &key, &sealed)).transpose()
     }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use bytes::Bytes;
 use penstock_core::api::{Category, DeadLetterFilter, Result};
 use penstock_core::causes::History;
 use penstock_core::delivery::{LaneId, Millis};
@@ -65,9 +66,21 @@ pub(crate) struct Waiting {
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-struct Learnt {
-    history: History,
+pub(super) struct Learnt {
+    pub history: History,
     updated_at: Millis,
+}
+
+pub(super) type Histories = BTreeMap<(LaneId, CauseId), Learnt>;
+
+/// Reads the histories whose keys start with `keys`.
+pub(super) async fn read_histories(services: &Services, keys: Key) -> Result<Histories> {
+    let mut histories = Histories::new();
+    let add = |key: &[u8], value: Bytes| {
+        histories.insert(last_numbers::<2>(key).into(), unpack("history", &value)?);
+        Ok(())
+    };
+    services.scan_all(keys.all(), add).await.map(|()| histories)
 }
 
 #[derive(Default)]
@@ -75,7 +88,7 @@ pub(crate) struct Groups {
     parts: HashMap<PartId, Group>,
     by_cause: HashMap<Cause, u64>,
     changed: HashSet<PartId>,
-    learnt: BTreeMap<(LaneId, CauseId), Learnt>,
+    learnt: Histories,
     learnt_changed: HashSet<(LaneId, CauseId)>,
     /// The subscriptions and causes that are past their alert depth, and have said so.
     pub(super) alerted: HashSet<(LaneId, Option<CauseId>)>,
@@ -87,6 +100,14 @@ pub(crate) fn cause_text(id: CauseId) -> String {
 }
 
 impl Group {
+    pub(super) fn open(root: &Sealer, key: &[u8], sealed: Bytes) -> Result<Self> {
+        root.open_json("group of dead letters", key, sealed)
+    }
+
+    pub(super) fn history_in(&self, histories: &Histories) -> History {
+        histories.get(&(self.cause.lane, self.cause_id)).map(|it| it.history).unwrap_or_default()
+    }
+
     pub fn passes(&self, filter: &DeadLetterFilter) -> bool {
         filter.subscription.as_ref().is_none_or(|name| *name == self.cause.subscription)
             && filter.topic.as_ref().is_none_or(|name| *name == self.cause.topic_name)
@@ -98,27 +119,22 @@ impl Group {
 impl Groups {
     /// What has been learnt, and no groups yet.
     pub async fn load(services: &Services, seat: Seat) -> Result<Self> {
-        let mut groups = Self { ordinals: Numbering { seat, last: 0 }, ..Self::default() };
-        let learn = |key: &[u8], value: bytes::Bytes| {
-            groups.learnt.insert(last_numbers::<2>(key).into(), unpack("history", &value)?);
-            Ok(())
-        };
-        services.scan_all(keyspace::histories().all(), learn).await?;
-        Ok(groups)
+        let learnt = read_histories(services, keyspace::histories()).await?;
+        Ok(Self { learnt, ordinals: Numbering { seat, last: 0 }, ..Self::default() })
     }
 
     pub(super) async fn read(services: &Services, keys: Key) -> Result<Vec<(u64, Group)>> {
         let mut parts = Vec::new();
         let add = |key: &[u8], value| {
             let [id] = last_numbers(key);
-            parts.push((id, services.root.open_json("group of dead letters", key, value)?));
+            parts.push((id, Group::open(&services.root, key, value)?));
             Ok(())
         };
         services.scan_all(keys.all(), add).await.map(|()| parts)
     }
 
     pub async fn read_partition(services: &Services, place: Place) -> Result<Vec<(u64, Group)>> {
-        Self::read(services, keyspace::groups().and(place.topic).and(place.partition)).await
+        Self::read(services, keyspace::groups_of(place)).await
     }
 
     pub fn take_on(&mut self, parts: Vec<(u64, Group)>) {
@@ -148,9 +164,7 @@ impl Groups {
     }
 
     pub fn history(&self, group: &Group) -> History {
-        self.learnt
-            .get(&(group.cause.lane, group.cause_id))
-            .map_or(History::default(), |it| it.history)
+        group.history_in(&self.learnt)
     }
 
     /// The group for a cause, which is made if need be.
@@ -248,7 +262,8 @@ impl Groups {
     pub(super) fn write_changed(&mut self, root: &Sealer, batch: &mut WriteBatch) {
         for part @ (id, partition) in self.changed.drain() {
             let Some(group) = self.parts.get(&part) else { continue };
-            let key = keyspace::groups().and(group.cause.topic).and(partition).and(id).bytes();
+            let key =
+                keyspace::groups_of(Place { topic: group.cause.topic, partition }).and(id).bytes();
             if group.count > 0 {
                 root.put_json(batch, key, group);
             } else {

@@ -1,15 +1,16 @@
 //! Reading dead letters.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use penstock_core::api::{
     DeadLetter, DeadLetterFilter, DeadLetterStatus, Error, Page, Paging, Result,
 };
 
-use super::census::Census;
+use super::census::{Census, cover};
 use super::entry::Entry;
+use super::groups::Group;
 use crate::clock::timestamp;
 use crate::engine::Engine;
 use crate::engine::keyspace::{self, dead_letter_id, last_numbers};
@@ -27,7 +28,7 @@ struct Members {
 impl Engine {
     pub(crate) async fn dead_letter(&self, id: &str) -> Result<DeadLetter<StoredMessage>> {
         let found = match EntryId::parse(id) {
-            Some(id) => self.load_dead_letter(id, &self.census().await?).await?,
+            Some(id) => self.load_dead_letter(id, &mut Census::new(), |_| true).await?,
             None => None,
         };
         found.ok_or_else(|| Error::not_found("dead letter", id))
@@ -43,20 +44,27 @@ impl Engine {
         if filter.ids.is_some() {
             return Err(Error::invalid("a list cannot be filtered by ids: get each dead letter"));
         }
-        // Stats count an entry before it is stored.
-        self.flush_for_reading().await;
         let parse = |cursor: &String| cursor.parse().map_err(|_| Error::bad_cursor(cursor));
         let from = paging.cursor.as_ref().map_or(Ok(0), parse)?;
-        let mut census = self.census().await?;
-        census.retain(|_, (group, _)| group.passes(filter) && shown(&group.cause.subscription));
-        let groups = Vec::from_iter(census.keys().copied());
+        let is_wanted = |group: &Group| group.passes(filter) && shown(&group.cause.subscription);
+        let (mut census, mut members) = (Census::new(), BTreeSet::new());
+        // A failed retry can move an entry into a group that has been read, from one that has not.
+        // It keeps its ordinal, and a second look finds it.
+        for _ in 0..2 {
+            // Stats count an entry before it is stored.
+            self.flush_for_reading().await;
+            census = self.census().await?;
+            let groups = census.iter().filter(|(_, (group, _))| is_wanted(group));
+            let groups = Vec::from_iter(groups.map(|(id, _)| *id));
+            members.extend(self.oldest_members(&groups, from, paging.limit + 1).await?);
+        }
         let (mut items, mut bytes) = (Vec::new(), 0);
-        for (ordinal, id) in self.oldest_members(&groups, from, paging.limit + 1).await? {
+        for (ordinal, id) in members {
             if items.len() == paging.limit || bytes > self.services.budget.reply_bytes() {
                 return Ok(Page::new(items, Some(ordinal.to_string())));
             }
-            // An entry that was removed meanwhile ends the page early, so that none is missed.
-            let Some(item) = self.load_dead_letter(id, &census).await? else {
+            // An entry that has left the list meanwhile ends the page early, so that none is missed.
+            let Some(item) = self.load_dead_letter(id, &mut census, &is_wanted).await? else {
                 return Ok(Page::new(items, Some((ordinal + 1).to_string())));
             };
             bytes += item.message.stored_bytes();
@@ -119,13 +127,18 @@ impl Engine {
     async fn load_dead_letter(
         &self,
         id: EntryId,
-        census: &Census,
+        census: &mut Census,
+        is_wanted: impl Fn(&Group) -> bool,
     ) -> Result<Option<DeadLetter<StoredMessage>>> {
         let Some(topic) = self.topic_by_id(id.position.topic) else { return Ok(None) };
         let Some((entry, message)) = topic.log.dead_letter_with_copy(id).await? else {
             return Ok(None);
         };
-        let Some((group, history)) = census.get(&entry.group) else { return Ok(None) };
+        let Some(entry) = cover(census, &topic.log, id, entry).await? else { return Ok(None) };
+        let (group, history) = &census[&entry.group];
+        if !is_wanted(group) {
+            return Ok(None);
+        }
         let (cause, mut item) =
             (group.cause.clone(), DeadLetter::new(id.text(), entry.category, message));
         let owner = self

@@ -18,6 +18,6 @@ mod writer;
 
 pub(super) use actions::Act;
 pub(crate) use entry::Entry;
-pub(crate) use groups::Groups;
+pub(crate) use groups::{Group, Groups};
 pub(crate) use regroup::Regrouping;
 pub(crate) use writer::{EntryChange, EntryWriter};

@@ -1,6 +1,6 @@
 //! An operator's request: choosing the dead letters, and putting what was done on the record.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use penstock_core::access::{Kind, Rights};
@@ -10,8 +10,9 @@ use penstock_core::limits;
 use serde_json::json;
 
 use super::Act;
-use super::census::Census;
+use super::census::{Census, cover};
 use super::entry::Entry;
+use super::groups::Group;
 use crate::engine::topic::Topic;
 use crate::engine::{Engine, keyspace};
 use crate::ids::EntryId;
@@ -28,7 +29,8 @@ struct Operation<'a> {
     /// Where a redirect publishes.
     target: Option<&'a str>,
     rights: &'a Rights,
-    census: &'a Census,
+    /// The groups of the entries that it has met.
+    census: Census,
     /// Each subscription's event, which is rewritten as its count grows.
     events: HashMap<LaneId, (Event, u64)>,
     count: u64,
@@ -50,14 +52,14 @@ impl Engine {
             || filter.cause.is_some();
         // Stats count an entry before it is stored. If storing fails, an action finds out later.
         self.flush_for_reading().await;
-        let census = &self.census().await?;
+
         let mut operation = Operation {
             engine: self,
             filter,
             action,
             target,
             rights,
-            census,
+            census: Census::new(),
             events: HashMap::new(),
             count: 0,
         };
@@ -89,8 +91,8 @@ impl Operation<'_> {
         self.rights.check_unnamed(api::Action::Operate, Kind::Subscription, subscription, what)
     }
 
-    fn owner_of(&self, group: u64) -> Option<&str> {
-        self.census.get(&group).map(|(group, _)| &group.cause.subscription[..])
+    fn group_of(&self, entry: &Entry) -> &Group {
+        &self.census[&entry.group].0
     }
 
     async fn on_ids(&mut self, texts: &[String]) -> Result<()> {
@@ -104,7 +106,9 @@ impl Operation<'_> {
             let missing = || Error::not_found("dead letter", text);
             let id = EntryId::parse(text).ok_or_else(missing)?;
             let (topic, entry) = self.engine.entry(id).await?.ok_or_else(missing)?;
-            self.check_right(self.owner_of(entry.group).ok_or_else(missing)?)?;
+            let entry =
+                cover(&mut self.census, &topic.log, id, entry).await?.ok_or_else(missing)?;
+            self.check_right(&self.group_of(&entry).cause.subscription)?;
             if self.action == Action::Retry && !topic.has_lane(id.lane) {
                 return Err(subscription_is_gone(&format!("dead letter {text}")));
             }
@@ -123,19 +127,20 @@ impl Operation<'_> {
     /// Goes through entries in sequence order, so that a key's retries are delivered in order.
     async fn on_matching(&mut self) -> Result<()> {
         let engine = self.engine;
-        let mut owners = BTreeMap::<(LaneId, TopicId), (HashSet<u64>, u64, u64)>::new();
+        self.census = engine.census().await?;
+        let mut owners = BTreeMap::<(LaneId, TopicId), (u64, u64)>::new();
         // What fails while this runs is not what the operator chose.
         let mut newest = 0;
-        for (id, (group, _)) in self.census.iter().filter(|(_, (it, _))| it.passes(self.filter)) {
+        for (group, _) in self.census.values().filter(|(it, _)| it.passes(self.filter)) {
             self.check_right(&group.cause.subscription)?;
-            let (ids, count, retrying) =
+            let (count, retrying) =
                 owners.entry((group.cause.lane, group.cause.topic)).or_default();
-            ids.insert(*id);
+
             (*count, *retrying) = (*count + group.count, *retrying + group.retrying);
             newest = newest.max(group.newest);
         }
         let mut any_owner = owners.is_empty();
-        for ((lane, topic), (groups, count, retrying)) in owners {
+        for ((lane, topic), (count, retrying)) in owners {
             let topic = engine.topic_by_id(topic);
             let Some(topic) = topic.filter(|it| self.action != Action::Retry || it.has_lane(lane))
             else {
@@ -151,9 +156,13 @@ impl Operation<'_> {
             while !keys.is_empty() {
                 let mut entries = Vec::new();
                 for (key, sealed) in engine.services.scan(&mut keys, STEP).await? {
-                    let entry = Entry::open(&topic.log, &key, &sealed)?;
-                    if groups.contains(&entry.group) && entry.ordinal <= newest {
-                        entries.push((keyspace::dead_letter_id(&key), entry));
+                    let (id, entry) =
+                        (keyspace::dead_letter_id(&key), Entry::open(&topic.log, &key, &sealed)?);
+                    if entry.ordinal <= newest
+                        && let Some(entry) = cover(&mut self.census, &topic.log, id, entry).await?
+                        && self.group_of(&entry).passes(self.filter)
+                    {
+                        entries.push((id, entry));
                     }
                 }
                 self.step(&topic, entries).await?;
@@ -168,9 +177,7 @@ impl Operation<'_> {
 
     /// Acts on sorted entries of one subscription and topic.
     async fn step(&mut self, topic: &Topic, mut entries: Vec<(EntryId, Entry)>) -> Result<()> {
-        let Some((lane, group)) = entries.first().map(|(id, entry)| (id.lane, entry.group)) else {
-            return Ok(());
-        };
+        let Some(lane) = entries.first().map(|(id, _)| id.lane) else { return Ok(()) };
         if self.passes_over_retries(topic, lane) {
             entries.retain(|(_, entry)| !entry.retrying);
         }
@@ -180,7 +187,8 @@ impl Operation<'_> {
         }
         let (engine, ids): (_, Vec<_>) = (self.engine, entries.iter().map(|(id, _)| *id).collect());
         if !self.events.contains_key(&lane) {
-            let event = engine.services.events.stamp(self.event(group));
+            let owner = &self.group_of(&entries[0].1).cause.subscription;
+            let event = engine.services.events.stamp(self.event().about(owner));
             self.events.insert(lane, (event, 0));
         }
         let Some((event, done)) = self.events.get_mut(&lane) else { return Ok(()) };
@@ -200,7 +208,7 @@ impl Operation<'_> {
         outcome
     }
 
-    fn event(&self, group: u64) -> Event {
+    fn event(&self) -> Event {
         let kind = match self.action {
             Action::Retry => EventType::DeadLettersRetried,
             Action::Resolve => EventType::DeadLettersResolved,
@@ -213,9 +221,7 @@ impl Operation<'_> {
         if let Some(fields) = detail.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
         }
-        let mut event = Event::new(kind, detail);
-        event.subscription = self.owner_of(group).map(str::to_owned);
-        event
+        Event::new(kind, detail)
     }
 }
 

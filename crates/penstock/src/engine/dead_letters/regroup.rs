@@ -29,7 +29,7 @@ impl Regrouping<'_> {
     pub async fn run(self) -> Result<Vec<EntryId>> {
         let mut causes = HashMap::new();
         for (key, sealed) in self.state.scan(keyspace::groups().all(), usize::MAX).await? {
-            let group: Group = self.root.open_json("group of dead letters", &key, sealed)?;
+            let group = Group::open(self.root, &key, sealed)?;
             causes.insert(last_numbers::<1>(&key)[0], group.cause);
         }
         let (mut groups, mut lost, mut batch) = (Groups::default(), vec![], WriteBatch::default());
@@ -37,8 +37,8 @@ impl Regrouping<'_> {
         let mut keys = keyspace::all_dead_letters().all();
         while let Some((key, sealed)) = self.state.scan(keys.clone(), 1).await?.pop() {
             keys.start = [&key[..], &[0]].concat();
-            let (id, copy) = (keyspace::dead_letter_id(&key), [b"B", &key[1..]].concat());
-            let has_copy = self.state.get(vec![copy]).await?[0].is_some();
+            let id = keyspace::dead_letter_id(&key);
+            let has_copy = self.state.get(vec![keyspace::dead_letter_copy(id)]).await?[0].is_some();
             let Some((name, sealer)) = self.topics.get(&id.position.topic).filter(|_| has_copy)
             else {
                 batch.delete(key);
