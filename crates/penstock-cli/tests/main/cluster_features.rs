@@ -266,6 +266,10 @@ async fn nodes_that_join_and_leave_in_good_order_fail_no_request() {
             node.spread().await.as_deref() == Some(spread)
         })
         .await;
+        if let Some(node) = &leaving {
+            eventually("it has stopped", async || node.log().contains("stopped")).await;
+            assert!(!node.log().contains("not serving"), "{}", node.log());
+        }
     }
     let node = &cluster.nodes[0];
     while received.len() < sent as usize {

@@ -41,7 +41,7 @@ mod trace;
 mod upkeep;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -106,8 +106,6 @@ pub(crate) struct Engine {
     catalog: RwLock<Catalog>,
     /// Held while a change of settings is worked out, which may wait on other nodes.
     changing: tokio::sync::Mutex<()>,
-    /// The revision that this change is worked out from.
-    change_base: AtomicU64,
     /// Held while lanes change, partitions come or go, or retention runs. It waits on no other node.
     admin: tokio::sync::Mutex<()>,
     /// Taken while a backup is.
@@ -168,7 +166,7 @@ impl Engine {
             notices: events::notices::Notices::default(),
             catalog: RwLock::default(),
             changing: tokio::sync::Mutex::default(),
-            change_base: AtomicU64::new(0),
+
             admin: tokio::sync::Mutex::default(),
             backup_turn: Arc::new(tokio::sync::Semaphore::new(1)),
             revision: watch::Sender::default(),

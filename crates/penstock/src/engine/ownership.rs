@@ -2,20 +2,29 @@
 //!
 //! Callers hold the `admin` lock, so the lanes do not change meanwhile.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use penstock_core::api::Result;
-use penstock_core::delivery::{LaneId, LaneOrigin};
+use penstock_core::delivery::{LaneId, LaneOrigin, Sequence};
 
 use super::Engine;
 use super::catalog::Origins;
-use super::dead_letters::Groups;
+use super::dead_letters::{Group, Groups};
 use super::keyspace::LaneRecord;
 use super::partition::{Machine, Partition, stored_lanes};
 use super::topic::Topic;
 use crate::ids::Place;
-use crate::store::{Epoch, Fence, WriteBatch};
+use crate::store::{Fence, WriteBatch};
+
+/// What is stored of a partition that is about to start.
+struct Found {
+    claim: Fence,
+    retained: Range<Sequence>,
+    origins: HashMap<LaneId, LaneOrigin>,
+    groups: Vec<(u64, Group)>,
+}
 
 impl Engine {
     /// A partition, if this node runs it.
@@ -23,41 +32,37 @@ impl Engine {
         self.topic_by_id(place.topic)?.partition(place.partition)
     }
 
-    /// Starts some of a topic's partitions, each with its epoch. An error starts none.
-    pub(super) async fn adopt(&self, topic: &Topic, claims: &[(u16, Epoch)]) -> Result<()> {
+    /// Starts some of a topic's partitions. An error starts none.
+    pub(super) async fn adopt(&self, topic: &Topic, claims: &[Fence]) -> Result<()> {
         let mut writer = topic.writer.state.lock().await;
         writer.reload_extent(topic).await?;
         let (extent, mut found) = (topic.extent.lock().clone(), Vec::new());
-        for &(number, epoch) in claims {
-            let retained = extent.partitions[usize::from(number)].sequences.clone();
-            let origins = stored_lanes(&topic.log, number, retained.clone()).await?;
-            let place = Place { topic: topic.log.id, partition: number };
-            let groups = Groups::read_partition(&self.services, place).await?;
-            found.push((number, epoch, retained, origins, groups));
+        for &claim in claims {
+            let retained = extent.partitions[usize::from(claim.partition)].sequences.clone();
+            let origins = stored_lanes(&topic.log, claim.partition, retained.clone()).await?;
+            let groups = Groups::read_partition(&self.services, claim.place()).await?;
+            found.push(Found { claim, retained, origins, groups });
         }
-        let stored: HashSet<LaneId> = found.iter().flat_map(|it| it.3.keys().copied()).collect();
+        let stored: HashSet<_> = found.iter().flat_map(|it| it.origins.keys().copied()).collect();
         self.sync_lanes(topic, |it| stored.contains(&it.id), Origins::new());
         let mut leftovers = WriteBatch::default();
-        for &(partition, epoch, _, ref origins, _) in &found {
+        for Found { claim, origins, .. } in &found {
             for lane in origins.keys().filter(|lane| !topic.has_lane(**lane)) {
-                delete_lane_records(
-                    Fence { topic: topic.log.id, partition, epoch },
-                    *lane,
-                    &mut leftovers,
-                );
+                delete_lane_records(*claim, *lane, &mut leftovers);
             }
         }
         if !leftovers.writes.is_empty() {
             self.services.commit(leftovers).await?;
         }
         let lanes = topic.lanes();
-        for (number, epoch, retained, mut origins, groups) in found {
+        for Found { claim, retained, mut origins, groups } in found {
             // A lane that was never stored routes the log from its start, to the same effect.
             for lane in lanes.iter() {
                 origins.entry(lane.spec.id).or_insert_with(|| LaneOrigin::at(retained.start));
             }
             self.groups.lock().take_on(groups);
-            let partition = Partition::start(&topic.log, number, epoch, retained.end);
+            let partition =
+                Partition::start(&topic.log, claim.partition, claim.epoch, retained.end);
             partition.set_lanes(&lanes, origins);
             if topic.is_deleted() {
                 partition.with(Machine::abandon);

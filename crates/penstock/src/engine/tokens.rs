@@ -155,7 +155,7 @@ impl Engine {
         settings.validate()?;
         Rights::compile(&settings.rules)?;
         let text = format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(seal::random::<32>()));
-        let _settings = self.lock_settings().await?;
+        let mut lock = self.lock_settings().await?;
         let now = self.services.clock.wall_ms();
         let number = self.tokens.read().next_number(now)?;
         let mut info = TokenInfo::default();
@@ -168,7 +168,7 @@ impl Engine {
         self.services.root.put_json(&mut batch, keyspace::tokens().and(number).bytes(), &record);
         let TokenInfo { id, name, expires_at, rules, .. } = &info;
         let detail = json!({"id": id, "name": name, "expires_at": expires_at, "rules": rules});
-        self.enact(batch, Event::new(EventType::TokenCreated, detail)).await?;
+        lock.enact(batch, Some(Event::new(EventType::TokenCreated, detail))).await?;
         Ok(NewToken::new(info, text))
     }
 
@@ -178,13 +178,13 @@ impl Engine {
         }
         let missing = || Error::not_found("token", id);
         let number = number_of(id).ok_or_else(missing)?;
-        let _settings = self.lock_settings().await?;
+        let mut lock = self.lock_settings().await?;
         let token = self.tokens.read().by_number.get(&number).cloned().ok_or_else(missing)?;
         // It stops working even if the disk then fails; it stays listed, to be revoked again.
         token.revoked.cancel();
         let mut batch = WriteBatch::default();
         batch.delete(keyspace::tokens().and(number).bytes());
         let detail = json!({"id": token.info.id, "name": token.info.name});
-        self.enact(batch, Event::new(EventType::TokenRevoked, detail)).await
+        lock.enact(batch, Some(Event::new(EventType::TokenRevoked, detail))).await
     }
 }

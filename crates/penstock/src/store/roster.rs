@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::{Epoch, Fence, StoreResult, TopicId};
+use crate::ids::Place;
 
 /// One stay of a node in the cluster. Ids rise, and none is used twice.
 pub(crate) type NodeId = u64;
@@ -44,6 +45,16 @@ pub(crate) struct Lease {
     pub owner: Option<NodeId>,
     /// Rises whenever the owner changes. A write with a lower one is refused.
     pub epoch: Epoch,
+}
+
+impl Lease {
+    pub fn place(&self) -> Place {
+        self.fence().place()
+    }
+
+    pub fn fence(&self) -> Fence {
+        Fence { topic: self.topic, partition: self.partition, epoch: self.epoch }
+    }
 }
 
 /// What one member at a time may do.

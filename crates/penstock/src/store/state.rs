@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::{Epoch, StoreResult, TopicId};
+use crate::ids::Place;
 
 /// Keys from `start` up to, and not including, `end`, in byte order.
 pub(crate) type KeyRange = Range<Vec<u8>>;
@@ -26,6 +27,12 @@ pub(crate) struct Fence {
     pub topic: TopicId,
     pub partition: u16,
     pub epoch: Epoch,
+}
+
+impl Fence {
+    pub fn place(&self) -> Place {
+        Place { topic: self.topic, partition: self.partition }
+    }
 }
 
 /// Writes that take effect in order, and all together or not at all.

@@ -22,7 +22,7 @@ use crate::engine::services::malformed;
 use crate::engine::subscription::Subscription;
 use crate::engine::tokens::Token;
 use crate::engine::topic::{Topic, TopicConfig};
-use crate::store::WriteBatch;
+use crate::store::{Fence, WriteBatch};
 use crate::webhook::Targets;
 
 /// Records by id, ready to use; `None` for one that is gone.
@@ -241,8 +241,9 @@ impl Engine {
         let wanted = |it: &Subscription| topic.is_covered_by(it) || stored.contains(&it.id);
         self.sync_lanes(&topic, wanted, Origins::new());
         if !self.services.is_shared {
-            let all = Vec::from_iter((0..topic.log.partitions).map(|it| (it, self.lone_epoch)));
-            self.adopt(&topic, &all).await?;
+            let claim =
+                |partition| Fence { topic: topic.log.id, partition, epoch: self.lone_epoch };
+            self.adopt(&topic, &Vec::from_iter((0..topic.log.partitions).map(claim))).await?;
         }
         let mut catalog = self.catalog.write();
         if !topic.is_deleted() {

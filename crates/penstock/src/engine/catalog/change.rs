@@ -1,7 +1,5 @@
 //! Changing settings: one change at a time over all nodes, stored first and then taken in.
 
-use std::sync::atomic::Ordering;
-
 use bytes::Bytes;
 use penstock_core::api::{Error, Event, Result};
 use penstock_core::delivery::Revision;
@@ -28,34 +26,28 @@ pub(super) struct Stored {
 
 /// While this is held, no other change of settings is made, and the catalog is up to date.
 pub(in crate::engine) struct SettingsLock<'a> {
+    engine: &'a Engine,
+    /// The revision that the next change is worked out from.
+    base: Revision,
     _changing: MutexGuard<'a, ()>,
     _turn: Option<HeldTurn>,
 }
 
-impl Engine {
-    pub(in crate::engine) async fn lock_settings(&self) -> Result<SettingsLock<'_>> {
-        let turn = self.take_turn(Turn::Settings).await?;
-        let lock = SettingsLock { _changing: self.changing.lock().await, _turn: turn };
-        // Even alone: a change that seemed to fail may have been stored.
-        self.follow_settings().await?;
-        self.change_base.store(self.revision(), Ordering::Release);
-        Ok(lock)
+impl SettingsLock<'_> {
+    /// The revision of the change being made. Should this node lose its turn and another make a
+    /// change, the store refuses this revision.
+    pub fn next_revision(&self) -> Revision {
+        self.base + 1
     }
 
-    /// The revision of the change being made. The caller holds the settings' lock.
-    /// Should this node lose its turn and another make a change, the store refuses this revision.
-    pub(in crate::engine) fn next_revision(&self) -> Revision {
-        self.change_base.load(Ordering::Acquire) + 1
-    }
-
-    /// Stores a change of settings with its event, and takes it in.
-    pub(in crate::engine) async fn enact(&self, batch: WriteBatch, event: Event) -> Result<()> {
-        self.enact_with(batch, Some(event), &Targets::default()).await
+    /// Stores a change of settings with its event, if it has one, and takes it in.
+    pub async fn enact(&mut self, batch: WriteBatch, event: Option<Event>) -> Result<()> {
+        self.enact_vetted(batch, event, &Targets::default()).await
     }
 
     /// The same, keeping the connections that were made to check a subscription's endpoints.
-    pub(in crate::engine) async fn enact_with(
-        &self,
+    pub async fn enact_vetted(
+        &mut self,
         mut batch: WriteBatch,
         event: Option<Event>,
         vetted: &Targets,
@@ -67,19 +59,30 @@ impl Engine {
             Write::Delete(key) => Some(Stored { key: key.clone(), sealed: None }),
             Write::DeleteRange(_) => None,
         };
-        let change = (self.next_revision(), Vec::from_iter(batch.writes.iter().filter_map(stored)));
-        let notice = event.and_then(|event| self.put_event(event, &mut batch));
-        Meta { revision: change.0, epoch: self.lone_epoch }.put(&mut batch);
-        if self.services.is_shared {
-            batch.put(keyspace::last_change().bytes(), pack(&change));
-            batch.announces = Some(change.0);
+        let (engine, revision) = (self.engine, self.next_revision());
+        let records = Vec::from_iter(batch.writes.iter().filter_map(stored));
+        let notice = event.and_then(|event| engine.put_event(event, &mut batch));
+        Meta { revision, epoch: engine.lone_epoch }.put(&mut batch);
+        if engine.services.is_shared {
+            batch.put(keyspace::last_change().bytes(), pack(&(revision, &records)));
+            batch.announces = Some(revision);
         }
-        let _admin = self.admin.lock().await;
-        self.services.commit(batch).await?;
-        self.change_base.store(change.0, Ordering::Release);
-        self.absorb(change.0, change.1, vetted).await?;
-        self.notices.announce(notice);
+        let _admin = engine.admin.lock().await;
+        engine.services.commit(batch).await?;
+        self.base = revision;
+        engine.absorb(revision, records, vetted).await?;
+        engine.notices.announce(notice);
         Ok(())
+    }
+}
+
+impl Engine {
+    pub(in crate::engine) async fn lock_settings(&self) -> Result<SettingsLock<'_>> {
+        let _turn = self.take_turn(Turn::Settings).await?;
+        let _changing = self.changing.lock().await;
+        // Even alone: a change that seemed to fail may have been stored.
+        self.follow_settings().await?;
+        Ok(SettingsLock { engine: self, base: self.revision(), _changing, _turn })
     }
 
     /// Takes in whatever changes the store has, and this node lacks.

@@ -20,6 +20,7 @@ use penstock_core::delivery::{LaneId, LaneOrigin, LaneSpec};
 use penstock_core::limits::check_name;
 use penstock_core::routing::Graph;
 
+pub(super) use change::SettingsLock;
 pub(super) use edges::CountWaiting;
 pub(crate) use records::{Meta, SubscriptionRecord, TestsRecord, TopicRecord};
 pub(super) use removal::CountUnsettled;

@@ -7,30 +7,29 @@ use penstock_core::delivery::{LaneId, Millis};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::TopicRecord;
+use super::{SettingsLock, TopicRecord};
 use crate::engine::Engine;
 use crate::engine::cluster::{Errand, Work, caught_up};
 use crate::engine::keyspace::{self, LaneRecord};
 use crate::engine::partition::Machine;
 use crate::engine::topic::Topic;
 use crate::store::{TopicId, Trim, WriteBatch};
-use crate::webhook::Targets;
 
 /// How long publishes are refused while a topic's messages are counted, should the count never end.
 const CLOSED_FOR: Millis = 30_000;
 
 impl Engine {
     pub(crate) async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
-        let lock = self.lock_settings().await?;
+        let mut lock = self.lock_settings().await?;
         let topic = self.topic(name)?;
         let unsettled = match force {
             true => self.count_unsettled(&topic).await?,
-            false => self.close_if_settled(&topic).await.map(|()| 0)?,
+            false => self.close_if_settled(&mut lock, &topic).await.map(|()| 0)?,
         };
         let mut record = TopicRecord { deleted: true, ..topic.config().record.clone() };
         record.settings.schema = None;
         let event = Event::new(EventType::TopicDeleted, json!({"topic": name, "count": unsettled}));
-        self.enact(record.to_batch(&self.services), event).await?;
+        lock.enact(record.to_batch(&self.services), Some(event)).await?;
         drop(lock);
         if let Err(error) = self.clear_deleted_topic(&topic).await {
             tracing::warn!(topic = name, "cannot free a deleted topic's storage yet: {error}");
@@ -39,24 +38,33 @@ impl Engine {
     }
 
     /// Stops publishes on every node, unless there are unsettled messages.
-    async fn close_if_settled(&self, topic: &Arc<Topic>) -> Result<()> {
+    async fn close_if_settled(
+        &self,
+        lock: &mut SettingsLock<'_>,
+        topic: &Arc<Topic>,
+    ) -> Result<()> {
         self.refuse_if_unsettled(topic).await?;
         let until = self.services.clock.now() + CLOSED_FOR;
-        self.close_until(topic, until).await?;
+        self.close_until(lock, topic, until).await?;
         // A publish may have come between.
         let mut outcome = self.refuse_if_unsettled(topic).await;
         if self.services.clock.now() + CLOSED_FOR / 2 > until {
             outcome = outcome.and(Err(Error::unavailable("counting its messages took too long")));
         }
         if outcome.is_err() {
-            self.close_until(topic, 0).await?;
+            self.close_until(lock, topic, 0).await?;
         }
         outcome
     }
 
-    async fn close_until(&self, topic: &Topic, closed_until: Millis) -> Result<()> {
+    async fn close_until(
+        &self,
+        lock: &mut SettingsLock<'_>,
+        topic: &Topic,
+        closed_until: Millis,
+    ) -> Result<()> {
         let record = TopicRecord { closed_until, ..topic.config().record.clone() };
-        self.enact_with(record.to_batch(&self.services), None, &Targets::default()).await
+        lock.enact(record.to_batch(&self.services), None).await
     }
 
     async fn refuse_if_unsettled(&self, topic: &Arc<Topic>) -> Result<()> {
@@ -80,14 +88,14 @@ impl Engine {
         if !self.is_leader() || self.is_still_needed(topic).await? {
             return Ok(());
         }
-        let (_settings, id) = (self.lock_settings().await?, topic.log.id);
+        let (mut lock, id) = (self.lock_settings().await?, topic.log.id);
         self.flush_topics(std::slice::from_ref(topic)).await?;
         if self.topic_by_id(id).is_none() || self.is_still_needed(topic).await? {
             return Ok(());
         }
         let mut batch = WriteBatch::default();
         batch.delete(keyspace::topics().and(id).bytes());
-        self.enact_with(batch, None, &Targets::default()).await?;
+        lock.enact(batch, None).await?;
         // Other nodes must first give up their partitions, so the leader comes back to it.
         if !self.services.is_shared {
             self.services.flush().await?;

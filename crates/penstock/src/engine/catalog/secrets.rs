@@ -31,12 +31,12 @@ impl Engine {
 
     pub(crate) async fn rotate_secret(&self, name: &str, rotation: Rotation) -> Result<Secret> {
         rotation.validate()?;
-        let _settings = self.lock_settings().await?;
+        let mut lock = self.lock_settings().await?;
         let mut record = self.subscription(name)?.config().record.clone();
         let detail = json!({"overlap": format_duration(rotation.overlap)});
         let event = Event::new(EventType::SecretRotated, detail).about(name);
         record.secrets.rotate(rotation, self.services.clock.wall_ms());
-        self.enact(record.to_batch(&self.services), event).await?;
+        lock.enact(record.to_batch(&self.services), Some(event)).await?;
         Ok(record.secrets.current)
     }
 }

@@ -4,17 +4,14 @@ use std::sync::Arc;
 
 use penstock_core::access::{Kind, Rights};
 use penstock_core::api::{Action, Event, EventType, Result, Secret, SubscriptionSettings};
-
 use penstock_core::limits::check_name;
 use penstock_core::routing::TopicPattern;
-
 use serde_json::json;
 
-use super::{SubscriptionRecord, TestsRecord, secrets};
+use super::{SettingsLock, SubscriptionRecord, TestsRecord, secrets};
 use crate::clock::timestamp;
 use crate::engine::events::changed_fields;
 use crate::engine::matching::SubscriptionConfig;
-
 use crate::engine::services::closed;
 use crate::engine::subscription::Subscription;
 use crate::engine::topic::Topic;
@@ -38,7 +35,7 @@ impl Engine {
         check_name("subscription", name)?;
         let mut vetted = Targets::default();
         loop {
-            let lock = self.lock_settings().await?;
+            let mut lock = self.lock_settings().await?;
             let existing = self.subscription(name).ok();
             if let Some(existing) = &existing {
                 self.check_control(existing, rights).await?;
@@ -61,12 +58,12 @@ impl Engine {
                 vetting.await.ok_or_else(closed)??;
                 vetted = targets;
             } else if let Some(existing) = existing {
-                self.change_subscription(&existing, settings, targets, force).await?;
+                self.change_subscription(&mut lock, &existing, settings, targets, force).await?;
                 return Ok((existing, None));
             } else {
                 let secrets = Secrets::new(secret);
                 let secret = secrets.current.clone();
-                self.create_subscription(name, settings, secrets, targets).await?;
+                self.create_subscription(&mut lock, name, settings, secrets, targets).await?;
                 return Ok((self.subscription(name)?, Some(secret)));
             }
         }
@@ -113,6 +110,7 @@ impl Engine {
 
     async fn create_subscription(
         &self,
+        lock: &mut SettingsLock<'_>,
         name: &str,
         settings: SubscriptionSettings,
         secrets: Secrets,
@@ -122,7 +120,7 @@ impl Engine {
             id: seal::random_id(),
             name: name.to_owned(),
             created_at: timestamp(self.services.clock.wall_ms()),
-            created_in: self.next_revision(),
+            created_in: lock.next_revision(),
             paused: false,
             secrets,
             // What it starts with applies to earlier messages too, if it reads those.
@@ -132,11 +130,12 @@ impl Engine {
         };
         let event =
             Event::new(EventType::SubscriptionCreated, json!({"topics": record.settings.topics}));
-        self.save_subscription(record, targets, event).await
+        self.save_subscription(lock, record, targets, event).await
     }
 
     async fn save_subscription(
         &self,
+        lock: &mut SettingsLock<'_>,
         record: SubscriptionRecord,
         targets: Targets,
         event: Event,
@@ -145,17 +144,18 @@ impl Engine {
         let config = SubscriptionConfig::compile(record, targets)?;
         let (batch, event) =
             (config.record.to_batch(&self.services), event.about(&config.record.name));
-        self.enact_with(batch, Some(event), &config.targets).await
+        lock.enact_vetted(batch, Some(event), &config.targets).await
     }
 
     async fn change_subscription(
         &self,
+        lock: &mut SettingsLock<'_>,
         subscription: &Arc<Subscription>,
         mut settings: SubscriptionSettings,
         targets: Targets,
         force: bool,
     ) -> Result<()> {
-        let (mut record, revision) = (subscription.config().record.clone(), self.next_revision());
+        let (mut record, revision) = (subscription.config().record.clone(), lock.next_revision());
         settings.start = record.settings.start;
         if settings == record.settings {
             return Ok(());
@@ -173,7 +173,7 @@ impl Engine {
         let changed = changed_fields(&record.settings, &settings);
         let event = Event::new(EventType::SubscriptionUpdated, json!({"changed": changed}));
         (record.settings, record.edges) = (settings, edges);
-        self.save_subscription(record, targets, event).await
+        self.save_subscription(lock, record, targets, event).await
     }
 
     async fn drop_old_versions(&self, record: &mut SubscriptionRecord) -> Result<()> {
@@ -199,7 +199,7 @@ impl Engine {
         paused: bool,
         reason: Option<&str>,
     ) -> Result<Arc<Subscription>> {
-        let _settings = self.lock_settings().await?;
+        let mut lock = self.lock_settings().await?;
         let subscription = self.subscription(name)?;
         let record = subscription.config().record.clone();
         if record.paused != paused {
@@ -207,7 +207,7 @@ impl Engine {
             let kind =
                 if paused { EventType::SubscriptionPaused } else { EventType::SubscriptionResumed };
             let event = Event::new(kind, json!({"reason": reason})).about(name);
-            self.enact(batch, event).await?;
+            lock.enact(batch, Some(event)).await?;
         }
         Ok(subscription)
     }
@@ -218,7 +218,7 @@ impl Engine {
         force: bool,
         rights: &Rights,
     ) -> Result<()> {
-        let _settings = self.lock_settings().await?;
+        let mut lock = self.lock_settings().await?;
         let subscription = self.subscription(name)?;
         self.check_control(&subscription, rights).await?;
         let dependents = self.dependents_without(&subscription);
@@ -228,8 +228,9 @@ impl Engine {
         let mut batch = WriteBatch::default();
         batch.delete(keyspace::subscriptions().and(subscription.id).bytes());
         dependents.iter().for_each(|record| record.put(&self.services, &mut batch));
-        self.gather_gauges(std::slice::from_ref(&subscription)).await?;
+        self.refresh_reports().await;
         let detail = json!({"count": subscription.total().backlog});
-        self.enact(batch, Event::new(EventType::SubscriptionDeleted, detail).about(name)).await
+        lock.enact(batch, Some(Event::new(EventType::SubscriptionDeleted, detail).about(name)))
+            .await
     }
 }

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use penstock_core::api::{Error, Event, EventType, Result, TopicSettings};
-
 use penstock_core::limits::check_name;
 use serde_json::json;
 
-use super::TopicRecord;
+use super::{SettingsLock, TopicRecord};
 use crate::clock::timestamp;
 use crate::engine::Engine;
 use crate::engine::events::changed_fields;
-
 use crate::engine::topic::{Topic, TopicConfig};
 use crate::seal;
 
@@ -23,17 +21,24 @@ impl Engine {
         edit: impl FnOnce(Option<TopicSettings>) -> Result<TopicSettings>,
     ) -> Result<(Arc<Topic>, bool)> {
         check_name("topic", name)?;
-        let _settings = self.lock_settings().await?;
+        let mut lock = self.lock_settings().await?;
         let existing = self.topic(name).ok();
         let settings = edit(existing.as_ref().map(|topic| topic.config().record.settings.clone()))?;
         settings.validate()?;
         match existing {
-            Some(topic) => self.change_topic(&topic, settings).await.map(|()| (topic, false)),
-            None => self.create_topic(name, settings).await.map(|topic| (topic, true)),
+            Some(topic) => {
+                self.change_topic(&mut lock, &topic, settings).await.map(|()| (topic, false))
+            }
+            None => self.create_topic(&mut lock, name, settings).await.map(|topic| (topic, true)),
         }
     }
 
-    async fn create_topic(&self, name: &str, settings: TopicSettings) -> Result<Arc<Topic>> {
+    async fn create_topic(
+        &self,
+        lock: &mut SettingsLock<'_>,
+        name: &str,
+        settings: TopicSettings,
+    ) -> Result<Arc<Topic>> {
         let config = TopicConfig::compile(TopicRecord {
             id: seal::random_id(),
             name: name.to_owned(),
@@ -47,25 +52,30 @@ impl Engine {
         })?;
         self.services.log()?.create(config.record.id, config.record.settings.partitions).await?;
         let event = Event::new(EventType::TopicCreated, json!({"topic": name}));
-        self.enact(config.record.to_batch(&self.services), event).await?;
+        lock.enact(config.record.to_batch(&self.services), Some(event)).await?;
         self.topic(name)
     }
 
-    async fn change_topic(&self, topic: &Topic, settings: TopicSettings) -> Result<()> {
+    async fn change_topic(
+        &self,
+        lock: &mut SettingsLock<'_>,
+        topic: &Topic,
+        settings: TopicSettings,
+    ) -> Result<()> {
         let mut record = topic.config().record.clone();
         check_partitions(&record, &settings)?;
         if record.settings == settings {
             return Ok(());
         }
         if record.settings.schema != settings.schema {
-            record.schema_since = self.next_revision();
+            record.schema_since = lock.next_revision();
         }
         let changed = changed_fields(&record.settings, &settings);
         let event =
             Event::new(EventType::TopicUpdated, json!({"topic": topic.name(), "changed": changed}));
         record.settings = settings;
         let config = TopicConfig::compile(record)?;
-        self.enact(config.record.to_batch(&self.services), event).await
+        lock.enact(config.record.to_batch(&self.services), Some(event)).await
     }
 }
 

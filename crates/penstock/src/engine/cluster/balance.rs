@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::api::{Error, Result};
+use penstock_core::delivery::Revision;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -12,9 +13,8 @@ use super::plan::plan;
 use super::{Call, Cluster, View};
 use crate::engine::Engine;
 use crate::ids::Place;
-use crate::store::roster::Lease;
-use crate::store::{Epoch, Fence, TopicId, WriteBatch};
-use crate::webhook::Targets;
+use crate::store::roster::{Lease, NodeId};
+use crate::store::{Fence, TopicId, WriteBatch};
 
 /// How long a partition that is about to move waits for its open leases to end.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
@@ -30,17 +30,39 @@ pub(super) struct Balance {
     /// Closed here, and perhaps still this node's in the store.
     unreleased: Vec<Fence>,
     swept_at: Option<Instant>,
+    /// What the last round began from, if it left nothing to do.
+    settled_for: Option<Facts>,
+}
+
+/// What a round depends on, as far as this node has heard.
+#[derive(PartialEq)]
+struct Facts {
+    staying: Vec<NodeId>,
+    revision: Revision,
+    leases_version: u64,
+}
+
+impl Facts {
+    fn of(engine: &Engine, view: &View) -> Self {
+        Self {
+            staying: view.staying.clone(),
+            // A change that this node has taken in reaches its view only at the next pulse.
+            revision: view.revision.max(engine.revision()),
+            leases_version: view.leases_version,
+        }
+    }
 }
 
 pub(super) async fn run(engine: Arc<Engine>) {
     let Some(cluster) = &engine.cluster else { return };
-    let (mut views, mut settled_for, mut reported) = (cluster.view.subscribe(), None, None);
+    let (mut views, mut reported) = (cluster.view.subscribe(), None);
     loop {
         let view = Arc::clone(&views.borrow_and_update());
-        let facts = Some((view.staying.clone(), view.revision, view.leases_version));
-        if facts != settled_for || view.should_expel {
+        let is_settled =
+            cluster.balance.lock().await.settled_for == Some(Facts::of(&engine, &view));
+        if !is_settled || view.should_expel {
             match engine.rebalance().await {
-                Ok(is_settled) => (settled_for, reported) = (facts.filter(|_| is_settled), None),
+                Ok(()) => reported = None,
                 Err(error) if reported.as_ref() == Some(&error) => {}
                 Err(error) => tracing::warn!("cannot rebalance: {}", reported.insert(error)),
             }
@@ -61,7 +83,7 @@ impl Call for Follow {
     type Answer = ();
 
     async fn run(self, engine: &Arc<Engine>) -> Result<()> {
-        engine.rebalance().await.map(drop)
+        engine.rebalance().await
     }
 }
 
@@ -74,19 +96,24 @@ impl Engine {
         }
     }
 
-    /// Returns whether nothing is left to do until the members, settings or leases change.
-    async fn rebalance(&self) -> Result<bool> {
+    async fn rebalance(&self) -> Result<()> {
         let engine = self.handle_on_self()?;
         self.detached(async move {
-            let Some(cluster) = &engine.cluster else { return Ok(true) };
+            let Some(cluster) = &engine.cluster else { return Ok(()) };
             let mut balance = cluster.balance.lock().await;
             let view = cluster.view();
             if view.stay.is_cancelled() {
                 return Err(super::joining());
             }
+            let facts = Facts::of(&engine, &view);
             let outcome = Round { engine: &engine, cluster, view: &view }.run(&mut balance).await;
+            balance.settled_for = (outcome == Ok(true)).then_some(facts);
             drop(balance);
-            engine.share_limits(cluster).await.and(outcome)
+            if let Err(error) = engine.share_limits(cluster).await {
+                cluster.balance.lock().await.settled_for = None;
+                return Err(error);
+            }
+            outcome.map(drop)
         })
         .await
     }
@@ -98,11 +125,8 @@ struct Round<'a> {
     view: &'a View,
 }
 
-fn place_of(lease: &Lease) -> Place {
-    Place { topic: lease.topic, partition: lease.partition }
-}
-
 impl Round<'_> {
+    /// Returns whether nothing is left to do until the members, settings or leases change.
     async fn run(&self, balance: &mut Balance) -> Result<bool> {
         let (roster, me) = (&self.cluster.roster, self.view.me);
         if self.view.should_expel {
@@ -143,7 +167,7 @@ impl Round<'_> {
         let leases = self.cluster.roster.leases().await?;
         // Afterwards, so that the settings are as new as any that an earlier owner had.
         self.engine.follow_settings().await?;
-        let by_place: BTreeMap<_, _> = leases.iter().map(|it| (place_of(it), *it)).collect();
+        let by_place: BTreeMap<_, _> = leases.iter().map(|it| (it.place(), *it)).collect();
         for partition in self.engine.all_topics().iter().flat_map(|topic| topic.partitions()) {
             let lease = by_place.get(&partition.place()).map(|it| (it.owner, it.epoch));
             if lease != Some((Some(self.view.me), partition.epoch)) {
@@ -158,12 +182,12 @@ impl Round<'_> {
     /// Stops leasing from these partitions, and marks those that are ready to be given up.
     fn drain(&self, unwanted: &[Lease], balance: &mut Balance) {
         let mut before = std::mem::take(&mut balance.draining);
-        for &Lease { topic, partition, epoch, .. } in unwanted {
-            let place = Place { topic, partition };
+        for lease in unwanted {
+            let place = lease.place();
             let since = before.remove(&place).unwrap_or_else(Instant::now);
             let open_leases = self.engine.partition_at(place).map_or(0, |it| it.set_draining(true));
             if open_leases == 0 || since.elapsed() > DRAIN_TIME {
-                balance.unreleased.push(Fence { topic, partition, epoch });
+                balance.unreleased.push(lease.fence());
             } else {
                 balance.draining.insert(place, since);
             }
@@ -179,9 +203,7 @@ impl Round<'_> {
         if balance.unreleased.is_empty() {
             return Ok(false);
         }
-        let places = balance.unreleased.iter();
-        let places: Vec<_> =
-            places.map(|it| Place { topic: it.topic, partition: it.partition }).collect();
+        let places = Vec::from_iter(balance.unreleased.iter().map(Fence::place));
         let admin = self.engine.admin.lock().await;
         self.engine.close_partitions(&places).await?;
         drop(admin);
@@ -194,10 +216,10 @@ impl Round<'_> {
 
     /// Loads what this node owns and does not run yet. One topic's failure stops no other.
     async fn adopt(&self, leases: &[Lease]) -> Result<()> {
-        let mut new = BTreeMap::<TopicId, Vec<(u16, Epoch)>>::new();
+        let mut new = BTreeMap::<TopicId, Vec<Fence>>::new();
         for lease in leases.iter().filter(|lease| lease.owner == Some(self.view.me)) {
-            if self.engine.partition_at(place_of(lease)).is_none() {
-                new.entry(lease.topic).or_default().push((lease.partition, lease.epoch));
+            if self.engine.partition_at(lease.place()).is_none() {
+                new.entry(lease.topic).or_default().push(lease.fence());
             }
         }
         let mut failure: Option<Error> = None;
@@ -234,13 +256,13 @@ impl Round<'_> {
 async fn sweep(engine: &Engine) -> Result<()> {
     let Some(cluster) = &engine.cluster else { return Ok(()) };
     // A topic that is being created has a log first, and its creator has the turn.
-    let _settings = engine.lock_settings().await?;
+    let mut lock = engine.lock_settings().await?;
     let leases = cluster.roster.leases().await?;
     for leases in leases.chunk_by(|a, b| a.topic == b.topic) {
         let topic = leases[0].topic;
         if engine.topic_by_id(topic).is_none() && leases.iter().all(|lease| lease.owner.is_none()) {
             // An empty change, after which a creator that lost its turn cannot store the topic.
-            engine.enact_with(WriteBatch::default(), None, &Targets::default()).await?;
+            lock.enact(WriteBatch::default(), None).await?;
             engine.remove_log_if_stray(topic).await?;
         }
     }

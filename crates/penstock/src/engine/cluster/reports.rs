@@ -8,7 +8,7 @@ use penstock_core::api::Result;
 use penstock_core::delivery::{LaneId, LaneStatus, Revision};
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Peer, SILENCE, TERM};
+use super::{Call, Cluster, Peer, SILENCE, TERM};
 use crate::engine::Engine;
 use crate::engine::consume::ReceiverNews;
 use crate::engine::subscription::Subscription;
@@ -108,6 +108,16 @@ pub(super) async fn follow(engine: Arc<Engine>, peer: Arc<Peer>) {
 }
 
 impl Engine {
+    /// Asks the other nodes now, for totals that must take in the latest publishes.
+    pub(in crate::engine) async fn refresh_reports(&self) {
+        let Some(view) = self.cluster.as_ref().map(Cluster::view) else { return };
+        for (node, report) in self.call_all(&GiveReport).await {
+            if let Some(peer) = view.peer(node).filter(|peer| !peer.gone.is_cancelled()) {
+                self.take_in_report(peer, report);
+            }
+        }
+    }
+
     fn take_in_report(&self, peer: &Peer, report: Report) {
         *peer.byte_rates.lock() = report.byte_rates;
         // Under other settings it may speak of another receiver.

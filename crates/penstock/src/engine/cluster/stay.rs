@@ -35,6 +35,10 @@ impl Engine {
             let Some(cluster) = &engine.cluster else { return };
             loop {
                 stay.ended.cancelled().await;
+                // Stopping ends the stay too, and this task is polled once more before it is dropped.
+                if engine.services.stopped.is_cancelled() {
+                    return;
+                }
                 let old = stay.node;
                 engine.abandon(cluster, stay).await;
                 stay = engine.enter_again(cluster, old).await;

@@ -20,6 +20,7 @@ pub(super) use errands::{Count, Gather, Permit};
 pub(super) use progress::run_all;
 pub(crate) use range::ReplayRange;
 
+use super::catalog::SettingsLock;
 use super::cluster::AsJson;
 use super::services::Services;
 use super::topic::Topic;
@@ -27,7 +28,6 @@ use super::{Engine, keyspace};
 use crate::clock::timestamp;
 use crate::seal;
 use crate::store::{TopicId, WriteBatch};
-use crate::webhook::Targets;
 
 /// How long starting waits for the count of messages, before it answers with a part of it.
 const SELECTION_PATIENCE: Duration = Duration::from_secs(5);
@@ -86,7 +86,7 @@ impl ReplayRun {
 
 impl Engine {
     pub(crate) async fn start_replay(self: &Arc<Self>, mut request: Replay) -> Result<ReplayInfo> {
-        let lock = self.lock_settings().await?;
+        let mut lock = self.lock_settings().await?;
         let (now_ms, name) = (self.services.clock.wall_ms(), request.subscription.clone());
         request.validate(timestamp(now_ms + 1))?;
         let config = self.subscription(&name)?.config();
@@ -101,14 +101,14 @@ impl Engine {
             id,
             owner: config.record.id,
             topics: topics.iter().map(|topic| topic.log.id).collect(),
-            created_in: self.next_revision(),
+            created_in: lock.next_revision(),
             info: ReplayInfo::new(format!("p{id:016x}"), request.clone(), timestamp(now_ms)),
         };
         if request.dry_run {
             drop(lock);
             return self.count_replay(record, &topics).await;
         }
-        self.add_replay(&record).await?;
+        self.add_replay(&mut lock, &record).await?;
         let run = self.find_replay(&record.info.id)?;
         drop(lock);
         self.spread_settings().await;
@@ -133,7 +133,7 @@ impl Engine {
         Ok(info)
     }
 
-    async fn add_replay(&self, record: &ReplayRecord) -> Result<()> {
+    async fn add_replay(&self, lock: &mut SettingsLock<'_>, record: &ReplayRecord) -> Result<()> {
         let Replay { subscription, from, to, rate, include_acked, .. } = &record.info.request;
         if self.running_replays(record.owner) >= RUNNING_PER_SUBSCRIPTION {
             return Err(Error::conflict(format!(
@@ -153,7 +153,8 @@ impl Engine {
             .collect::<Vec<_>>();
         ended.iter().for_each(|id| batch.delete(keyspace::replays().and(*id).bytes()));
         let detail = json!({"id": record.info.id, "from": from, "to": to, "rate": rate, "include_acked": include_acked});
-        self.enact(batch, Event::new(EventType::ReplayStarted, detail).about(subscription)).await
+        lock.enact(batch, Some(Event::new(EventType::ReplayStarted, detail).about(subscription)))
+            .await
     }
 
     fn running_replays(&self, owner: LaneId) -> usize {
@@ -225,7 +226,7 @@ impl Engine {
     /// Stores a replay's counts as its selection ends, or as it does itself, in `state`. It does
     /// nothing to one that has ended.
     async fn store_progress(&self, run: &ReplayRun, state: Option<ReplayState>) -> Result<()> {
-        let _settings = self.lock_settings().await?;
+        let mut lock = self.lock_settings().await?;
         if !run.is_running() {
             return Ok(());
         }
@@ -240,6 +241,6 @@ impl Engine {
         let detail = json!({"id": id, "message_count": message_count, "acked": acked, "skipped": skipped, "failed": failed});
         let event = kind.map(|kind| Event::new(kind, detail).about(&info.request.subscription));
         let record = ReplayRecord { info, ..run.record.lock().clone() };
-        self.enact_with(record.to_batch(&self.services), event, &Targets::default()).await
+        lock.enact(record.to_batch(&self.services), event).await
     }
 }
