@@ -10,10 +10,15 @@ use penstock_core::payload::without_bom;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::outline;
 use crate::problem::json_text;
 use crate::request::{from_value, parse};
 
-const MOST_VALUES: usize = 1_000_000;
+const REQUEST_BODY: &str = "the request body";
+/// Settings and filters become a tree in memory, so they get a tighter limit.
+const SETTINGS_BYTES: usize = 2 << 20;
+/// Room for the receipts of the largest pull.
+const USUAL_RECEIPTS_BYTES: usize = 1 << 20;
 
 /// Reads a body, and refuses one that is too long without reading it all.
 pub(crate) async fn read(
@@ -55,39 +60,46 @@ async fn next_data(body: &mut Body) -> Result<Option<Bytes>> {
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
-/// Reads and parses the JSON object of a request that is not a publish.
-pub(crate) async fn read_json<T: Serialize + DeserializeOwned>(
+/// Reads settings, or the like. The reservation is to be held for as long as they are.
+pub(crate) async fn read_settings<T: Serialize + DeserializeOwned>(
     bus: &Bus,
     body: Body,
-    limit: usize,
-) -> Result<T> {
-    let (bytes, _memory) = read(bus, body, Purpose::Request, "the request body", limit).await?;
-    let bytes = without_bom(bytes);
-    penstock_core::payload::check_depth(&bytes)?;
-    // A string or a number costs many times its text once parsed, so their count has a limit too.
-    if memchr::memchr_iter(b',', &bytes).nth(MOST_VALUES).is_some() {
-        return Err(Error::new(ErrorKind::TooLarge, "the request body has over a million values"));
-    }
+) -> Result<(T, Reservation)> {
+    let (bytes, memory) = read(bus, body, Purpose::Settings, REQUEST_BODY, SETTINGS_BYTES).await?;
+    Ok((parse_bounded(&without_bom(bytes))?, memory))
+}
+
+/// Reads a pull or an ack. A very large one keeps its reservation, to be held until its reply is
+/// sent, since that can repeat all of it as stale.
+pub(crate) async fn read_receipts<T: Serialize + DeserializeOwned>(
+    bus: &Bus,
+    body: Body,
+) -> Result<(T, Option<Reservation>)> {
+    let (bytes, memory) =
+        read(bus, body, Purpose::Request, REQUEST_BODY, limits::REQUEST_BYTES).await?;
+    let kept = (bytes.len() > USUAL_RECEIPTS_BYTES).then_some(memory);
+    Ok((parse_bounded(&without_bom(bytes))?, kept))
+}
+
+fn parse_bounded<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    penstock_core::payload::check_depth(bytes)?;
+    outline::check_counts(bytes)?;
+    outline::without_long_strings(bytes).map(|short| parse::<T>(&short)).transpose()?;
     // The direct way is quick, but reads no `10.0` as a count.
-    match parse(&bytes) {
+    match parse(bytes) {
         Err(error)
             if error.detail().contains("floating point") && bytes.len() <= SETTINGS_BYTES =>
         {
-            from_value(parse(&bytes)?)
+            from_value(parse(bytes)?)
         }
         parsed => parsed,
     }
 }
 
-/// Room for the receipts of the largest pull, each with the longest reason that is kept.
-pub(crate) const RECEIPTS_BYTES: usize = limits::REQUEST_BYTES;
-/// Settings and filters become a tree in memory, so they get a tighter limit.
-pub(crate) const SETTINGS_BYTES: usize = 2 << 20;
-
-/// A JSON reply that keeps its reservation until it has been sent.
-pub(crate) fn reserved_json(text: Vec<u8>, memory: Reservation) -> Response {
-    struct Owner(Vec<u8>, #[expect(dead_code, reason = "held for its drop")] Reservation);
-    impl AsRef<[u8]> for Owner {
+/// A JSON reply that keeps its reservations until it has been sent.
+pub(crate) fn reserved_json(text: Vec<u8>, memory: impl Send + 'static) -> Response {
+    struct Owner<M>(Vec<u8>, M);
+    impl<M> AsRef<[u8]> for Owner<M> {
         fn as_ref(&self) -> &[u8] {
             &self.0
         }

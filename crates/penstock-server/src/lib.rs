@@ -10,6 +10,7 @@ mod listener;
 mod metrics;
 mod nodes;
 mod openapi;
+mod outline;
 mod patience;
 mod problem;
 mod request;

@@ -2,9 +2,9 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use penstock::{Bus, Delivery, Purpose, Reservation, Settle};
+use penstock::{Bus, Delivery, Pull, Purpose, Reservation, Settle};
 
-use crate::body::{RECEIPTS_BYTES, read_json, reserved_json};
+use crate::body::{read_receipts, reserved_json};
 use crate::problem::{Reply, json};
 use crate::request::{Name, NoQuery};
 
@@ -14,7 +14,12 @@ pub(super) async fn pull(
     _: NoQuery,
     body: Body,
 ) -> Reply {
-    let pull = read_json(&bus, body, RECEIPTS_BYTES).await?;
+    let (mut pull, kept): (Pull, _) = read_receipts(&bus, body).await?;
+    if kept.is_some() {
+        // Others wait for its memory.
+        pull.validate()?;
+        pull.wait = std::time::Duration::ZERO;
+    }
     let pulled = bus.pull(&name, pull).await?;
     let size: usize = pulled.messages.iter().map(Delivery::json_bytes).sum();
     let mut memory = Reservation::default();
@@ -35,7 +40,7 @@ pub(super) async fn pull(
     out.extend_from_slice(br#"],"stale":"#);
     serde_json::to_writer(&mut out, &pulled.stale).expect("receipts are plain text");
     out.push(b'}');
-    Ok(reserved_json(out, memory))
+    Ok(reserved_json(out, (memory, kept)))
 }
 
 pub(super) async fn settle(
@@ -44,6 +49,10 @@ pub(super) async fn settle(
     _: NoQuery,
     body: Body,
 ) -> Reply {
-    let settle = read_json(&bus, body, RECEIPTS_BYTES).await?;
-    Ok(json(&bus.settle(&name, settle).await?))
+    let (settle, kept) = read_receipts(&bus, body).await?;
+    let settled = bus.settle(&name, settle).await?;
+    Ok(match kept {
+        Some(kept) => reserved_json(serde_json::to_vec(&settled).expect("it is plain data"), kept),
+        None => json(&settled),
+    })
 }

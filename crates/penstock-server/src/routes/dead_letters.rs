@@ -3,10 +3,10 @@
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
-use penstock::{Bus, DeadLetterFilter, Error, Result};
+use penstock::{Bus, DeadLetterFilter, Error};
 use serde_json::{Map, Value};
 
-use crate::body::{SETTINGS_BYTES, read_json};
+use crate::body::read_settings;
 use crate::problem::{Reply, json};
 use crate::request::{Name, NoQuery, Query, from_value};
 
@@ -25,19 +25,22 @@ pub(super) async fn get(State(bus): State<Bus>, Name(id): Name, _: NoQuery) -> R
 }
 
 pub(super) async fn retry(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    Ok(counted(bus.retry_dead_letters(&filter(&bus, body).await?).await?))
+    let (filter, _memory) = read_settings(&bus, body).await?;
+    Ok(counted(bus.retry_dead_letters(&from_value(filter)?).await?))
 }
 
 pub(super) async fn resolve(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    Ok(counted(bus.resolve_dead_letters(&filter(&bus, body).await?).await?))
+    let (filter, _memory) = read_settings(&bus, body).await?;
+    Ok(counted(bus.resolve_dead_letters(&from_value(filter)?).await?))
 }
 
 pub(super) async fn discard(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    Ok(counted(bus.discard_dead_letters(&filter(&bus, body).await?).await?))
+    let (filter, _memory) = read_settings(&bus, body).await?;
+    Ok(counted(bus.discard_dead_letters(&from_value(filter)?).await?))
 }
 
 pub(super) async fn redirect(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    let mut fields: Map<String, Value> = read_json(&bus, body, SETTINGS_BYTES).await?;
+    let (mut fields, _memory): (Map<String, Value>, _) = read_settings(&bus, body).await?;
     let Some(Value::String(to)) = fields.remove("to") else {
         return Err(Error::invalid("a redirect needs to, the name of a topic").into());
     };
@@ -48,10 +51,6 @@ pub(super) async fn causes(State(bus): State<Bus>, mut query: Query) -> Reply {
     let (paging, subscription) = (query.paging()?, query.take::<String>("subscription")?);
     query.finish()?;
     Ok(json(&bus.causes(subscription.as_deref(), &paging).await?))
-}
-
-async fn filter(bus: &Bus, body: Body) -> Result<DeadLetterFilter> {
-    from_value(read_json(bus, body, SETTINGS_BYTES).await?)
 }
 
 fn counted(count: u64) -> Response {

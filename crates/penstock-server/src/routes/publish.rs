@@ -18,9 +18,9 @@ use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::cloudevents;
-use crate::body;
 use crate::problem::{Reply, json_text};
 use crate::request::{Name, NoQuery, Query, header_text, parse, stated_type};
+use crate::{body, outline};
 
 const HEADER_PREFIX: &str = "penstock-header-";
 /// About how long one message's result is.
@@ -90,6 +90,9 @@ fn read_batch(body: Bytes) -> Result<Vec<Message>> {
     if let Some(messages) = plain_batch::read(&body) {
         return Ok(messages);
     }
+    outline::without_long_strings(&body)
+        .map(|short| parse::<Batch>(&short).map(drop))
+        .transpose()?;
     let Items(items) = parse::<Batch>(&body)?.messages;
     if items.len() > limits::BATCH_MESSAGES {
         return Err(Error::new(ErrorKind::TooLarge, "a batch holds at most 10000 messages"));

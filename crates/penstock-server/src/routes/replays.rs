@@ -6,13 +6,13 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use penstock::Bus;
 
-use crate::body::{SETTINGS_BYTES, read_json};
+use crate::body::read_settings;
 use crate::problem::{Reply, json};
 use crate::request::{Name, NoQuery, Query, from_value};
 
 pub(super) async fn start(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    let replay = from_value(read_json(&bus, body, SETTINGS_BYTES).await?)?;
-    Ok((StatusCode::ACCEPTED, json(&bus.start_replay(replay).await?)).into_response())
+    let (replay, _memory) = read_settings(&bus, body).await?;
+    Ok((StatusCode::ACCEPTED, json(&bus.start_replay(from_value(replay)?).await?)).into_response())
 }
 
 pub(super) async fn list(State(bus): State<Bus>, mut query: Query) -> Reply {

@@ -4,12 +4,12 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use penstock::{Bus, Error, Result, SubscriptionSettings, TopicSettings};
+use penstock::{Bus, Error, Reservation, Result, SubscriptionSettings, TopicSettings};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::body::{SETTINGS_BYTES, read_json};
+use crate::body::read_settings;
 use crate::problem::{Reply, json};
 use crate::request::{NoQuery, from_value, read_known};
 
@@ -77,10 +77,10 @@ impl Edit {
         name: &str,
         mode: Mode,
         body: Body,
-    ) -> Result<Self> {
-        let mut fields: Map<String, Value> = read_json(bus, body, SETTINGS_BYTES).await?;
+    ) -> Result<(Self, Reservation)> {
+        let (mut fields, memory): (Map<String, Value>, _) = read_settings(bus, body).await?;
         fields.retain(|field, _| !READ_ONLY.contains(&field.as_str()));
-        Ok(Self { what, name: name.to_owned(), fields, mode })
+        Ok((Self { what, name: name.to_owned(), fields, mode }, memory))
     }
 
     /// The new settings, given those that exist.
@@ -131,6 +131,6 @@ pub(super) fn saved((info, created): (impl Serialize, bool)) -> Response {
 }
 
 pub(super) async fn apply(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    let manifest = from_value(read_json(&bus, body, SETTINGS_BYTES).await?)?;
-    Ok(json(&bus.apply(manifest).await?))
+    let (manifest, _memory) = read_settings(&bus, body).await?;
+    Ok(json(&bus.apply(from_value(manifest)?).await?))
 }

@@ -8,7 +8,7 @@ use penstock::{Action, Bus, Secret, SubscriptionInfo};
 use penstock_core::access::Kind;
 
 use super::settings::{Edit, Mode, saved};
-use crate::body::{SETTINGS_BYTES, read_json};
+use crate::body::read_settings;
 use crate::problem::{Reply, json};
 use crate::request::{Name, NoQuery, Query};
 
@@ -42,7 +42,7 @@ pub(super) async fn patch(
 }
 
 async fn save(bus: &Bus, name: &str, force: bool, mode: Mode, body: Body) -> Reply {
-    let edit = Edit::read(bus, "subscription", name, mode, body).await?;
+    let (edit, _memory) = Edit::read(bus, "subscription", name, mode, body).await?;
     let edit = move |existing| edit.clone().apply(existing);
     Ok(saved(bus.edit_subscription(name, force, edit).await?))
 }
@@ -81,7 +81,7 @@ pub(super) async fn rotate_secret(
     _: NoQuery,
     body: Body,
 ) -> Reply {
-    let rotation = read_json(&bus, body, SETTINGS_BYTES).await?;
+    let (rotation, _memory) = read_settings(&bus, body).await?;
     Ok(secret_reply(&bus.rotate_secret(&name, rotation).await?))
 }
 

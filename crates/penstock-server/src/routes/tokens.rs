@@ -6,13 +6,13 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use penstock::Bus;
 
-use crate::body::{SETTINGS_BYTES, read_json};
+use crate::body::read_settings;
 use crate::problem::{Reply, json};
 use crate::request::{Name, NoQuery, Query, from_value};
 
 pub(super) async fn create(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    let settings = from_value(read_json(&bus, body, SETTINGS_BYTES).await?)?;
-    let token = bus.create_token(settings).await?;
+    let (settings, _memory) = read_settings(&bus, body).await?;
+    let token = bus.create_token(from_value(settings)?).await?;
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], json(&token)).into_response())
 }
 

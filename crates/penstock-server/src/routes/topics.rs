@@ -40,7 +40,7 @@ pub(super) async fn patch(
 }
 
 async fn save(bus: &Bus, name: &str, mode: Mode, body: Body) -> Reply {
-    let edit = Edit::read(bus, "topic", name, mode, body).await?;
+    let (edit, _memory) = Edit::read(bus, "topic", name, mode, body).await?;
     Ok(saved(bus.edit_topic(name, |existing| edit.apply(existing)).await?))
 }
 

@@ -35,7 +35,7 @@ impl Budget {
         self.shared_bytes() / 4
     }
 
-    /// The bodies of other requests in progress.
+    /// The bodies of pulls and acks in progress. Those of all other requests get as much again.
     pub fn requests_bytes(self) -> usize {
         self.shared_bytes() / 32
     }

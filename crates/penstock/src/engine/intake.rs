@@ -25,8 +25,10 @@ const MESSAGE_BYTES: usize = 400;
 pub enum Purpose {
     /// A publish's body.
     Publish,
-    /// Any other request's body.
+    /// The body of a pull or an ack.
     Request,
+    /// Any other request's body, and the tree that it becomes.
+    Settings,
     /// A reply that holds messages.
     Reply,
 }
@@ -42,7 +44,7 @@ struct Pool {
 }
 
 pub(crate) struct Intake {
-    pools: [Pool; 3],
+    pools: [Pool; 4],
     /// What all logs hold, roughly.
     pub log_bytes: AtomicU64,
 }
@@ -53,8 +55,9 @@ impl Intake {
             let units = (bytes / UNIT_BYTES).clamp(1, u32::MAX as usize);
             Pool { free: Arc::new(Semaphore::new(units)), units }
         };
+        let requests = budget.requests_bytes();
         let pools =
-            [budget.publishes_bytes(), budget.requests_bytes(), budget.replies_bytes()].map(pool);
+            [budget.publishes_bytes(), requests, requests, budget.replies_bytes()].map(pool);
         Self { pools, log_bytes: AtomicU64::new(0) }
     }
 
@@ -71,7 +74,11 @@ impl Intake {
             Purpose::Publish => {
                 4 * bytes + MESSAGE_BYTES * (bytes / 14).min(limits::BATCH_MESSAGES)
             }
+            // These cost about what their connection does, and must not wait behind a slow upload.
+            Purpose::Request if bytes <= 8 << 10 => 0,
+            Purpose::Settings if bytes <= 2 << 10 => 0,
             Purpose::Request => 8 * bytes,
+            Purpose::Settings => 64 * bytes,
             Purpose::Reply => bytes,
         };
         let pool = &self.pools[purpose as usize];
@@ -80,7 +87,11 @@ impl Intake {
         let permit = match Arc::clone(&pool.free).try_acquire_many_owned(more) {
             Ok(permit) => Some(permit),
             Err(_) => {
-                let waiting = Arc::clone(&pool.free).acquire_many_owned(more);
+                // Bodies of unknown length would each wait for what the others hold. So one that
+                // cannot grow lets go, and waits for enough that it never has to again.
+                let wanted = if had > 0 { pool.units as u32 } else { more };
+                held.0 = None;
+                let waiting = Arc::clone(&pool.free).acquire_many_owned(wanted);
                 tokio::time::timeout(PATIENCE, waiting).await.ok().and_then(Result::ok)
             }
         };

@@ -131,3 +131,17 @@ async fn a_budget_must_be_positive_and_fit_the_machine() {
         refused(opened, ErrorKind::InvalidArgument, "memory budget");
     }
 }
+
+#[tokio::test]
+async fn bodies_of_unknown_length_that_outgrow_their_memory_take_turns() {
+    let rig = Rig::new(topic()).await;
+    let upload = async || {
+        let mut memory = Reservation::default();
+        for mib in 1..=32 {
+            rig.reserve(&mut memory, Purpose::Publish, mib << 20).await?;
+            tokio::task::yield_now().await;
+        }
+        Ok::<_, Error>(())
+    };
+    tokio::try_join!(upload(), upload(), upload()).unwrap();
+}

@@ -6,7 +6,7 @@ mod structured;
 
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
-use penstock::{Bus, Message, Purpose};
+use penstock::{Bus, Error, ErrorKind, Message, Purpose, Result};
 use penstock_core::limits;
 use penstock_core::payload::{media_type, without_bom};
 
@@ -54,16 +54,40 @@ pub(super) async fn publish(
         Mode::Binary => ("the payload", bus.max_message_bytes()),
         Mode::Structured | Mode::Batch => ("the request body", limits::REQUEST_BYTES),
     };
-    let (body, memory) = body::read(bus, body, Purpose::Publish, what, limit).await?;
+    let (body, mut memory) = body::read(bus, body, Purpose::Publish, what, limit).await?;
     let request = with_metadata(Message::bytes("", OPAQUE_TYPE)?, query, headers)?;
     let event = match mode {
         Mode::Binary => binary::read(headers, body)?,
         Mode::Structured => structured::read(&without_bom(body))?,
         Mode::Batch => {
-            let messages = structured::read_batch(&without_bom(body), &request)?;
+            let body = without_bom(body);
+            let size = size_with_copies(&body, &request)?;
+            // The reservation has room for small copies, and waiting for more holds up others.
+            if size > 2 * body.len() {
+                bus.reserve(&mut memory, Purpose::Publish, size).await?;
+            }
+            let messages = structured::read_batch(&body, &request)?;
             let results = bus.publish_batch_reserved(topic, messages, memory).await?;
             return Ok(json(&serde_json::json!({"results": results})));
         }
     };
     Ok(json(&bus.publish_reserved(topic, event.into_message(&request)?, Some(memory)).await?))
+}
+
+/// A batch's size once each of its events has a copy of the request's own metadata.
+fn size_with_copies(body: &[u8], request: &Message) -> Result<usize> {
+    request.validate(0)?;
+    let labels = [&request.key, &request.event_type, &request.traceparent].into_iter().flatten();
+    let headers = request.headers.iter().flat_map(|(name, value)| [name, value]);
+    let each: usize = labels.chain(headers).map(String::len).sum();
+    let events = if each > 0 { structured::split_batch(body)?.len() } else { 0 };
+    let (size, limit) = (body.len() + events * each, limits::REQUEST_BYTES);
+    if size <= limit {
+        return Ok(size);
+    }
+    let detail = format!(
+        "with {each} bytes of the request's headers and query in each of its {events} events, \
+         the batch is over the limit of {limit} bytes"
+    );
+    Err(Error::new(ErrorKind::TooLarge, detail))
 }

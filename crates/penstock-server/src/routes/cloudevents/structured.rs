@@ -17,17 +17,29 @@ pub(super) fn read(body: &Bytes) -> Result<Event> {
     event(parse(body)?, body)
 }
 
-pub(super) fn read_batch(body: &Bytes, request: &Message) -> Result<Vec<Message>> {
+/// The text of each event in a batch.
+pub(super) fn split_batch(body: &[u8]) -> Result<Vec<&RawValue>> {
+    // Here and below, Serde's own error would repeat a string of any length.
+    if !body.trim_ascii_start().starts_with(b"[") {
+        return Err(Error::invalid("the body must be an array of CloudEvents"));
+    }
     let Events(events) = serde_json::from_slice(body).map_err(|error| shorten(&error))?;
     if events.len() > limits::BATCH_MESSAGES {
         return Err(Error::new(ErrorKind::TooLarge, "a batch holds at most 10000 events"));
     }
+    Ok(events)
+}
+
+pub(super) fn read_batch(body: &Bytes, request: &Message) -> Result<Vec<Message>> {
     let message = |(index, text): (usize, &RawValue)| {
-        let members = serde_json::from_str(text.get()).map_err(|error| shorten(&error));
+        let members = match text.get().starts_with('{') {
+            true => serde_json::from_str(text.get()).map_err(|error| shorten(&error)),
+            false => Err(Error::invalid("a CloudEvent must be a JSON object")),
+        };
         let message = members.and_then(|it| event(it, body)?.into_message(request));
         message.map_err(|error| error.at(format_args!("messages[{index}]")))
     };
-    events.into_iter().enumerate().map(message).collect()
+    split_batch(body)?.into_iter().enumerate().map(message).collect()
 }
 
 fn event(Members(members): Members, body: &Bytes) -> Result<Event> {

@@ -31,6 +31,14 @@ use crate::message::Delivery;
 
 /// How long a pull whose wait is over lets partitions finish reading what may be ready.
 const CATCH_UP: Duration = Duration::from_millis(100);
+/// About how much memory a pull may hold in stale receipts while it waits.
+const WAITING_STALE_BYTES: usize = 64 << 10;
+
+/// When a pull's wait ends: at once, if it has many stale receipts to report.
+fn wait_until(deadline: Instant, stale: &[String]) -> Instant {
+    let held: usize = stale.iter().map(|receipt| size_of::<String>() + receipt.len()).sum();
+    if held > WAITING_STALE_BYTES { Instant::now() } else { deadline }
+}
 
 fn refuse_if_pushed(config: &SubscriptionConfig) -> Result<()> {
     if config.endpoint().is_none() {
@@ -52,12 +60,13 @@ impl Engine {
         acks.ack = pull.ack;
         if let Some(cluster) = &self.cluster {
             let settled = Box::pin(self.settle_at_owners(&subscription, acks)).await?;
+            let deadline = wait_until(deadline, &settled.stale);
             let next = Box::pin(self.take_anywhere(cluster, &subscription, pull.max, deadline));
             return Ok(Pulled::new(next.await?, settled.stale));
         }
         let (settled, unconfirmed) = self.apply(&subscription, acks);
         // The acks go to disk while the next messages are found.
-        let next = self.take(&subscription, pull.max, deadline);
+        let next = self.take(&subscription, pull.max, wait_until(deadline, &settled.stale));
         let (leased, ()) = tokio::try_join!(next, unconfirmed.confirm())?;
         Ok(Pulled::new(leased.map(Leased::hand_over).unwrap_or_default(), settled.stale))
     }
