@@ -28,6 +28,23 @@ impl Server {
         self.send_bytes(line, &[], body.to_string()).await
     }
 
+    /// Sends JSON, expects success, and returns the reply's JSON.
+    pub async fn ok(&self, line: &str, body: Value) -> Value {
+        let reply = self.send(line, body).await;
+        assert!(reply.status < 300, "{line}: {reply:?}");
+        reply.json()
+    }
+
+    /// The JSON at a path such as `/v1/topics/t`.
+    pub async fn get(&self, path: &str) -> Value {
+        self.ask(&format!("GET {path}")).await.is(200).json()
+    }
+
+    /// The items of a list's first page.
+    pub async fn items(&self, path: &str) -> Vec<Value> {
+        self.get(path).await["items"].as_array().unwrap().clone()
+    }
+
     pub async fn send_bytes(
         &self,
         line: &str,

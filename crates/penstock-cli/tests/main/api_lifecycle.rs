@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 
 use penstock_client::Client;
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::harness::{Process, Server, TOKEN, eventually, listening, penstock};
@@ -19,12 +19,8 @@ async fn open_long_poll(server: &Server) -> TcpStream {
     let head = format!("authorization: Bearer {TOKEN}\r\ncontent-length: {}", body.len());
     write!(stream, "POST /v1/subscriptions/s/pull HTTP/1.1\r\nhost: x\r\n{head}\r\n\r\n{body}")
         .unwrap();
-    eventually("the poll is open", async || stats(server).await["processed"] == 1).await;
+    eventually("the poll is open", async || server.stats("s").await["processed"] == 1).await;
     stream
-}
-
-async fn stats(server: &Server) -> Value {
-    server.ask("GET /v1/subscriptions/s").await.json()["stats"].clone()
 }
 
 #[tokio::test]
@@ -36,7 +32,7 @@ async fn nothing_is_leased_to_a_client_that_hung_up_in_a_long_poll() {
     assert_eq!(stream.read(&mut [0; 1]).unwrap(), 0);
 
     server.send("POST /v1/topics/t/messages", json!("second")).await.is(200);
-    assert_eq!(stats(&server).await["in_flight"], 0);
+    assert_eq!(server.stats("s").await["in_flight"], 0);
     let message = server.pull_one().await;
     assert_eq!((&message["payload"], &message["attempt"]), (&json!("second"), &json!(1)));
 }
@@ -57,7 +53,7 @@ async fn sigterm_answers_an_open_long_poll_and_keeps_its_ack() {
     );
 
     server.restart();
-    let stats = stats(&server).await;
+    let stats = server.stats("s").await;
     assert_eq!((&stats["processed"], &stats["backlog"]), (&json!(1), &json!(0)));
 }
 

@@ -14,26 +14,10 @@ pub fn sorted(mut numbers: Vec<u64>) -> Vec<u64> {
 }
 
 impl Server {
-    /// Sends JSON, or no body for `null`, and expects success.
-    pub async fn ok(&self, method: &str, path: &str, body: Value) -> Value {
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        let reply = self.request(method, &format!("/v1/{path}"), body).await;
-        assert!(reply.status < 300, "{method} {path}: {reply:?}");
-        if reply.body.is_empty() { Value::Null } else { reply.json() }
-    }
-
-    pub async fn get(&self, path: &str) -> Value {
-        self.ok("GET", path, Value::Null).await
-    }
-
-    pub async fn items(&self, path: &str) -> Vec<Value> {
-        self.get(path).await["items"].as_array().unwrap().clone()
-    }
-
     /// Subscribes to the topic `t`.
     pub async fn subscribe(&self, name: &str, mut settings: Value) {
         settings["topics"] = json!(["t"]);
-        self.ok("PUT", &format!("subscriptions/{name}"), settings).await;
+        self.ok(&format!("PUT /v1/subscriptions/{name}"), settings).await;
     }
 
     /// Publishes numbers to the topic `t`, each with a key of its own, and returns the results.
@@ -41,12 +25,12 @@ impl Server {
         let message =
             |n: u64| json!({"payload": n, "key": format!("k{n}"), "idempotency_key": "i"});
         let batch = json!({"messages": Vec::from_iter(numbers.map(message))});
-        self.ok("POST", "topics/t/batch", batch).await["results"].as_array().unwrap().clone()
+        self.ok("POST /v1/topics/t/batch", batch).await["results"].as_array().unwrap().clone()
     }
 
     pub async fn pull_now(&self, name: &str, most: usize) -> Vec<Value> {
         let pull = json!({"max": most, "wait": "0s"});
-        let reply = self.ok("POST", &format!("subscriptions/{name}/pull"), pull).await;
+        let reply = self.ok(&format!("POST /v1/subscriptions/{name}/pull"), pull).await;
         reply["messages"].as_array().unwrap().clone()
     }
 
@@ -75,17 +59,17 @@ impl Server {
     }
 
     async fn settle(&self, name: &str, body: Value, count: usize) {
-        let settled = self.ok("POST", &format!("subscriptions/{name}/ack"), body).await;
+        let settled = self.ok(&format!("POST /v1/subscriptions/{name}/ack"), body).await;
         assert_eq!(settled, json!({"applied": count, "stale": []}));
     }
 
     pub async fn stats(&self, name: &str) -> Value {
-        self.get(&format!("subscriptions/{name}")).await["stats"].take()
+        self.get(&format!("/v1/subscriptions/{name}")).await["stats"].take()
     }
 
     /// How many partitions each node owns, oldest node first, or `None` while one has no owner.
     pub async fn spread(&self) -> Option<Vec<usize>> {
-        let cluster = self.get("cluster").await;
+        let cluster = self.get("/v1/cluster").await;
         let count = |node: &Value| {
             let topics = node["owns"].as_array().unwrap().iter();
             topics.map(|topic| topic["partitions"].as_array().unwrap().len()).sum()

@@ -6,7 +6,7 @@ use penstock_client::{ErrorKind, Message, TopicSettings};
 use test_postgres::{Bouncer, Relay};
 
 use crate::harness::{Server, eventually};
-use crate::history::{Load, impatient};
+use crate::load::{Load, STEADY_PAIR, impatient};
 use crate::postgres::{Cluster, KeyFile, Postgres, settled};
 
 /// What the documentation promises.
@@ -20,21 +20,25 @@ fn probes() -> Vec<Message> {
 
 async fn with_probes(nodes: &[Server]) -> Load {
     nodes[0].client.create_topic("probes", &TopicSettings::default().partitions(6)).await.unwrap();
-    let load = Load::start(nodes).await;
+    let clients: Vec<_> =
+        nodes.iter().map(|it| impatient(&it.url, Duration::from_secs(3))).collect();
+    let load = Load::start(&clients, STEADY_PAIR, 1).await;
+    load.progress().await;
     settled(&nodes.iter().map(|it| it.client.clone()).collect::<Vec<_>>()).await;
     load
 }
 
 /// Checks how soon every partition takes a publish through this node.
 async fn is_served_again(node: &Server) {
-    let (since, client) = (Instant::now(), impatient(node, TAKEOVER));
+    let (since, client) = (Instant::now(), impatient(&node.url, TAKEOVER));
     eventually("a publish", async || client.publish_batch("probes", &probes()).await.is_ok()).await;
     assert!(since.elapsed() < TAKEOVER, "it took {:?}", since.elapsed());
 }
 
 async fn is_refused_promptly(node: &Server) {
     let since = Instant::now();
-    let error = impatient(node, TAKEOVER).publish_batch("probes", &probes()).await.unwrap_err();
+    let error =
+        impatient(&node.url, TAKEOVER).publish_batch("probes", &probes()).await.unwrap_err();
     assert!(since.elapsed() < PROMPTLY, "{error} took {:?}", since.elapsed());
     assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
     let is_unready = async || node.request("GET", "/readyz", "").await.status == 503;
@@ -63,7 +67,7 @@ async fn nothing_is_lost_or_out_of_order_as_nodes_are_killed_frozen_and_stopped(
     assert_eq!(cluster.database.sql("SELECT count(*) FROM penstock.members"), "2");
     is_served_again(&cluster.nodes[1]).await;
     load.progress().await;
-    load.check(&cluster.nodes[1]).await;
+    load.check(&cluster.nodes[1].client).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -91,7 +95,7 @@ async fn requests_get_503_while_the_database_is_down_or_silent_and_nodes_recover
     relay.release();
     is_served_again(&nodes[1]).await;
     load.progress().await;
-    load.check(&nodes[2]).await;
+    load.check(&nodes[2].client).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -105,7 +109,7 @@ async fn everything_holds_through_pgbouncer_in_transaction_mode() {
     nodes[0].kill();
     is_served_again(&nodes[1]).await;
     load.progress().await;
-    load.check(&nodes[2]).await;
+    load.check(&nodes[2].client).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -121,5 +125,5 @@ async fn nothing_is_lost_when_a_synchronous_standby_is_promoted() {
     standby.promote();
     is_served_again(&nodes[1]).await;
     load.progress().await;
-    load.check(&nodes[2]).await;
+    load.check(&nodes[2].client).await;
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cluster_calls::{numbers, sorted};
 use crate::harness::eventually;
@@ -18,7 +18,7 @@ async fn three() -> Cluster {
     let nodes = (0..3).map(|_| key.node(&database.url(), &[])).collect();
     let cluster = Cluster { nodes, key, database };
     cluster.settled().await;
-    cluster.nodes[0].ok("PUT", "topics/t", json!({"partitions": 6})).await;
+    cluster.nodes[0].ok("PUT /v1/topics/t", json!({"partitions": 6})).await;
     cluster.nodes[1].wait_for_spread(&[2, 2, 2]).await;
     cluster
 }
@@ -50,12 +50,13 @@ async fn messages_and_their_counts_are_the_same_through_every_node() {
     for node in &cluster.nodes {
         let stats = node.stats("charge").await;
         assert_eq!([&stats["processed"], &stats["backlog"], &stats["in_flight"]], [20, 10, 10]);
-        assert_eq!(node.get("subscribers/audit").await["processed"], 50);
-        assert_eq!(node.get("topics/t").await["stats"]["message_count"], 30);
-        assert_eq!(sorted(numbers(&node.items("topics/t/messages").await)), all(30));
-        let checkpoints = node.items("subscriptions/audit/checkpoints").await;
+        assert_eq!(node.get("/v1/subscribers/audit").await["processed"], 50);
+        assert_eq!(node.get("/v1/topics/t").await["stats"]["message_count"], 30);
+        assert_eq!(sorted(numbers(&node.items("/v1/topics/t/messages").await)), all(30));
+        let checkpoints = node.items("/v1/subscriptions/audit/checkpoints").await;
         assert_eq!(checkpoints.iter().map(|it| it["sequence"].as_u64().unwrap()).sum::<u64>(), 30);
-        let trace = node.get(&format!("messages/{}", charged[29]["id"].as_str().unwrap())).await;
+        let trace =
+            node.get(&format!("/v1/messages/{}", charged[29]["id"].as_str().unwrap())).await;
         assert_eq!(
             [&trace["trace"][0]["state"], &trace["trace"][1]["state"]],
             ["acked", "in_flight"]
@@ -63,7 +64,7 @@ async fn messages_and_their_counts_are_the_same_through_every_node() {
     }
 
     c.ack("charge", &charged[20..]).await;
-    b.ok("DELETE", "topics/t", Value::Null).await;
+    b.ask("DELETE /v1/topics/t").await.is(204);
     assert_eq!(a.request("POST", "/v1/topics/t/messages", "1").await.status, 404);
     eventually("its log is gone", async || {
         cluster.database.sql("SELECT count(*) FROM penstock.partitions") == "0"
@@ -79,31 +80,29 @@ async fn a_long_poll_hears_of_messages_on_other_nodes_and_settings_apply_at_once
     for round in 0..6 {
         let name = format!("s{round}");
         a.subscribe(&name, json!({})).await;
-        let path = format!("subscriptions/{name}/pull");
-        let (pulled, _) = tokio::join!(
-            b.ok("POST", &path, json!({"wait": "60s"})),
-            c.publish_keyed(round..round + 1)
-        );
+        let line = format!("POST /v1/subscriptions/{name}/pull");
+        let (pulled, _) =
+            tokio::join!(b.ok(&line, json!({"wait": "60s"})), c.publish_keyed(round..round + 1));
         assert_eq!(numbers(pulled["messages"].as_array().unwrap()), [round]);
     }
 
     let rules = json!([{"effect": "allow", "actions": ["inspect"], "resources": ["*"]}]);
-    let token = a.ok("POST", "tokens", json!({"name": "viewer", "rules": rules})).await;
+    let token = a.ok("POST /v1/tokens", json!({"name": "viewer", "rules": rules})).await;
     let bearer = format!("Bearer {}", token["token"].as_str().unwrap());
     let status = async || {
         c.request_with("GET", "/v1/topics/t", &[("authorization", &bearer)], "").await.status
     };
     eventually("the token works", async || status().await == 200).await;
-    b.ok("DELETE", &format!("tokens/{}", token["id"].as_str().unwrap()), Value::Null).await;
+    b.ask(&format!("DELETE /v1/tokens/{}", token["id"].as_str().unwrap())).await.is(204);
     eventually("the token is refused", async || status().await == 401).await;
-    assert_eq!(c.items("events?type=subscription_created").await.len(), 6);
-    assert_eq!(a.items("events?type=token_revoked").await.len(), 1);
+    assert_eq!(c.items("/v1/events?type=subscription_created").await.len(), 6);
+    assert_eq!(a.items("/v1/events?type=token_revoked").await.len(), 1);
 
     let change = |node: usize, field: &'static str| {
-        cluster.nodes[node].ok("PATCH", "subscriptions/s0", json!({field: 7}))
+        cluster.nodes[node].ok("PATCH /v1/subscriptions/s0", json!({field: 7}))
     };
     tokio::join!(change(0, "max_per_key"), change(1, "max_in_flight"), change(2, "replay_rate"));
-    let settings = a.ok("PATCH", "subscriptions/s0", json!({})).await;
+    let settings = a.ok("PATCH /v1/subscriptions/s0", json!({})).await;
     assert_eq!(
         [&settings["max_per_key"], &settings["max_in_flight"], &settings["replay_rate"]],
         [7; 3]
@@ -117,7 +116,7 @@ async fn dead_letters_are_one_list_and_move_with_their_partitions() {
     let [a, b, c] = &cluster.nodes[..] else { unreachable!() };
     let notices = Receiver::start();
     a.subscribe("s", json!({"dead_letter": {"alert_depth": 25}, "notify_url": notices.url})).await;
-    a.ok("PUT", "topics/other", json!({"partitions": 3})).await;
+    a.ok("PUT /v1/topics/other", json!({"partitions": 3})).await;
     a.publish_keyed(0..30).await;
     c.reject("s", &b.lease("s", 30).await).await;
     let alerts =
@@ -126,30 +125,31 @@ async fn dead_letters_are_one_list_and_move_with_their_partitions() {
 
     assert!(cluster.nodes.remove(0).terminate().code == Some(0));
     let [b, c] = &cluster.nodes[..] else { unreachable!() };
-    let first = b.get("dead-letters?limit=20").await;
+    let first = b.get("/v1/dead-letters?limit=20").await;
     let mut entries = first["items"].as_array().unwrap().clone();
-    entries
-        .extend(c.items(&format!("dead-letters?cursor={}", first["next"].as_str().unwrap())).await);
+    entries.extend(
+        c.items(&format!("/v1/dead-letters?cursor={}", first["next"].as_str().unwrap())).await,
+    );
     let messages = Vec::from_iter(entries.iter().map(|entry| entry["message"].clone()));
     assert_eq!(sorted(numbers(&messages)), all(30));
-    let causes = c.items("dead-letters/causes").await;
+    let causes = c.items("/v1/dead-letters/causes").await;
     assert_eq!((causes.len(), &causes[0]["count"]), (1, &json!(30)));
 
     let ids = |from: usize| Vec::from_iter(entries[from..from + 10].iter().map(|it| &it["id"]));
-    assert_eq!(b.ok("POST", "dead-letters/retry", json!({"ids": ids(0)})).await["count"], 10);
+    assert_eq!(b.ok("POST /v1/dead-letters/retry", json!({"ids": ids(0)})).await["count"], 10);
     let retried = c.lease("s", 10).await;
     assert_eq!(sorted(numbers(&retried)), sorted(numbers(&messages[..10])));
     b.ack("s", &retried).await;
     let redirect = json!({"ids": ids(10), "to": "other"});
-    assert_eq!(c.ok("POST", "dead-letters/redirect", redirect).await["count"], 10);
-    assert_eq!(b.items("topics/other/messages").await.len(), 10);
-    b.ok("DELETE", "subscriptions/s", Value::Null).await;
+    assert_eq!(c.ok("POST /v1/dead-letters/redirect", redirect).await["count"], 10);
+    assert_eq!(b.items("/v1/topics/other/messages").await.len(), 10);
+    b.ask("DELETE /v1/subscriptions/s").await.is(204);
     assert_eq!(
-        c.ok("POST", "dead-letters/discard", json!({"subscription": "s"})).await["count"],
+        c.ok("POST /v1/dead-letters/discard", json!({"subscription": "s"})).await["count"],
         10
     );
-    assert!(b.items("dead-letters").await.is_empty());
-    assert_eq!(b.items("events?type=dead_letter_alert").await.len(), 1);
+    assert!(b.items("/v1/dead-letters").await.is_empty());
+    assert_eq!(b.items("/v1/events?type=dead_letter_alert").await.len(), 1);
 }
 
 #[tokio::test]
@@ -197,11 +197,11 @@ async fn overflow_and_a_replay_take_in_every_node_and_outlive_the_leader() {
     b.subscribe("late", json!({"replay_rate": 20})).await;
     let mut request =
         json!({"subscription": "late", "from": "2020-01-01T00:00:00Z", "dry_run": true});
-    assert_eq!(c.ok("POST", "replays", request.clone()).await["message_count"], 40);
+    assert_eq!(c.ok("POST /v1/replays", request.clone()).await["message_count"], 40);
     request["dry_run"] = false.into();
     let began = Instant::now();
     let path =
-        format!("replays/{}", c.ok("POST", "replays", request).await["id"].as_str().unwrap());
+        format!("/v1/replays/{}", c.ok("POST /v1/replays", request).await["id"].as_str().unwrap());
     let mut replayed = b.lease("late", 20).await;
     assert!(began.elapsed().as_millis() >= 800, "20 came faster than the rate allows");
     c.ack("late", &replayed).await;
@@ -246,7 +246,7 @@ async fn every_node_pushes_and_all_agree_on_the_breaker() {
 async fn nodes_that_join_and_leave_in_good_order_fail_no_request() {
     let mut cluster = Cluster::start(1).await;
     cluster.nodes[0]
-        .ok("PUT", "topics/t", json!({"partitions": 6, "retention": "1s", "dedup_window": "1s"}))
+        .ok("PUT /v1/topics/t", json!({"partitions": 6, "retention": "1s", "dedup_window": "1s"}))
         .await;
     cluster.nodes[0].subscribe("s", json!({})).await;
     let (mut sent, mut received) = (0, Vec::new());
@@ -280,7 +280,7 @@ async fn nodes_that_join_and_leave_in_good_order_fail_no_request() {
     assert_eq!(sorted(received), all(sent));
     assert_eq!(node.stats("s").await["processed"], sent);
     eventually("retention frees them", async || {
-        node.get("topics/t").await["stats"]["message_count"] == 0
+        node.get("/v1/topics/t").await["stats"]["message_count"] == 0
     })
     .await;
 }

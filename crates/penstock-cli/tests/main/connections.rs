@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::fixtures::quick;
-use crate::harness::{Process, Server, TOKEN, eventually, listening};
+use crate::harness::{BINARY, Process, Server, TOKEN, eventually, listening};
 
 const HEALTH: &str = "GET /healthz HTTP/1.1\r\nhost: bus\r\n\r\n";
 
@@ -25,7 +25,7 @@ impl Peer {
     }
 
     /// The status of the next reply, once it begins.
-    async fn status(&mut self) -> String {
+    pub async fn status(&mut self) -> String {
         let mut start = [0; "HTTP/1.1 200".len()];
         self.0.read_exact(&mut start).await.unwrap();
         String::from_utf8_lossy(&start[9..]).into_owned()
@@ -123,7 +123,7 @@ fn the_soft_limit_on_open_files_is_raised_and_the_cap_fits_under_it() {
     let folder = tempfile::TempDir::new().unwrap();
     let script = r#"ulimit -Sn 100; ulimit -Hn 600; exec "$0" serve --memory --listen 127.0.0.1:0"#;
     let mut shell = std::process::Command::new("/bin/sh");
-    shell.args(["-c", script, env!("CARGO_BIN_EXE_penstock")]).env_clear().current_dir(&folder);
+    shell.args(["-c", script, BINARY]).env_clear().current_dir(&folder);
     let (process, _) = listening(Process::spawn(&mut shell)).unwrap();
     assert!(
         process.stderr().contains("600 open files leaves room for 300"),
@@ -144,10 +144,7 @@ async fn a_connection_for_each_publish_leaves_memory_and_descriptors_flat() {
     };
     let proc = format!("/proc/{}", server.pid());
     let descriptors = || std::fs::read_dir(format!("{proc}/fd")).unwrap().count();
-    let resident_kib = || -> u64 {
-        let status = std::fs::read_to_string(format!("{proc}/status")).unwrap();
-        status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-    };
+    let resident_kib = || server.memory_kib("RssAnon");
     let open_before = descriptors();
     publish_many(500).await;
     let resident_before = resident_kib();

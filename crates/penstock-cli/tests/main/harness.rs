@@ -1,5 +1,6 @@
 //! Starts `penstock serve`, and talks to it by raw HTTP, by the client and by the command line.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use hyper_util::rt::TokioExecutor;
 use penstock_client::Client;
 use tempfile::TempDir;
 
+pub const BINARY: &str = env!("CARGO_BIN_EXE_penstock");
 pub const TOKEN: &str = "test-admin-token-0123456789abcdef";
 /// Generous, since it only ends a test that has failed.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -36,15 +38,21 @@ fn wait_for<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     }
 }
 
-/// The binary, run in `folder` with none of the developer's own `PENSTOCK_*` variables.
-pub fn penstock(folder: &Path, args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
+/// A program, run in `folder` with none of the developer's own `PENSTOCK_*` variables.
+pub fn isolated(program: impl AsRef<OsStr>, folder: &Path) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with("PENSTOCK_") {
             command.env_remove(name);
         }
     }
-    command.current_dir(folder).args(args);
+    command.current_dir(folder);
+    command
+}
+
+pub fn penstock(folder: &Path, args: &[&str]) -> Command {
+    let mut command = isolated(BINARY, folder);
+    command.args(args);
     command
 }
 
@@ -140,9 +148,12 @@ impl Ended {
     }
 }
 
+type Launcher = fn(&Path) -> Command;
+
 /// A server on a port and in a folder of its own.
 pub struct Server {
     process: Process,
+    launcher: Launcher,
     flags: Vec<String>,
     /// Such as `127.0.0.1:40123`.
     pub address: String,
@@ -163,11 +174,16 @@ impl Server {
 
     /// A server with these flags, and `--listen`.
     pub fn start_with(flags: &[&str]) -> Self {
+        Self::start_by(flags, |folder| penstock(folder, &[]))
+    }
+
+    /// The same, by a command that runs the binary with the arguments that are added to it.
+    pub fn start_by(flags: &[&str], launcher: Launcher) -> Self {
         let folder = TempDir::new().unwrap();
         let flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
-        let (process, url) = launch(folder.path(), "127.0.0.1:0", &flags).unwrap();
+        let (process, url) = launch(launcher(folder.path()), "127.0.0.1:0", &flags).unwrap();
         let address = url.split_once("://").unwrap().1.to_owned();
-        Self { process, flags, address, client: client(&url), url, folder }
+        Self { process, launcher, flags, address, client: client(&url), url, folder }
     }
 
     /// What it has logged so far.
@@ -177,6 +193,18 @@ impl Server {
 
     pub fn pid(&self) -> u32 {
         self.process.child.id()
+    }
+
+    /// Sends a signal, such as `STOP` or `CONT`.
+    pub fn signal(&self, name: &str) {
+        self.process.signal(name);
+    }
+
+    /// A figure of its status in `/proc`, such as `VmHWM`, in KiB.
+    pub fn memory_kib(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("it has ended");
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
     /// Ends it as `kill -9` does.
@@ -195,7 +223,8 @@ impl Server {
     pub fn restart(&mut self) {
         self.kill();
         // Another test's connection may have been lent the port for a moment.
-        let launched = wait_for(|| match launch(self.folder.path(), &self.address, &self.flags) {
+        let command = || (self.launcher)(self.folder.path());
+        let launched = wait_for(|| match launch(command(), &self.address, &self.flags) {
             Err(ended) if ended.stderr.contains("in use") => None,
             launched => Some(launched),
         });
@@ -274,8 +303,12 @@ fn client(url: &str) -> Client {
     Client::builder(url).token(TOKEN).build().unwrap()
 }
 
-fn launch(folder: &Path, address: &str, flags: &[String]) -> Result<(Process, String), Ended> {
-    let mut command = penstock(folder, &["serve", "--listen", address]);
+fn launch(
+    mut command: Command,
+    address: &str,
+    flags: &[String],
+) -> Result<(Process, String), Ended> {
+    command.args(["serve", "--listen", address]);
     listening(Process::spawn(command.args(flags).env("PENSTOCK_ADMIN_TOKEN", TOKEN)))
 }
 

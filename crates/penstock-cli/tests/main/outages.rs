@@ -83,6 +83,16 @@ impl Server {
 
 #[tokio::test]
 async fn an_outage_with_ten_thousand_queued_leaves_no_dead_letter_and_keeps_order() {
+    outage_of_at_least(Duration::ZERO).await;
+}
+
+#[tokio::test]
+#[ignore = "takes a minute: scripts/test runs it"]
+async fn nor_does_an_outage_of_a_whole_minute() {
+    outage_of_at_least(Duration::from_secs(60)).await;
+}
+
+async fn outage_of_at_least(length: Duration) {
     // It refuses connections until it listens, and meanwhile nothing else can take its port.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
@@ -101,6 +111,7 @@ async fn an_outage_with_ten_thousand_queued_leaves_no_dead_letter_and_keeps_orde
     server.client.publish("orders", &keyed(10_000)).await.unwrap();
     assert_eq!(server.dead(1).await, [("10000".to_owned(), Category::Connection, 20)]);
 
+    tokio::time::sleep(length).await;
     let listener = socket.listen(1024).unwrap().into_std().unwrap();
     listener.set_nonblocking(false).unwrap();
     let receiver = Receiver::on(listener, None, |_| 200.into());

@@ -76,11 +76,3 @@ pub async fn settled(clients: &[Client]) {
     })
     .await;
 }
-
-impl Server {
-    /// Sends a signal, such as `STOP` or `CONT`.
-    pub fn signal(&self, name: &str) {
-        let script = format!("kill -s {name} {}", self.pid());
-        assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
-    }
-}

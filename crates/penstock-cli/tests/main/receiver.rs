@@ -5,6 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName};
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use penstock_client::{Secret, WebhookSettings};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, PublicKeyData};
 use rustls::{ServerConfig, ServerConnection, StreamOwned, SupportedProtocolVersion};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::eventually;
 
@@ -24,6 +26,8 @@ pub struct Call {
     pub line: String,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+    /// When the call before it on its connection was answered.
+    pub sent_after: Option<Instant>,
 }
 
 impl Call {
@@ -157,6 +161,15 @@ impl Receiver {
         self.shared.sockets.lock().len()
     }
 
+    /// Waits until every connection that was made to it has been served to its end.
+    pub async fn wait_until_idle(&self) {
+        // Connections are accepted in order, so once this one is closed none is left unseen.
+        let mut last = tokio::net::TcpStream::connect(self.address).await.unwrap();
+        last.shutdown().await.unwrap();
+        assert_eq!(last.read(&mut [0]).await.unwrap(), 0);
+        eventually("the connections end", async || self.open_connections() == 0).await;
+    }
+
     pub fn close_connections(&self) {
         self.shared.sockets.lock().iter().for_each(|it| drop(it.shutdown(Shutdown::Both)));
     }
@@ -194,16 +207,18 @@ impl Shared {
     }
 
     fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
-        let mut stream = BufReader::new(stream);
+        let (mut stream, mut sent_after) = (BufReader::new(stream), None);
         loop {
-            let mut call = read_call(&mut stream)?;
+            let mut call = Call { sent_after, ..read_call(&mut stream)? };
             let mut calls = self.calls.lock();
             call.number = calls.len();
             calls.push(call.clone());
             drop(calls);
             let stream = stream.get_mut();
             let mut send = |text: &[u8]| stream.write_all(text).and_then(|()| stream.flush());
-            match (self.answer)(&call) {
+            let answer = (self.answer)(&call);
+            sent_after = Some(Instant::now());
+            match answer {
                 Answer::Send(text) => send(text.as_bytes())?,
                 Answer::SendAndClose(text) => return send(text.as_bytes()),
                 Answer::SendWithoutEnd(text) => {
@@ -218,14 +233,19 @@ impl Shared {
 }
 
 fn read_call(stream: &mut impl BufRead) -> io::Result<Call> {
-    let mut next_line = || stream.lines().next().ok_or(io::ErrorKind::UnexpectedEof)?;
+    let mut next_line = || -> io::Result<String> {
+        // A sender that is killed can leave part of a line.
+        let mut line = String::new();
+        stream.read_line(&mut line)?;
+        line.strip_suffix("\r\n").map(str::to_owned).ok_or(io::ErrorKind::UnexpectedEof.into())
+    };
     let (line, mut headers) = (next_line()?, HeaderMap::new());
     while let Some((name, value)) = next_line()?.split_once(':') {
         headers.append(name.parse::<HeaderName>().unwrap(), value.trim().parse().unwrap());
     }
     let mut body = vec![0; headers["content-length"].to_str().unwrap().parse().unwrap()];
     stream.read_exact(&mut body)?;
-    Ok(Call { number: 0, line, headers, body })
+    Ok(Call { number: 0, line, headers, body, sent_after: None })
 }
 
 /// A server's certificate, from a private authority of its own.

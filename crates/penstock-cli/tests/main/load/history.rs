@@ -1,0 +1,172 @@
+//! The record of all that clients saw, and its checker.
+//!
+//! A client does not always learn whether its ack arrived, so a fault is only what no outcome of
+//! those acks would explain.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::Lane;
+
+/// A stream, and a message's place in it. A stream below [`KEYLESS`] is a key.
+pub type Name = (u32, u32);
+pub const KEYLESS: u32 = 1000;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Delivery {
+    /// The bus sent it between these two times.
+    pub asked: Instant,
+    pub received: Instant,
+    /// Whether the message before it in its key came in the same reply.
+    pub is_in_run: bool,
+    pub answer: Answer,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Answer {
+    /// It was nacked or left alone, or its ack was stale.
+    NotAcked,
+    Acked(Ack),
+    /// The bus confirmed at this time that it is a dead letter, which only an operator retries.
+    Rejected(Instant),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Ack {
+    pub sent: Instant,
+    /// `None` if no reply came. A webhook's ack never has one.
+    pub confirmed: Option<Instant>,
+}
+
+/// What became of one message at one subscription.
+#[derive(Debug, Default)]
+pub struct Story {
+    pub deliveries: Vec<Delivery>,
+    /// When an operator asked to retry its dead letter.
+    pub retries: Vec<Instant>,
+    /// An operator's resolutions, which count as acks.
+    pub resolutions: Vec<Ack>,
+}
+
+impl Story {
+    pub fn acks(&self) -> impl Iterator<Item = Ack> {
+        let acks = self.deliveries.iter().filter_map(|it| match it.answer {
+            Answer::Acked(ack) => Some(ack),
+            _ => None,
+        });
+        acks.chain(self.resolutions.iter().copied())
+    }
+
+    /// Whether nothing shows that it was still to be done at this time.
+    fn may_be_done(&self, by: Instant) -> bool {
+        self.acks().any(|ack| ack.sent <= by) && self.deliveries.iter().all(|it| it.asked <= by)
+    }
+
+    fn left_its_dead_letter(&self, next: &Delivery) -> bool {
+        self.deliveries.iter().any(|earlier| {
+            matches!(earlier.answer, Answer::Rejected(at) if at < next.asked)
+                && !self.retries.iter().any(|at| (earlier.received..=next.received).contains(at))
+        })
+    }
+}
+
+/// A message as the topic lists it.
+#[derive(Debug, Clone)]
+pub struct Stored {
+    pub name: Name,
+    pub id: String,
+    pub partition: u16,
+    pub sequence: u64,
+}
+
+pub struct History {
+    pub lanes: &'static [Lane],
+    /// Every id that each message's publish was confirmed with.
+    pub published: BTreeMap<Name, BTreeSet<String>>,
+    /// For each lane.
+    pub stories: Vec<BTreeMap<Name, Story>>,
+    /// The dead letters that the operator saw, by id.
+    pub dead_letters: BTreeSet<String>,
+    /// What a client knew to be wrong as soon as it saw it.
+    pub complaints: Vec<String>,
+}
+
+impl History {
+    pub fn new(lanes: &'static [Lane]) -> Self {
+        let stories = lanes.iter().map(|_| BTreeMap::new()).collect();
+        let (published, dead_letters, complaints) = Default::default();
+        Self { lanes, published, stories, dead_letters, complaints }
+    }
+
+    pub fn story(&mut self, lane: usize, name: Name) -> &mut Story {
+        self.stories[lane].entry(name).or_default()
+    }
+
+    /// The broken promises, once every publish is confirmed and nothing is left to deliver.
+    pub fn faults(&self, stored: &[Stored]) -> Vec<String> {
+        let mut faults = self.complaints.clone();
+        let mut add = |place: &str, found: BTreeSet<(Name, &str)>| {
+            faults.extend(found.iter().map(|(name, what)| format!("{place}: {name:?} {what}")));
+        };
+        add("the log", self.log_faults(stored));
+        for (lane, Lane { name, .. }) in self.lanes.iter().enumerate() {
+            add(name, self.lane_faults(lane));
+        }
+        faults
+    }
+
+    fn log_faults(&self, stored: &[Stored]) -> BTreeSet<(Name, &'static str)> {
+        let (mut faults, mut places) = (BTreeSet::new(), BTreeMap::new());
+        let taken: BTreeSet<_> = stored.iter().map(|it| (it.partition, it.sequence)).collect();
+        for Stored { name, id, partition, sequence } in stored {
+            let mut check = |is_kept: bool, what| _ = is_kept || faults.insert((*name, what));
+            let is_first = places.insert(*name, (*partition, *sequence)).is_none();
+            check(is_first, "is stored twice");
+            check(*sequence == 0 || taken.contains(&(*partition, sequence - 1)), "follows a gap");
+            match self.published.get(name) {
+                Some(ids) => check(ids.iter().all(|it| it == id), "was confirmed with another id"),
+                None => check(false, "was never published"),
+            }
+        }
+        for &name in self.published.keys() {
+            match (predecessor(name).and_then(|it| places.get(&it)), places.get(&name)) {
+                (_, None) => _ = faults.insert((name, "was lost")),
+                (Some(before), Some(own)) if before.0 != own.0 || before.1 > own.1 => {
+                    faults.insert((name, "is stored out of its key's order"));
+                }
+                _ => {}
+            }
+        }
+        faults
+    }
+
+    fn lane_faults(&self, lane: usize) -> BTreeSet<(Name, &'static str)> {
+        let story = |lane: usize, name| self.stories[lane].get(&name);
+        let may_be_done = |lane, name, by| story(lane, name).is_some_and(|it| it.may_be_done(by));
+        let is_lost = |name: &&Name| story(lane, **name).is_none_or(|it| it.acks().count() == 0);
+        let mut faults: BTreeSet<_> =
+            self.published.keys().filter(is_lost).map(|name| (*name, "was lost")).collect();
+        for (&name, story) in &self.stories[lane] {
+            let mut check = |is_kept: bool, what| _ = is_kept || faults.insert((name, what));
+            let is_next = |by| predecessor(name).is_none_or(|it| may_be_done(lane, it, by));
+            for delivery @ &Delivery { asked, received, is_in_run, answer } in &story.deliveries {
+                let was_acked = story.acks().any(|ack| ack.confirmed.is_some_and(|at| at < asked));
+                check(!was_acked, "came again after a confirmed ack");
+                check(!story.left_its_dead_letter(delivery), "left its dead letter unasked");
+                check(is_in_run || is_next(received), "came before the one before it was done");
+                if let Answer::Acked(Ack { confirmed: Some(at), .. }) = answer {
+                    check(is_next(at), "was acked before the one before it");
+                }
+                let is_ready =
+                    self.lanes[lane].after.iter().all(|it| may_be_done(*it, name, received));
+                check(is_ready, "came before a prerequisite was done");
+            }
+        }
+        faults
+    }
+}
+
+/// The message before this one in its key.
+pub fn predecessor((stream, place): Name) -> Option<Name> {
+    place.checked_sub(1).filter(|_| stream < KEYLESS).map(|place| (stream, place))
+}

@@ -1,0 +1,187 @@
+//! Workers that pull, and the operator who sees to dead letters.
+
+use std::time::{Duration, Instant};
+
+use penstock_client::{
+    DeadLetter, DeadLetterFilter, DeadLetterStatus, ErrorKind, Nack, Paging, Pull, Settle,
+    StoredMessage,
+};
+
+use super::history::{Ack, Answer, Delivery, History, Name, predecessor};
+use super::publishers::name_in;
+use super::{Actor, FLAKY_ACK_TIMEOUT, Lane, Manner, PAUSE};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verb {
+    Ack,
+    Nack,
+    Reject,
+    Release,
+    Lapse,
+}
+
+/// A lease, and what its worker will say of it.
+struct Held {
+    name: Name,
+    /// Its place among the deliveries of that message.
+    index: usize,
+    receipt: String,
+    verb: Verb,
+}
+
+impl Actor {
+    pub async fn work(mut self, place: usize, lane: &Lane) {
+        let mut carried: Vec<Held> = Vec::new();
+        loop {
+            let pull = Pull::default().max(self.random.usize(1..30)).wait(10 * PAUSE);
+            let pull = pull.ack(carried.iter().map(|it| &it.receipt));
+            let asked = self.note_sending(place, &carried);
+            let outcome = self.node().pull(lane.name, &pull).await;
+            let (pulled, acked) = (self.heard(outcome).await, std::mem::take(&mut carried));
+            let Some(pulled) = pulled else { continue };
+            self.note_reply(place, &acked, &pulled.stale, true);
+            let held = self.take(place, lane.manner, asked, &pulled.messages);
+            if held.is_empty() {
+                continue;
+            }
+            if lane.manner != Manner::Steady && self.random.u8(..100) == 0 {
+                // The answer races the end of the leases.
+                tokio::time::sleep(FLAKY_ACK_TIMEOUT.mul_f64(0.8 + self.random.f64() * 0.4)).await;
+            }
+            match held.iter().all(|it| it.verb == Verb::Ack) && self.random.bool() {
+                true => carried = held,
+                false => self.settle(place, lane, &held).await,
+            }
+        }
+    }
+
+    /// Records deliveries, and decides on each.
+    fn take(
+        &mut self,
+        place: usize,
+        manner: Manner,
+        asked: Instant,
+        messages: &[penstock_client::Delivery],
+    ) -> Vec<Held> {
+        let (received, mut held) = (Instant::now(), Vec::<Held>::new());
+        for message in messages {
+            let name = name_in(message.message.payload()).expect("a payload comes as it was sent");
+            let is_in_run = held.iter().any(|it| Some(it.name) == predecessor(name));
+            let verb = match self.random.u8(..200) {
+                _ if manner == Manner::Steady => Verb::Ack,
+                0 => Verb::Lapse,
+                1..4 => Verb::Reject,
+                4..8 => Verb::Release,
+                8..24 => Verb::Nack,
+                _ => Verb::Ack,
+            };
+            let mut history = self.shared.history.lock();
+            let deliveries = &mut history.story(place, name).deliveries;
+            held.push(Held {
+                name,
+                index: deliveries.len(),
+                receipt: message.receipt.clone(),
+                verb,
+            });
+            deliveries.push(Delivery { asked, received, is_in_run, answer: Answer::NotAcked });
+        }
+        held
+    }
+
+    async fn settle(&mut self, place: usize, lane: &Lane, held: &[Held]) {
+        let add = |all: Settle, Held { receipt, verb, .. }: &Held| match verb {
+            Verb::Ack => all.ack(receipt),
+            Verb::Nack => all.nack(Nack::new(receipt).reason("not now")),
+            Verb::Reject => all.nack(Nack::new(receipt).dead_letter(true)),
+            Verb::Release => all.release(receipt),
+            Verb::Lapse => all,
+        };
+        let settle = held.iter().fold(Settle::default(), add);
+        self.note_sending(place, held);
+        // Later tries can reach a server that has started since.
+        for tries in 0..10 {
+            let outcome = self.node().settle(lane.name, &settle).await;
+            if let Some(settled) = self.heard(outcome).await {
+                return self.note_reply(place, held, &settled.stale, tries == 0);
+            }
+        }
+    }
+
+    fn note_sending(&self, place: usize, held: &[Held]) -> Instant {
+        let (sent, mut history) = (Instant::now(), self.shared.history.lock());
+        for lease in held.iter().filter(|it| it.verb == Verb::Ack) {
+            *answer(&mut history, place, lease) = Answer::Acked(Ack { sent, confirmed: None });
+        }
+        sent
+    }
+
+    fn note_reply(&self, place: usize, held: &[Held], stale: &[String], is_first_try: bool) {
+        let (now, mut history) = (Instant::now(), self.shared.history.lock());
+        for lease in held {
+            match (stale.contains(&lease.receipt), answer(&mut history, place, lease)) {
+                (false, Answer::Acked(ack)) => ack.confirmed = Some(now),
+                (false, answer) if lease.verb == Verb::Reject => *answer = Answer::Rejected(now),
+                // Otherwise an earlier try may have used the receipt.
+                (true, answer) if is_first_try => *answer = Answer::NotAcked,
+                _ => {}
+            }
+        }
+    }
+
+    /// Retries or resolves each dead letter.
+    pub async fn operate(mut self) {
+        loop {
+            let listed = self.node().dead_letters(&Default::default(), &Paging::default()).await;
+            let entries = self.heard(listed).await.map(|page| page.items).unwrap_or_default();
+            let dead = entries.iter().filter(|it| it.status == DeadLetterStatus::Dead);
+            let (to_resolve, to_retry): (Vec<_>, _) = dead.partition(|_| self.random.u8(..4) == 0);
+            self.shared.history.lock().dead_letters.extend(entries.iter().map(|it| it.id.clone()));
+            self.retry(&to_retry).await;
+            for entry in to_resolve {
+                self.resolve(entry).await;
+            }
+            tokio::time::sleep(Duration::from_millis(self.random.u64(..50))).await;
+        }
+    }
+
+    async fn retry(&mut self, entries: &[&DeadLetter<StoredMessage>]) {
+        if entries.is_empty() {
+            return;
+        }
+        for entry in entries {
+            let (place, name) = self.find(entry);
+            self.shared.history.lock().story(place, name).retries.push(Instant::now());
+        }
+        let filter = DeadLetterFilter::default().ids(entries.iter().map(|it| &it.id));
+        let outcome = self.node().retry_dead_letters(&filter).await;
+        self.heard(none_if_gone(outcome)).await;
+    }
+
+    async fn resolve(&mut self, entry: &DeadLetter<StoredMessage>) {
+        let ((place, name), sent) = (self.find(entry), Instant::now());
+        let unconfirmed = Ack { sent, confirmed: None };
+        self.shared.history.lock().story(place, name).resolutions.push(unconfirmed);
+        let filter = DeadLetterFilter::default().ids([&entry.id]);
+        let outcome = self.node().resolve_dead_letters(&filter).await;
+        let Some(count) = self.heard(none_if_gone(outcome)).await else { return };
+        let mut history = self.shared.history.lock();
+        let resolutions = &mut history.story(place, name).resolutions;
+        resolutions.pop();
+        resolutions.extend((count > 0).then(|| Ack { sent, confirmed: Some(Instant::now()) }));
+    }
+
+    fn find(&self, entry: &DeadLetter<StoredMessage>) -> (usize, Name) {
+        let lanes = self.shared.history.lock().lanes;
+        let place = lanes.iter().position(|it| it.name == entry.subscription).unwrap();
+        (place, name_in(entry.message.payload()).expect("a dead letter has the payload as sent"))
+    }
+}
+
+fn answer<'a>(history: &'a mut History, place: usize, lease: &Held) -> &'a mut Answer {
+    &mut history.story(place, lease.name).deliveries[lease.index].answer
+}
+
+/// The bus's own retry can remove an entry after it is listed.
+fn none_if_gone(count: penstock_client::Result<u64>) -> penstock_client::Result<u64> {
+    count.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(0) } else { Err(error) })
+}
