@@ -1,5 +1,7 @@
 //! The data folder: its lock, its format version, and the making of its stores.
 
+use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+use std::iter::successors;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -166,7 +168,8 @@ impl Folder {
     /// Marks the folder as ours before anything else is put in it.
     fn claim(&self, progress: &mut Progress) -> StoreResult<()> {
         if !progress.has_format {
-            sync_parent(&self.dir)?;
+            // Whoever made the folders above it may not have synced them.
+            successors(Some(self.dir.clone()), parent).try_for_each(|dir| sync_parent(&dir))?;
             self.replace(FORMAT_FILE, format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())?;
             progress.has_format = true;
             return Ok(());
@@ -215,9 +218,11 @@ fn make_with_parents(dir: &Dir) -> StoreResult<()> {
         return Ok(());
     }
     if let Some(parent) = parent(dir) {
-        // A parent that cannot be listed may still let us in; if not, `make` says why.
-        if matches!(parent.list(), Ok(None)) {
-            make_with_parents(&parent)?;
+        match parent.list() {
+            Ok(None) => make_with_parents(&parent)?,
+            // A parent that we may not list may still let us in; if not, `make` says why.
+            Err(StoreError::Io { source, .. }) if source.kind() == PermissionDenied => {}
+            listed => drop(listed?),
         }
     }
     dir.make()?;
@@ -225,11 +230,13 @@ fn make_with_parents(dir: &Dir) -> StoreResult<()> {
 }
 
 fn sync_parent(dir: &Dir) -> StoreResult<()> {
-    use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     match parent(dir).map_or(Ok(()), |parent| parent.sync()) {
         // The folder is a mount point, or was made for us in a place that we may not read.
         Err(StoreError::Io { source, .. })
-            if matches!(source.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput) =>
+            if matches!(
+                source.kind(),
+                PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported
+            ) =>
         {
             Ok(())
         }

@@ -85,6 +85,20 @@ fn opening_an_existing_folder_changes_nothing() {
 }
 
 #[test]
+fn a_new_folder_survives_a_power_cut_though_whoever_made_its_parents_did_not_sync_them() {
+    let path = Path::new("/srv/bus/data");
+    for seed in seeds(20) {
+        let files = SimulatedFiles::new(seed);
+        for made in ["/srv", "/srv/bus", "/srv/bus/data"] {
+            files.create_dir(Path::new(made)).unwrap();
+        }
+        Folder::open(Arc::new(files.clone()), path).unwrap().write_file("keys", b"kept").unwrap();
+        files.cut_power();
+        assert_eq!(files.read(&path.join("keys")).unwrap(), b"kept", "seed {seed}");
+    }
+}
+
+#[test]
 fn a_small_file_is_replaced_whole_and_durably() {
     let folder = |files: &SimulatedFiles| Folder::open(Arc::new(files.clone()), Path::new("/data"));
     let (old, new) = (noise(1, 2000), noise(2, 1500));
