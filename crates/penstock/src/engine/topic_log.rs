@@ -12,9 +12,9 @@ use super::catalog::TopicRecord;
 use super::sealing::{open_part, seal_batch};
 use super::services::{Services, malformed};
 use crate::ids::Position;
-use crate::message::{Batch, Hashes, Index, StoredMessage, TopicName};
+use crate::message::{Batch, Hashes, Index, Stamp, StoredMessage, TopicName};
 use crate::seal::Sealer;
-use crate::store::{Epoch, Part, Record, TopicId};
+use crate::store::{Epoch, Part, Record, StoreError, TopicId};
 
 const READ_BYTES: usize = 512 << 10;
 
@@ -86,6 +86,34 @@ impl TopicLog {
         Index::decode(&self.open(record, Part::Index)?).ok_or_else(|| malformed("batch"))
     }
 
+    fn open_batch(&self, record: &Record) -> Result<Arc<Batch>> {
+        let first = self.position(record.partition, record.first_sequence);
+        let (index, bodies) = (self.open_index(record)?, self.open(record, Part::Whole)?);
+        let batch =
+            Batch::new(first, Arc::clone(&self.name), record.published_at_ms, index, bodies);
+        batch.map(Arc::new).ok_or_else(|| malformed("batch"))
+    }
+
+    /// What is wrong with a message's batch, if that is not just a failure to read it now.
+    async fn damage_at(&self, partition: u16, sequence: Sequence) -> Result<Option<Error>> {
+        let log = self.services.log()?;
+        match log.read(self.id, partition, sequence..sequence + 1, Part::Whole, 1).await {
+            Ok(records) => Ok(records.first().and_then(|record| self.open_batch(record).err())),
+            Err(error @ StoreError::Damaged { .. }) => Ok(Some(error.into())),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Stands in for a damaged batch. If its index is sound, the messages keep their ids.
+    async fn placeholders_at(&self, partition: u16, sequence: Sequence) -> Batch {
+        let indexes = self.indexes(partition, sequence..sequence + 1).await.unwrap_or_default();
+        let (first, count, published_at_ms) = indexes
+            .first()
+            .map_or((sequence, 1, 0), |it| (it.first, it.index.metas.len(), it.published_at_ms));
+        let first = self.position(partition, first);
+        Batch::placeholders(first, count, published_at_ms, Stamp::default())
+    }
+
     async fn read(
         &self,
         partition: u16,
@@ -113,11 +141,7 @@ impl TopicLog {
             return Ok(batches);
         }
         for record in self.read(partition, sequences, Part::Whole).await? {
-            let first = self.position(partition, record.first_sequence);
-            let (index, bodies) = (self.open_index(&record)?, self.open(&record, Part::Whole)?);
-            let batch =
-                Batch::new(first, Arc::clone(&self.name), record.published_at_ms, index, bodies);
-            let batch = Arc::new(batch.ok_or_else(|| malformed("batch"))?);
+            let batch = self.open_batch(&record)?;
             self.services.cache.insert(&batch);
             batches.push(batch);
         }
@@ -190,7 +214,7 @@ impl TopicLog {
     }
 
     pub fn reader(&self, partition: u16) -> MessageReader<'_> {
-        MessageReader { log: self, partition, batches: Vec::new() }
+        MessageReader { log: self, partition, batches: Vec::new(), damage: None }
     }
 }
 
@@ -199,6 +223,8 @@ pub(crate) struct MessageReader<'a> {
     log: &'a TopicLog,
     partition: u16,
     batches: Vec<Arc<Batch>>,
+    /// The placeholders of the last damaged batch that was met, and what is wrong with it.
+    damage: Option<(Arc<Batch>, Error)>,
 }
 
 impl MessageReader<'_> {
@@ -207,6 +233,28 @@ impl MessageReader<'_> {
         let place = self.batches.partition_point(|batch| batch.sequences().end <= sequence);
         let batch = self.batches.get(place).filter(|batch| batch.first <= sequence)?;
         Some(StoredMessage::new(batch, sequence))
+    }
+
+    /// As [`Self::get`], but a damaged message is a placeholder, with what is wrong with it.
+    pub async fn get_or_placeholder(
+        &mut self,
+        sequences: &[Sequence],
+    ) -> Result<(StoredMessage, Option<Error>)> {
+        let (log, partition, sequence) = (self.log, self.partition, sequences[0]);
+        let (batch, error) = match self.damage.take() {
+            Some(known) if known.0.sequences().contains(&sequence) => known,
+            _ => match self.get(sequences).await {
+                Ok(message) => return Ok((message, None)),
+                Err(_) => match log.damage_at(partition, sequence).await? {
+                    Some(error) => (log.placeholders_at(partition, sequence).await.into(), error),
+                    // The damage may be in a batch that was read along with it.
+                    None => return Ok((self.get(&[sequence]).await?, None)),
+                },
+            },
+        };
+        let message = StoredMessage::new(&batch, sequence);
+        self.damage = Some((batch, error.clone()));
+        Ok((message, Some(error)))
     }
 
     /// Reads the first of some messages, which must be retained. The others are those that will be

@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod browse;
+mod damage;
 mod dead_letters;
 mod events;
 mod folder;

@@ -16,11 +16,11 @@ pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
 pub const DAY: Duration = Duration::from_secs(86_400);
 /// Generous, since it only ends a test that has failed.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct Rig {
     pub bus: Bus,
-    /// `None` if the bus is in memory.
+    /// `None` if the bus is not on a simulated disk.
     disk: Option<SimulatedFiles>,
     /// Names the simulated folder, and holds the real temporary files.
     folder: TempDir,
@@ -90,6 +90,10 @@ impl Rig {
     pub async fn new(settings: TopicSettings) -> Self {
         let bus = Bus::in_memory().await.unwrap();
         bus.put_topic("t", settings).await.unwrap();
+        Self::around(bus)
+    }
+
+    pub fn around(bus: Bus) -> Self {
         Self { bus, disk: None, folder: TempDir::new().unwrap() }
     }
 

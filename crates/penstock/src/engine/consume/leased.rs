@@ -156,7 +156,8 @@ impl Part {
     }
 
     /// Dead-letters what has expired or breaks a newer schema. A retry or a replay is delivered
-    /// regardless. Returns the generation of the dead letters, if it made any.
+    /// regardless, unless its message is lost. Returns the generation of the dead letters, if it
+    /// made any.
     async fn drop_undeliverable(
         &mut self,
         lane: u64,
@@ -166,7 +167,7 @@ impl Part {
         let mut refused = Vec::new();
         for (grant, message) in self.grants.iter().zip(&self.messages) {
             if let Some((category, reason)) = refusal(message, topic, now)
-                && self.is_first_try(lane, grant).await?
+                && (message.batch.is_placeholder() || self.is_first_try(lane, grant).await?)
             {
                 refused.push((
                     *grant,
@@ -203,6 +204,9 @@ impl Part {
 }
 
 fn refusal(message: &StoredMessage, topic: &TopicConfig, now: u64) -> Option<(Category, String)> {
+    if message.batch.is_placeholder() {
+        return Some((Category::Rejected, "its contents were lost to damage".to_owned()));
+    }
     if message.meta().is_expired(now) {
         return Some((Category::Expired, EXPIRED.to_owned()));
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use penstock_core::api::{Message, Result};
+use penstock_core::api::{Error, Message, Result};
 use penstock_core::delivery::{Action, Effect, EffectKind, page_of};
 use serde::{Deserialize, Serialize};
 
@@ -116,6 +116,12 @@ impl Engine {
                 let found = topic.log.dead_letter_with_copy(id).await?;
                 let found = found.filter(|(entry, _)| !entry.retrying || !topic.has_lane(id.lane));
                 let Some((entry, copy)) = found else { continue };
+                if copy.batch.is_placeholder() {
+                    let id = id.text();
+                    return Err(Error::conflict(format!(
+                        "the message of dead letter {id} was lost to damage; discard or resolve it"
+                    )));
+                }
                 bytes += copy.stored_bytes();
                 let message =
                     again(&copy)?.idempotency_key(format!("{}-{}", id.text(), entry.ordinal));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use penstock_core::api::{Category, Result};
+use penstock_core::api::{Category, Error, Result};
 use penstock_core::causes::mask;
 use penstock_core::delivery::{EffectKind, Millis};
 
@@ -32,6 +32,8 @@ struct Slot {
     /// The keys under which it is listed in the store.
     listed: Vec<Vec<u8>>,
     entry: Option<Entry>,
+    /// Why its copy is only a placeholder, if it is new and its message is damaged.
+    damage: Option<Error>,
 }
 
 pub(crate) struct EntryWriter<'a> {
@@ -50,7 +52,7 @@ impl<'a> EntryWriter<'a> {
         for ((id, log), (key, value)) in logs.into_iter().zip(keys.iter().zip(values)) {
             let entry = value.map(|sealed| Entry::open(log, key, &sealed)).transpose()?;
             let listed = listings(id, entry.as_ref());
-            slots.insert(id, Slot { log: Arc::clone(log), listed, entry });
+            slots.insert(id, Slot { log: Arc::clone(log), listed, entry, damage: None });
         }
         let is_new = |change: &&EntryChange| {
             matches!(change.kind, EffectKind::DeadLettered { .. })
@@ -58,20 +60,25 @@ impl<'a> EntryWriter<'a> {
         };
         let mut new: Vec<_> = changes.iter().filter(is_new).collect();
         new.sort_by_key(|change| change.id.position);
-        let copies = copy_messages(engine, &new).await?;
+        let copies = copy_messages(engine, &new, &mut slots).await?;
         Ok(Self { engine, slots, copies })
     }
 
     pub fn write(mut self, changes: Vec<EntryChange>, batch: &mut WriteBatch) {
         let (services, mut groups) = (&self.engine.services, self.engine.groups.lock());
         let mut owners = BTreeMap::new();
-        for change in changes {
+        for mut change in changes {
             if let Some(owner) = &change.owner {
                 let (_, created) =
                     owners.entry(change.id.lane).or_insert_with(|| (Arc::clone(owner), 0));
                 *created += u64::from(matches!(change.kind, EffectKind::DeadLettered { .. }));
             }
             if let Some(slot) = self.slots.get_mut(&change.id) {
+                if let (EffectKind::DeadLettered { reason, .. }, Some(damage)) =
+                    (&mut change.kind, &slot.damage)
+                {
+                    *reason = format!("{reason}; its contents are lost: {damage}");
+                }
                 let partition = change.id.position.partition;
                 slot.entry.iter().for_each(|old| groups.remove(old, partition));
                 slot.entry = apply(slot.entry.take(), change, &mut groups);
@@ -84,7 +91,7 @@ impl<'a> EntryWriter<'a> {
             .into_values()
             .for_each(|(owner, created)| self.engine.report_dead_letters(&owner, created));
         batch.writes.append(&mut self.copies.writes);
-        for (id, Slot { log, listed, entry }) in self.slots {
+        for (id, Slot { log, listed, entry, .. }) in self.slots {
             let key = keyspace::dead_letter(id);
             let listings = listings(id, entry.as_ref());
             listed
@@ -110,7 +117,12 @@ fn listings(id: EntryId, entry: Option<&Entry>) -> Vec<Vec<u8>> {
     entry.map(|entry| entry.listings(id.position.partition)).unwrap_or_default()
 }
 
-async fn copy_messages(engine: &Engine, changes: &[&EntryChange]) -> Result<WriteBatch> {
+/// A damaged message gets a placeholder, since every ack of the bus waits for this.
+async fn copy_messages(
+    engine: &Engine,
+    changes: &[&EntryChange],
+    slots: &mut BTreeMap<EntryId, Slot>,
+) -> Result<WriteBatch> {
     let (mut batch, mut bytes) = (WriteBatch::default(), 0);
     let partition = |change: &EntryChange| (change.id.position.topic, change.id.position.partition);
     for changes in changes.chunk_by(|a, b| partition(a) == partition(b)) {
@@ -118,7 +130,11 @@ async fn copy_messages(engine: &Engine, changes: &[&EntryChange]) -> Result<Writ
         let sequences: Vec<_> = changes.iter().map(|change| change.id.position.sequence).collect();
         let mut reader = log.reader(changes[0].id.position.partition);
         for (place, change) in changes.iter().enumerate() {
-            let message = reader.get(&sequences[place..]).await?;
+            let (message, damage) = reader.get_or_placeholder(&sequences[place..]).await?;
+            if let Some(damage) = &damage {
+                tracing::error!(id = change.id.text(), "a dead letter has no contents: {damage}");
+            }
+            slots.entry(change.id).and_modify(|slot| slot.damage = damage);
             let key = keyspace::dead_letter_copy(change.id);
             let sealed = log.sealer.seal(&key, &message.to_copy());
             bytes += sealed.len();

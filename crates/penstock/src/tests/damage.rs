@@ -1,0 +1,74 @@
+//! A message whose stored bytes are damaged while the bus runs.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use tempfile::TempDir;
+
+use super::rig::*;
+
+/// A bus whose subscription `s` has three messages waiting, which expire in an hour. Each is a
+/// batch of its own, and a bit of the second is flipped.
+async fn with_a_damaged_message() -> (Rig, TempDir, String) {
+    let folder = TempDir::new().unwrap();
+    let rig = Rig::around(Bus::open(folder.path()).await.unwrap());
+    rig.put_topic("t", topic()).await.unwrap();
+    let large = Message::bytes(vec![7; 40_000], "image/png").unwrap();
+    rig.send(number(0).ttl(HOUR)).await;
+    let id = rig.send(large.ttl(HOUR)).await;
+    rig.send(number(2).ttl(HOUR)).await;
+    let log = folder.path().join("log").join(&rig.topic("t").await.unwrap().id[1..]);
+    let mut rig = rig.with("s", on_t().start(Start::Earliest)).await;
+    eventually("all are routed", async || rig.stats("s").await.backlog == 3).await;
+    rig.close().await.unwrap();
+
+    // The bus is opened again so that nothing is cached.
+    rig.bus = Bus::open(folder.path()).await.unwrap();
+    let path = log.join("0000000000.log");
+    let flipped = fs::read(&path).unwrap()[20_000] ^ 4;
+    fs::OpenOptions::new().write(true).open(path).unwrap().write_at(&[flipped], 20_000).unwrap();
+    (rig, folder, id)
+}
+
+#[tokio::test]
+async fn a_damaged_message_becomes_a_dead_letter_that_names_the_damage_and_stops_no_ack() {
+    let (rig, _folder, id) = with_a_damaged_message().await;
+    let damage = "0000000000.log is damaged at offset";
+    refused(rig.pull("s", Pull::default()).await, ErrorKind::Unavailable, damage);
+    rig.put_topic("other", topic()).await.unwrap();
+    let rig = rig.with("unrelated", SubscriptionSettings::new(["other"])).await;
+    rig.pass(2 * HOUR).await;
+    eventually("all expire", async || rig.stats("s").await.dead_letters == 3).await;
+
+    rig.publish("other", number(9)).await.unwrap();
+    assert_eq!(rig.complete("unrelated", 1).await, [9]);
+    assert_eq!(rig.readiness(), Ok(()));
+    let mut dead = rig.dead("s", 3).await;
+    dead.sort_by_key(|entry| entry.message.sequence());
+    assert_eq!(Vec::from_iter(dead.iter().map(|it| it.message.payload())), [&b"0"[..], b"", b"2"]);
+    assert_eq!(dead[1].message.id(), id);
+    assert!(dead[1].reason.contains(damage), "{}", dead[1].reason);
+    assert_eq!(dead[0].reason, dead[2].reason);
+}
+
+#[tokio::test]
+async fn a_dead_letter_without_its_contents_is_never_delivered_or_redirected() {
+    let (mut rig, folder, id) = with_a_damaged_message().await;
+    rig.pass(2 * HOUR).await;
+    rig.dead("s", 3).await;
+    let all = every_dead_letter_of("s");
+    refused(rig.redirect_dead_letters(&all, "t").await, ErrorKind::Conflict, "lost to damage");
+
+    rig.close().await.unwrap();
+    let (damaged, salvaged) = (DataFolder::new(folder.path()), TempDir::new().unwrap());
+    let into = salvaged.path().to_owned();
+    tokio::task::spawn_blocking(move || damaged.salvage(&into).unwrap()).await.unwrap();
+    rig.bus = Bus::open(salvaged.path()).await.unwrap();
+    assert_eq!(rig.retry_dead_letters(&all).await, Ok(3));
+    assert_eq!(sorted(rig.complete("s", 2).await), [0, 2]);
+    rig.nothing_for("s").await;
+    let entry = rig.dead("s", 1).await.remove(0);
+    assert_eq!((entry.message.id(), entry.status), (id, DeadLetterStatus::Dead));
+    assert_eq!(entry.reason, "its contents were lost to damage");
+    assert_eq!(rig.discard_dead_letters(&all).await, Ok(1));
+}
