@@ -10,7 +10,7 @@ use super::Bus;
 use crate::clock::Clock;
 use crate::engine::{Engine, Membership, Setup, Stores};
 use crate::seal::{self, Key};
-use crate::store::disk::Folder;
+use crate::store::disk::{Folder, Tuning};
 use crate::store::files::{FileSystem, OsFileSystem};
 use crate::store::memory::{MemoryLog, MemoryState};
 use crate::webhook::TargetGuard;
@@ -21,6 +21,7 @@ pub struct Options {
     /// How far tests had stepped the wall clock before a restart.
     #[cfg(test)]
     pub(crate) wall_offset_ms: i64,
+    pub(crate) tuning: Tuning,
     key_file: Option<PathBuf>,
     max_message_bytes: usize,
     memory_budget: usize,
@@ -33,6 +34,7 @@ impl Default for Options {
         Self {
             #[cfg(test)]
             wall_offset_ms: 0,
+            tuning: Tuning::default(),
             key_file: None,
             max_message_bytes: limits::DEFAULT_PAYLOAD_BYTES,
             memory_budget: 256 << 20,
@@ -113,11 +115,11 @@ impl Options {
 
     pub(crate) async fn open_on(self, files: Arc<dyn FileSystem>, path: &Path) -> Result<Bus> {
         self.validate()?;
-        let (folder_path, key_file) = (path.to_owned(), self.key_file.clone());
+        let (folder_path, key_file, tuning) = (path.to_owned(), self.key_file.clone(), self.tuning);
         let recover = move || -> Result<_> {
             let folder = Folder::open(files, &folder_path)?;
             let root_key = crate::keyring::unlock(&folder, key_file.as_deref())?;
-            let (log, state) = folder.stores()?;
+            let (log, state) = folder.tuned_stores(tuning)?;
             Ok((
                 Stores {
                     log: Arc::new(log),

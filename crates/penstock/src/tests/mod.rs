@@ -5,6 +5,7 @@ mod browse;
 mod damage;
 mod dead_letters;
 mod events;
+mod faults;
 mod folder;
 mod handlers;
 mod leases;

@@ -53,11 +53,13 @@ pub(crate) enum Fault {
     Crash,
 }
 
+/// Told of a change that is about to be made, and given a fork of the disk as it is.
+type Watcher = Arc<dyn Fn(Call, &Path, SimulatedFiles) + Send + Sync>;
+
 /// Clones share one disk.
 #[derive(Clone)]
 pub(crate) struct SimulatedFiles(Arc<Mutex<Disk>>);
 
-#[derive(Clone)]
 struct Disk {
     rng: Rng,
     /// The root is the first.
@@ -71,6 +73,8 @@ struct Disk {
     boot: u64,
     locks: BTreeSet<PathBuf>,
     open_files: usize,
+    watcher: Option<Watcher>,
+    resynced: Vec<PathBuf>,
 }
 
 impl SimulatedFiles {
@@ -85,17 +89,24 @@ impl SimulatedFiles {
             boot: 0,
             locks: BTreeSet::new(),
             open_files: 0,
+            watcher: None,
+            resynced: Vec::new(),
         })))
     }
 
     /// A separate disk in the same state, synced and not, with nothing open.
     pub fn fork(&self, seed: u64) -> Self {
-        let mut disk = self.0.lock().clone();
-        (disk.rng, disk.open_files) = (Rng::with_seed(seed), 0);
-        disk.calls.clear();
-        let fork = Self(Arc::new(Mutex::new(disk)));
-        fork.restart();
-        fork
+        self.0.lock().fork(seed)
+    }
+
+    /// Calls `watcher` before each change, while nothing else can use the disk.
+    pub fn watch(&self, watcher: impl Fn(Call, &Path, SimulatedFiles) + Send + Sync + 'static) {
+        self.0.lock().watcher = Some(Arc::new(watcher));
+    }
+
+    /// The files that were synced after a sync of theirs had failed.
+    pub fn resynced(&self) -> Vec<PathBuf> {
+        self.0.lock().resynced.clone()
     }
 
     /// Every call so far.
@@ -111,6 +122,11 @@ impl SimulatedFiles {
     pub fn fail_after(&self, calls: usize, fault: Fault) {
         let mut disk = self.0.lock();
         disk.fault = Some((disk.calls.len() + calls, fault));
+    }
+
+    /// Returns whether the call that was to fail had yet to come.
+    pub fn cancel_failure(&self) -> bool {
+        self.0.lock().fault.take().is_some()
     }
 
     pub fn has_crashed(&self) -> bool {
@@ -136,23 +152,33 @@ impl SimulatedFiles {
         nodes.iter_mut().for_each(|node| node.cut_power(rng));
     }
 
-    fn begin(&self, call: Call) -> io::Result<MutexGuard<'_, Disk>> {
+    fn begin(&self, call: Call, path: &Path) -> io::Result<MutexGuard<'_, Disk>> {
         let mut disk = self.0.lock();
-        disk.admit(call)?;
+        disk.admit(call, path)?;
         Ok(disk)
     }
 
-    fn handle(&self, disk: &mut Disk, node: usize) -> io::Result<Box<dyn File>> {
+    fn handle(&self, disk: &mut Disk, node: usize, path: &Path) -> io::Result<Box<dyn File>> {
         disk.contents(node)?;
         disk.open_files += 1;
-        Ok(Box::new(Handle { files: self.clone(), node, boot: disk.boot }))
+        Ok(Box::new(Handle { files: self.clone(), node, path: path.into(), boot: disk.boot }))
     }
 }
 
 impl Disk {
-    fn admit(&mut self, call: Call) -> io::Result<()> {
+    fn fork(&self, seed: u64) -> SimulatedFiles {
+        let fork = SimulatedFiles::new(seed);
+        fork.0.lock().nodes = self.nodes.clone();
+        fork.set_full(self.full);
+        fork
+    }
+
+    fn admit(&mut self, call: Call, path: &Path) -> io::Result<()> {
         if self.crashed {
             return Err(io::Error::other("simulated crash"));
+        }
+        if let Some(watcher) = self.watcher.as_ref().filter(|_| call.changes_the_disk()) {
+            watcher(call, path, self.fork(0));
         }
         let position = self.calls.len();
         self.calls.push(call);
@@ -211,26 +237,26 @@ impl Disk {
 
 impl FileSystem for SimulatedFiles {
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        let mut disk = self.begin(Call::Create)?;
+        let mut disk = self.begin(Call::Create, path)?;
         let node = disk.find(path).or_else(|_| disk.add(path, Node::File(Contents::default())))?;
         disk.contents(node)?.set_len(0);
-        self.handle(&mut disk, node)
+        self.handle(&mut disk, node, path)
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        let mut disk = self.begin(Call::Open)?;
+        let mut disk = self.begin(Call::Open, path)?;
         let node = disk.find(path)?;
-        self.handle(&mut disk, node)
+        self.handle(&mut disk, node, path)
     }
 
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        let mut disk = self.begin(Call::Read)?;
+        let mut disk = self.begin(Call::Read, path)?;
         let node = disk.find(path)?;
-        Ok(disk.contents(node)?.cached.clone())
+        Ok(disk.contents(node)?.cached.to_vec())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let mut disk = self.begin(Call::Rename)?;
+        let mut disk = self.begin(Call::Rename, to)?;
         let node = disk.find(from)?;
         if disk.directory(to).is_ok_and(|directory| !directory.entries.is_empty()) {
             return Err(ErrorKind::DirectoryNotEmpty.into());
@@ -239,13 +265,13 @@ impl FileSystem for SimulatedFiles {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        let mut disk = self.begin(Call::Remove)?;
+        let mut disk = self.begin(Call::Remove, path)?;
         disk.find(path)?;
         disk.link(&[(path, None)])
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        let mut disk = self.begin(Call::CreateDir)?;
+        let mut disk = self.begin(Call::CreateDir, path)?;
         match disk.find(path) {
             Ok(_) => Err(ErrorKind::AlreadyExists.into()),
             Err(_) if disk.full => Err(ErrorKind::StorageFull.into()),
@@ -254,7 +280,7 @@ impl FileSystem for SimulatedFiles {
     }
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        let mut disk = self.begin(Call::RemoveDir)?;
+        let mut disk = self.begin(Call::RemoveDir, path)?;
         let directory = disk.directory(path)?;
         for name in directory.entries.clone().into_keys() {
             directory.change(vec![(name, None)]);
@@ -263,22 +289,22 @@ impl FileSystem for SimulatedFiles {
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        Ok(self.begin(Call::List)?.directory(path)?.entries.keys().rev().cloned().collect())
+        Ok(self.begin(Call::List, path)?.directory(path)?.entries.keys().rev().cloned().collect())
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        self.begin(Call::SyncDir)?.directory(path).map(Directory::sync)
+        self.begin(Call::SyncDir, path)?.directory(path).map(Directory::sync)
     }
 
     fn lock(&self, path: &Path) -> io::Result<Option<LockGuard>> {
-        let mut disk = self.begin(Call::Lock)?;
+        let mut disk = self.begin(Call::Lock, path)?;
         let boot = disk.boot;
         let lock = || Box::new(Lock { files: self.clone(), path: path.into(), boot }) as LockGuard;
         Ok(disk.locks.insert(path.into()).then(lock))
     }
 
-    fn free_bytes(&self, _: &Path) -> io::Result<u64> {
-        Ok(if self.begin(Call::FreeBytes)?.full { 0 } else { 1 << 40 })
+    fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        Ok(if self.begin(Call::FreeBytes, path)?.full { 0 } else { 1 << 40 })
     }
 }
 
@@ -300,6 +326,8 @@ impl Drop for Lock {
 struct Handle {
     files: SimulatedFiles,
     node: usize,
+    /// As it was when the file was opened.
+    path: PathBuf,
     boot: u64,
 }
 
@@ -314,7 +342,7 @@ impl Handle {
 
     fn with<T>(&self, call: Call, action: impl FnOnce(&mut Contents) -> T) -> io::Result<T> {
         let mut disk = self.disk()?;
-        disk.admit(call)?;
+        disk.admit(call, &self.path)?;
         disk.contents(self.node).map(action)
     }
 }
@@ -330,7 +358,7 @@ impl File for Handle {
     fn write_at(&self, offset: u64, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
         let mut data = parts.iter().map(|part| &part[..]).collect::<Vec<_>>().concat();
         let (mut disk, offset) = (self.disk()?, offset as usize);
-        let mut outcome = disk.admit(Call::Write);
+        let mut outcome = disk.admit(Call::Write, &self.path);
         if outcome.is_err() {
             let end = nodes::sector_start(offset + disk.rng.usize(..=data.len()));
             data.truncate(end.saturating_sub(offset));
@@ -348,8 +376,11 @@ impl File for Handle {
 
     fn sync(&self) -> io::Result<()> {
         let mut disk = self.disk()?;
-        let outcome = disk.admit(Call::Sync);
+        let outcome = disk.admit(Call::Sync, &self.path);
         let (mut rng, crashed) = (disk.rng.fork(), disk.crashed);
+        if disk.contents(self.node)?.has_failed_sync {
+            disk.resynced.push(self.path.clone());
+        }
         match outcome {
             Ok(()) => disk.contents(self.node)?.sync(),
             Err(_) if crashed => {}

@@ -1,6 +1,7 @@
 //! Files and directories, each as the kernel's cache has it and as the disk does.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use fastrand::Rng;
 
@@ -27,7 +28,8 @@ impl Node {
         match self {
             Node::File(file) => {
                 file.persist(survival(rng));
-                file.durable.resize(file.lens[rng.usize(..file.lens.len())], 0);
+                let len = file.surviving_len(rng);
+                resize(&mut file.durable, len);
                 file.cached = file.durable.clone();
                 file.allocated.resize(file.cached.len().div_ceil(SECTOR), false);
                 file.lens = vec![file.cached.len()];
@@ -43,27 +45,36 @@ impl Node {
     }
 }
 
+/// Its clones share their bytes until they change.
 #[derive(Clone)]
 pub(super) struct Contents {
-    pub cached: Vec<u8>,
-    durable: Vec<u8>,
+    pub cached: Arc<Vec<u8>>,
+    durable: Arc<Vec<u8>>,
     unsynced: Vec<Unsynced>,
-    /// Every length since the last sync. A power cut leaves any one of them.
+    /// Every length since the last sync.
     lens: Vec<usize>,
     /// For each sector, whether it has space on the disk.
     allocated: Vec<bool>,
+    pub has_failed_sync: bool,
 }
 
 #[derive(Clone)]
 enum Unsynced {
     /// Whole sectors from an offset, as they were cached after a write.
-    Sectors(usize, Vec<u8>),
+    Sectors(usize, Arc<[u8]>),
     Truncation(usize),
 }
 
 impl Default for Contents {
     fn default() -> Self {
-        Self { cached: vec![], durable: vec![], unsynced: vec![], lens: vec![0], allocated: vec![] }
+        Self {
+            cached: Arc::default(),
+            durable: Arc::default(),
+            unsynced: vec![],
+            lens: vec![0],
+            allocated: vec![],
+            has_failed_sync: false,
+        }
     }
 }
 
@@ -76,10 +87,10 @@ impl Contents {
         if end > self.cached.len() {
             self.set_len(end);
         }
-        self.cached[offset..end].copy_from_slice(data);
+        Arc::make_mut(&mut self.cached)[offset..end].copy_from_slice(data);
         self.allocated[offset / SECTOR..end.div_ceil(SECTOR)].fill(true);
         let sectors = sector_start(offset)..end.next_multiple_of(SECTOR).min(self.cached.len());
-        self.unsynced.push(Unsynced::Sectors(sectors.start, self.cached[sectors].to_vec()));
+        self.unsynced.push(Unsynced::Sectors(sectors.start, self.cached[sectors].into()));
     }
 
     pub fn set_len(&mut self, len: usize) {
@@ -87,6 +98,7 @@ impl Contents {
             self.unsynced.push(Unsynced::Truncation(len));
         }
         resize(&mut self.cached, len);
+        self.has_failed_sync &= len > 0;
         self.allocated.resize(len.div_ceil(SECTOR), false);
         self.lens.push(len);
     }
@@ -106,18 +118,31 @@ impl Contents {
     /// Like Linux, forgets that pages were dirty: they read back, and no later sync writes them.
     pub fn fail_sync(&mut self, rng: &mut Rng) {
         self.persist(survival(rng));
+        self.has_failed_sync = true;
+    }
+
+    /// Any length since the last sync, or one that the file passed as it grew.
+    fn surviving_len(&self, rng: &mut Rng) -> usize {
+        let place = rng.usize(..self.lens.len());
+        let (before, len) = (self.lens[place.saturating_sub(1)], self.lens[place]);
+        match before < len && rng.u8(..4) == 0 {
+            true => sector_start(rng.usize(before..len)).max(before),
+            false => len,
+        }
     }
 
     fn persist(&mut self, mut survives: impl FnMut() -> bool) {
         for change in self.unsynced.drain(..) {
             match change {
-                Unsynced::Truncation(len) if survives() => self.durable.truncate(len),
+                Unsynced::Truncation(len) if survives() => {
+                    Arc::make_mut(&mut self.durable).truncate(len)
+                }
                 Unsynced::Truncation(_) => {}
                 Unsynced::Sectors(start, data) => {
                     if self.durable.len() < start + data.len() {
                         resize(&mut self.durable, start + data.len());
                     }
-                    let places = self.durable[start..].chunks_mut(SECTOR);
+                    let places = Arc::make_mut(&mut self.durable)[start..].chunks_mut(SECTOR);
                     for (sector, place) in data.chunks(SECTOR).zip(places).filter(|_| survives()) {
                         place[..sector.len()].copy_from_slice(sector);
                     }
@@ -128,7 +153,11 @@ impl Contents {
 }
 
 /// `Vec::resize` goes a byte at a time in an unoptimized build.
-fn resize(bytes: &mut Vec<u8>, len: usize) {
+fn resize(bytes: &mut Arc<Vec<u8>>, len: usize) {
+    if bytes.len() == len {
+        return;
+    }
+    let bytes = Arc::make_mut(bytes);
     bytes.truncate(len);
     bytes.extend_from_slice(&vec![0; len - bytes.len()]);
 }
