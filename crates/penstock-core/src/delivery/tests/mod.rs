@@ -39,12 +39,14 @@ struct Rig {
     machine: Partition,
     log: Vec<Meta>,
     pages: HashMap<(LaneId, PageNumber), Vec<u8>>,
+    /// How much of the log's index the machine has asked for.
+    metas_read: usize,
 }
 
 impl Rig {
     fn new(policy: Policy) -> Self {
         let machine = Partition::new(0, 1, || Box::new(HashMap::new()));
-        let mut rig = Self { machine, log: Vec::new(), pages: HashMap::new() };
+        let mut rig = Self { machine, log: Vec::new(), pages: HashMap::new(), metas_read: 0 };
         rig.set_lanes(&[LaneSpec { policy, ..spec(LANE, &[]) }]);
         rig
     }
@@ -71,6 +73,7 @@ impl Rig {
         };
         self.load(page_of(range.start));
         let (first, metas) = (range.start, &self.log[range.start as usize..range.end as usize]);
+        self.metas_read += metas.len();
         match need {
             Need::Admit(_) => self.machine.admit(first, metas),
             Need::Review(_) => self.machine.review(first, metas),
@@ -205,6 +208,29 @@ fn a_stuck_key_with_a_long_line_stops_no_other_and_keeps_memory_flat() {
     }
     assert!(delivered.is_sorted());
     assert_eq!(delivered.len() as u64, ROUNDS * 1000);
+}
+
+#[test]
+fn a_million_messages_behind_a_stuck_key_cost_other_keys_no_work_and_take_no_memory() {
+    let mut rig = Rig::new(POLICY);
+    rig.publish(&[keyed(1)]);
+    let stuck = rig.lease(1)[0];
+    let mut costs = Vec::new();
+    for _ in 0..10 {
+        rig.publish(&vec![keyed(1); 100_000]);
+        rig.assert_little_is_in_memory();
+        let before = rig.metas_read;
+        for _ in 0..20 {
+            rig.publish(&[keyed(2)]);
+            let grants = rig.lease(10);
+            assert_eq!(sequences(&grants), [rig.machine.head() - 1]);
+            assert!(rig.ack(grants[0]));
+        }
+        costs.push(rig.metas_read - before);
+    }
+    assert!(costs.iter().all(|cost| *cost <= costs[0]), "{costs:?}");
+    assert!(rig.ack(stuck));
+    assert_eq!(sequences(&rig.lease(10)), [1]);
 }
 
 #[test]
