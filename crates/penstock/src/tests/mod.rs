@@ -6,6 +6,8 @@ mod damage;
 mod dead_letters;
 mod events;
 mod faults;
+#[cfg(feature = "webhooks")]
+mod fixture;
 mod folder;
 mod handlers;
 mod leases;

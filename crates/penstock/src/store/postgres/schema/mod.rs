@@ -75,3 +75,22 @@ fn migration(from: usize, script: &str) -> String {
         COMMIT"
     )
 }
+
+#[cfg(test)]
+mod tests {
+    /// The CRC-32 of each released version's scripts, from 1.
+    const RELEASED: &[u32] = &[0x1e89_2fdf];
+
+    #[test]
+    fn a_released_version_of_the_schema_never_changes() {
+        for (place, released) in RELEASED.iter().enumerate() {
+            let script = super::MIGRATIONS[place].concat().replace("\r\n", "\n");
+            let (version, found) = (place + 1, crc32fast::hash(script.as_bytes()));
+            assert!(
+                found == *released,
+                "schema/{version} has changed (its CRC-32 is now {found:#010x}), but databases that \
+                 have this version will not run it again: undo the change and add a migration instead"
+            );
+        }
+    }
+}
