@@ -11,6 +11,8 @@ use super::Lane;
 /// A stream, and a message's place in it. A stream below [`KEYLESS`] is a key.
 pub type Name = (u32, u32);
 pub const KEYLESS: u32 = 1000;
+/// Streams from here on match no lane that lacks prerequisites, so the others must skip them.
+pub const UNWANTED: u32 = 2000;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Delivery {
@@ -144,10 +146,12 @@ impl History {
         let story = |lane: usize, name| self.stories[lane].get(&name);
         let may_be_done = |lane, name, by| story(lane, name).is_some_and(|it| it.may_be_done(by));
         let is_lost = |name: &&Name| story(lane, **name).is_none_or(|it| it.acks().count() == 0);
+        let wanted = self.published.keys().filter(|name| name.0 < UNWANTED);
         let mut faults: BTreeSet<_> =
-            self.published.keys().filter(is_lost).map(|name| (*name, "was lost")).collect();
+            wanted.filter(is_lost).map(|name| (*name, "was lost")).collect();
         for (&name, story) in &self.stories[lane] {
             let mut check = |is_kept: bool, what| _ = is_kept || faults.insert((name, what));
+            check(name.0 < UNWANTED, "came though it was not wanted");
             let is_next = |by| predecessor(name).is_none_or(|it| may_be_done(lane, it, by));
             for delivery @ &Delivery { asked, received, is_in_run, answer } in &story.deliveries {
                 let was_acked = story.acks().any(|ack| ack.confirmed.is_some_and(|at| at < asked));

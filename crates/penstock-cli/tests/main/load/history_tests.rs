@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use super::STEADY_PAIR;
-use super::history::{Ack, Answer, Delivery, History, KEYLESS, Name, Stored};
+use super::history::{Ack, Answer, Delivery, History, KEYLESS, Name, Stored, UNWANTED};
 
 const AUDIT: usize = 0;
 const CHARGE: usize = 1;
@@ -140,4 +140,15 @@ fn a_confirmed_dead_letter_waits_for_its_retry() {
         || case().with(AUDIT, FIRST, &[delivery(10, Answer::Rejected(at(12))), acked(100)]);
     rejected().shows(&["audit: (0, 0) left its dead letter unasked"]);
     rejected().changed(|it| it.history.story(AUDIT, FIRST).retries.push(at(50))).shows(&[]);
+}
+
+#[test]
+fn what_a_prerequisite_does_not_match_reaches_no_lane() {
+    let skipped =
+        || Case::sound(UNWANTED).changed(|it| it.history.stories.fill_with(Default::default));
+    skipped().shows(&[]);
+    skipped().with(CHARGE, (UNWANTED, 0), &[acked(10)]).shows(&[
+        "charge: (2000, 0) came before a prerequisite was done",
+        "charge: (2000, 0) came though it was not wanted",
+    ]);
 }

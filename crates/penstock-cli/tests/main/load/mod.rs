@@ -9,7 +9,7 @@ mod workers;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -21,9 +21,10 @@ use tokio::task::JoinSet;
 
 use crate::harness::{TOKEN, eventually};
 use crate::receiver::Receiver;
-use history::{History, Name, Stored};
+use history::{History, Name, Stored, UNWANTED};
 
 const TOPIC: &str = "orders";
+const WANTED: &str = "wanted";
 const WORKERS_EACH: usize = 3;
 const PAUSE: Duration = Duration::from_millis(20);
 /// Short, so that leases lapse between one fault and the next.
@@ -64,8 +65,12 @@ pub const FLAKY_DIAMOND: &[Lane] = &[
 impl Lane {
     fn settings(&self, lanes: &[Lane], hook: Option<&Receiver>) -> SubscriptionSettings {
         let retry = RetrySettings::default().initial_backoff(PAUSE).max_backoff(PAUSE);
-        let plain =
-            SubscriptionSettings::new([TOPIC]).after(self.after.iter().map(|it| lanes[*it].name));
+        let plain = match self.after {
+            [] => SubscriptionSettings::new([TOPIC]).event_types([WANTED]),
+            after => {
+                SubscriptionSettings::new([TOPIC]).after(after.iter().map(|it| lanes[*it].name))
+            }
+        };
         let flaky = plain.clone().ack_timeout(FLAKY_ACK_TIMEOUT).retry(retry.max_attempts(2));
         match self.manner {
             Manner::Steady => {
@@ -90,6 +95,8 @@ impl Lane {
 struct Shared {
     history: Mutex<History>,
     is_ending: AtomicBool,
+    /// How many of the messages that were sent are to be delivered.
+    wanted: AtomicUsize,
     /// No server that is running now was started before this.
     booted_at: Mutex<Instant>,
 }
@@ -138,6 +145,7 @@ impl Load {
         let shared = Arc::new(Shared {
             history: Mutex::new(History::new(lanes)),
             is_ending: AtomicBool::new(false),
+            wanted: AtomicUsize::new(0),
             booted_at: Mutex::new(Instant::now()),
         });
         let (mut publishers, mut others, mut hooks) = (JoinSet::new(), JoinSet::new(), Vec::new());
@@ -247,6 +255,7 @@ async fn stored(node: &Client) -> Vec<Stored> {
 #[derive(Debug)]
 pub struct Counts {
     pub publishes: usize,
+    pub unwanted: usize,
     pub deliveries: usize,
     pub confirmed_acks: usize,
     pub unconfirmed_acks: usize,
@@ -265,6 +274,7 @@ impl History {
         let acks = || stories().flat_map(|it| it.acks());
         Counts {
             publishes: self.published.len(),
+            unwanted: self.published.range((UNWANTED, 0)..).count(),
             deliveries: stories().map(|it| it.deliveries.len()).sum(),
             confirmed_acks: acks().filter(|it| it.confirmed.is_some()).count(),
             unconfirmed_acks: acks().filter(|it| it.confirmed.is_none()).count(),
@@ -277,7 +287,11 @@ impl History {
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "confirmed publishes: {}", self.publishes)?;
+        writeln!(
+            f,
+            "confirmed publishes: {} ({} that no lane wants)",
+            self.publishes, self.unwanted
+        )?;
         writeln!(f, "deliveries: {}", self.deliveries)?;
         writeln!(f, "confirmed acks: {}", self.confirmed_acks)?;
         writeln!(f, "acks by a webhook, or cut by a kill: {}", self.unconfirmed_acks)?;

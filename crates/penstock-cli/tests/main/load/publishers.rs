@@ -10,15 +10,15 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use penstock_client::{Error, Message, Published, Result};
 
-use super::history::{KEYLESS, Name};
-use super::{Actor, PAUSE, TOPIC};
+use super::history::{KEYLESS, Name, UNWANTED};
+use super::{Actor, TOPIC, WANTED};
 use crate::harness::TOKEN;
 
 pub const COUNT: u32 = 4;
 const KEYS_EACH: u32 = 12;
 pub const KEYS: Range<u32> = 0..COUNT * KEYS_EACH;
 /// How many messages the publishers may be ahead of the last lane.
-const LEAD: usize = 400;
+const LEAD: usize = 200;
 
 /// Its name, and filling whose length depends on that.
 fn payload((stream, place): Name) -> String {
@@ -38,28 +38,33 @@ pub fn name_in(bytes: &[u8]) -> Option<Name> {
 fn message(name: Name) -> Message {
     let mut message = Message::bytes(payload(name), "application/json").unwrap();
     message.key = (name.0 < KEYLESS).then(|| format!("k{}", name.0));
+    message.event_type = (name.0 < UNWANTED).then(|| WANTED.to_owned());
     message.idempotency_key(format!("{}-{}", name.0, name.1))
 }
 
 impl Actor {
     /// Publishes to keys of its own, and with no key.
     pub async fn publish(mut self, number: u32) {
-        let streams = (number * KEYS_EACH..).take(KEYS_EACH as usize).chain([KEYLESS + number]);
-        let (mut next, mut sent): (Vec<Name>, Vec<Name>) =
-            (streams.map(|it| (it, 0)).collect(), vec![]);
+        let keys = (number * KEYS_EACH..).take(KEYS_EACH as usize);
+        let streams = keys.chain([KEYLESS + number, UNWANTED + number]);
+        let (mut next, mut sent) = (Vec::from_iter(streams.map(|it| (it, 0))), Vec::<Name>::new());
         while !self.shared.is_ending.load(Relaxed) {
-            if self.is_far_ahead() {
-                tokio::time::sleep(PAUSE).await;
-                continue;
+            let is_far_ahead = self.is_far_ahead();
+            if is_far_ahead {
+                tokio::time::sleep(Duration::from_millis(self.random.u64(..40))).await;
             }
             let count = if self.random.u8(..4) == 0 { self.random.usize(2..24) } else { 1 };
             let mut names = Vec::new();
             for _ in 0..count {
-                // The last stream, which has no key, gets a quarter of the messages.
-                let stream = &mut next[self.random.usize(..16).min(KEYS_EACH as usize)];
+                let stream = match self.random.usize(..16) {
+                    // Even then the log is written, so that faults fall in its appends.
+                    _ if is_far_ahead => next.last_mut().unwrap(),
+                    any => &mut next[any.min(KEYS_EACH as usize)],
+                };
                 names.push(*stream);
                 stream.1 += 1;
             }
+            self.shared.wanted.fetch_add(if is_far_ahead { 0 } else { count }, Relaxed);
             sent.extend(&names);
             // A repeat from any time before, and so from across any number of faults.
             if self.random.u8(..5) == 0 {
@@ -74,8 +79,7 @@ impl Actor {
     }
 
     fn is_far_ahead(&self) -> bool {
-        let history = self.shared.history.lock();
-        history.published.len() > history.arrived() + LEAD
+        self.shared.wanted.load(Relaxed) > self.shared.history.lock().arrived() + LEAD
     }
 
     async fn send(&mut self, names: &[Name]) -> Vec<Published> {
@@ -94,8 +98,10 @@ impl Actor {
 
 /// By the route for one message, which the typed client does not use.
 async fn publish_alone(url: &str, message: &Message) -> Result<Published> {
-    let query = message.key.as_ref().map(|key| format!("?key={key}")).unwrap_or_default();
-    let request = http::Request::post(format!("{url}/v1/topics/{TOPIC}/messages{query}"))
+    let pair = |(name, value): (_, &Option<String>)| Some(format!("{name}={}&", value.as_ref()?));
+    let fields = [("key", &message.key), ("event_type", &message.event_type)];
+    let query: String = fields.into_iter().filter_map(pair).collect();
+    let request = http::Request::post(format!("{url}/v1/topics/{TOPIC}/messages?{query}"))
         .header("authorization", format!("Bearer {TOKEN}"))
         .header("idempotency-key", message.idempotency_key.as_ref().unwrap())
         .body(Full::new(Bytes::copy_from_slice(message.payload())));
