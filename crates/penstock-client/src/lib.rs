@@ -44,19 +44,7 @@ mod topics;
 mod transport;
 
 pub use client::{Client, ClientBuilder};
-pub use penstock_core::api::{
-    Action, BreakerState, Browse, Category, Checkpoint, DeadLetter, DeadLetterFilter,
-    DeadLetterStatus, Effect, Error, ErrorKind, Failure, Message, Nack, NewToken, Page, Paging,
-    Published, Pull, Pulled, Result, RetrySettings, Rotation, Rule, Secret, Settle, Settled, Start,
-    SubscriberInfo, SubscriptionInfo, SubscriptionSettings, SubscriptionStats, Timestamp,
-    TlsVersion, TokenInfo, TokenSettings, TopicInfo, TopicSettings, TopicStats, Trace, TraceState,
-    TraceStep, WebhookFormat, WebhookSettings,
-};
-pub use penstock_core::api::{Applied, Change, ChangeAction, Difference, Manifest};
-pub use penstock_core::api::{
-    Cause, DeadLetterSettings, Event, EventFilter, EventType, Overflow, Pressure, PressureLevel,
-    Replay, ReplayInfo, ReplayState,
-};
-pub use penstock_core::api::{ClusterInfo, NodeInfo, NodeState, Partitions};
+#[doc(inline)]
+pub use penstock_core::api::*;
 pub use publish::PartlyPublished;
 pub use received::{Delivery, StoredMessage};

@@ -1,7 +1,7 @@
 //! The parts of the Penstock event bus that need no I/O, clock, threads or global randomness.
 //!
 //! Programs depend on `penstock` or `penstock-client`, which re-export what is meant for them.
-//! The hidden modules serve those crates, and may change in any release.
+//! The hidden modules and methods, and the features, serve those crates and may change in any release.
 
 pub mod api;
 pub mod local;

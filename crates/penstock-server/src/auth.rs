@@ -40,6 +40,7 @@ impl AdminToken {
     }
 
     /// Reads the token in a file. If there is none, it first writes this one, with mode 0600.
+    #[doc(hidden)]
     pub fn load_or_write(path: &Path, token: &str) -> Result<Self> {
         let text = match fs::read_to_string(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {

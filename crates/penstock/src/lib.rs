@@ -21,6 +21,8 @@
 //! With default features off, only the small synchronous queues of [`local`] are built. The
 //! feature `bus` adds the durable bus, and `webhooks` the HTTP and TLS client that pushes from it.
 //! The feature `postgres` lets several nodes share one bus in a database.
+//!
+//! Items that this reference hides serve the other Penstock crates, and may change in any release.
 
 #[doc(inline)]
 pub use penstock_core::local;

@@ -103,7 +103,7 @@ impl Rights {
     }
 
     /// Whether an action is allowed on every name that a pattern matches, now or later.
-    pub fn allows_pattern(&self, action: Action, kind: Kind, pattern: &TopicPattern) -> bool {
+    fn allows_pattern(&self, action: Action, kind: Kind, pattern: &TopicPattern) -> bool {
         let reaches = |clause: &Clause| clause.applies(action, kind, |it| it.overlaps(pattern));
         let covered = |part: &TopicPattern| {
             self.allows.iter().any(|clause| clause.applies(action, kind, |it| it.covers(part)))

@@ -13,7 +13,7 @@ const PATIENCE: u32 = 24;
 /// Finds a receiver's capacity. The limit is the lower of two: where latency says that queueing
 /// begins, and where the receiver refuses.
 #[derive(Debug)]
-pub struct Limiter {
+pub(super) struct Limiter {
     most: u32,
     search: Search,
     ceiling: Option<Ceiling>,

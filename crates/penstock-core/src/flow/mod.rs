@@ -14,8 +14,10 @@ mod tests;
 mod tries;
 
 pub use control::{Charge, Failure, Flow, Gate, LONGEST_RETRY_AFTER, Rules, Setback};
-pub use limiter::Limiter;
+
 pub use pacer::Pacer;
+
+use limiter::Limiter;
 
 /// A time or a duration on a monotonic clock.
 pub type Micros = u64;

@@ -55,6 +55,7 @@ impl Bus {
     }
 }
 
+/// For the server, and no promise.
 #[doc(hidden)]
 impl Bus {
     /// The handle of the token with this text, if there is one. It may have expired.

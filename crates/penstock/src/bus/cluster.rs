@@ -12,7 +12,7 @@ impl Bus {
     }
 }
 
-/// For the server that other nodes reach this one through.
+/// For the server that other nodes reach this one through, and no promise.
 #[doc(hidden)]
 impl Bus {
     /// Whether a caller is another node of this bus.

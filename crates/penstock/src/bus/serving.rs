@@ -5,6 +5,7 @@ use penstock_core::api::{Error, Message, Published, Result};
 use super::Bus;
 use crate::engine::{Purpose, Reservation, Shape};
 
+/// For the server, and no promise.
 #[doc(hidden)]
 impl Bus {
     pub async fn readings(&self) -> Result<crate::Readings> {

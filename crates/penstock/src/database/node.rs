@@ -14,7 +14,6 @@ use crate::network::Card;
 /// One node of a bus in PostgreSQL. Other nodes call it through the `Server` of the crate
 /// `penstock-server`, which must serve its bus at the address given.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Node {
     address: String,
     pin: Option<Arc<dyn Fn() -> String + Send + Sync>>,

@@ -36,21 +36,29 @@ impl CheckReport {
 #[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Loss {
     /// The messages from `first` to `last`.
+    #[non_exhaustive]
     Messages { topic: String, partition: u16, first: u64, last: u64 },
     /// Whatever messages there were from `first` to `last`; there may have been none.
+    #[non_exhaustive]
     PossibleMessages { topic: String, partition: u16, first: u64, last: u64 },
     /// An unknown number of a topic's newest messages. Only the sequences that a subscription is
     /// known to have reached are kept from being used again.
+    #[non_exhaustive]
     NewestMessages { topic: String },
     /// The settings and key of the topic with this id, and so its messages and dead letters.
+    #[non_exhaustive]
     Topic { id: String },
     /// The settings of the subscription with this id.
+    #[non_exhaustive]
     Subscription { id: String },
     /// A subscription's prerequisite. The subscription is paused, and no longer names it.
+    #[non_exhaustive]
     Prerequisite { subscription: String, prerequisite: String },
     /// The dead letter with this id. Its message is delivered again if it is retained.
+    #[non_exhaustive]
     DeadLetter { id: String },
     /// What became of `count` messages between `first` and `last`, which are delivered again.
+    #[non_exhaustive]
     Progress {
         subscription: String,
         topic: String,
