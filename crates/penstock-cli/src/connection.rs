@@ -10,6 +10,7 @@ use penstock_client::{Client, ErrorKind, Page, Paging};
 use penstock_core::limits;
 use tokio::runtime::Builder;
 
+use crate::data_folder::{DEFAULT_DATA, TOKEN_FILE};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
@@ -81,8 +82,8 @@ fn is_loopback(url: &str) -> bool {
 }
 
 fn admin_token() -> Option<String> {
-    let folder = env::var_os("PENSTOCK_DATA").map_or("penstock-data".into(), PathBuf::from);
-    let path = Path::new(&folder).join("admin.token");
+    let folder = env::var_os("PENSTOCK_DATA").map_or(DEFAULT_DATA.into(), PathBuf::from);
+    let path = folder.join(TOKEN_FILE);
     match fs::read_to_string(&path) {
         Ok(token) => Some(token),
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,

@@ -3,6 +3,7 @@
 mod commands;
 mod connection;
 mod console_link;
+mod data_folder;
 mod descriptors;
 mod failure;
 mod input;
@@ -13,7 +14,6 @@ mod output;
 mod patch;
 mod shared_store;
 mod signals;
-mod stopped_folder;
 mod table;
 mod times;
 mod units;

@@ -4,15 +4,15 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
-use indicatif::HumanBytes;
 use penstock::Backup;
 use penstock_client::Client;
 
 use crate::connection::Connection;
+use crate::data_folder::describe;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 use crate::signals::Signals;
-use crate::stopped_folder::describe;
+use crate::units::format_size;
 
 /// Save a consistent copy of a running bus
 #[derive(clap::Args)]
@@ -56,6 +56,6 @@ async fn save(client: &Client, file: &Path) -> Outcome {
     let contents = contents.map_err(|error| Failure::new(error).at("what the server sent"))?;
     draft.persist(file).map_err(|error| failed(error.error))?;
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
-    let (contents, size) = (describe(contents), HumanBytes(size));
+    let (contents, size) = (describe(contents), format_size(size));
     output::line(format_args!("Saved {contents} to {} ({size}).", file.display()))
 }

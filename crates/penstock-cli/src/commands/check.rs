@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use penstock::CheckReport;
 
+use crate::data_folder::{StoppedFolder, describe};
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, printable};
-use crate::stopped_folder::{StoppedFolder, describe};
 
 /// Verify a stopped server's data folder, and change nothing in it
 #[derive(clap::Args)]

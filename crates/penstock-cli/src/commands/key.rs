@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use penstock::DataFolder;
 
+use crate::data_folder::StoppedFolder;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 use crate::shared_store::SharedStore;
-use crate::stopped_folder::StoppedFolder;
 
 /// Make or replace the master key
 #[derive(clap::Args)]

@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::path::PathBuf;
 
+use crate::data_folder::{StoppedFolder, describe};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 use crate::shared_store::SharedStore;
-use crate::stopped_folder::{StoppedFolder, describe};
 
 /// Fill an empty data folder or database from a backup
 #[derive(clap::Args)]

@@ -24,6 +24,7 @@ mod pressure;
 mod replay;
 mod secret;
 mod subscription;
+mod subscription_info;
 mod token;
 mod topic;
 mod trace;
@@ -43,9 +44,9 @@ pub use message::{Message, Published};
 pub use pressure::{Overflow, Pressure, PressureLevel};
 pub use replay::{Replay, ReplayInfo, ReplayState};
 pub use secret::{Rotation, Secret};
-pub use subscription::{
-    BreakerState, Checkpoint, RetrySettings, Start, SubscriberInfo, SubscriptionInfo,
-    SubscriptionSettings, SubscriptionStats,
+pub use subscription::{RetrySettings, Start, SubscriptionSettings};
+pub use subscription_info::{
+    BreakerState, Checkpoint, SubscriberInfo, SubscriptionInfo, SubscriptionStats,
 };
 pub use token::{Action, Effect, NewToken, Rule, TokenInfo, TokenSettings};
 pub use topic::{TopicInfo, TopicSettings, TopicStats};

@@ -88,12 +88,29 @@ pub(crate) fn clock() -> Key {
     Key::new(b'W')
 }
 
+/// The kinds of record that make up the settings.
+#[derive(Debug, Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum Setting {
+    Topic = b'T',
+    Subscription = b'S',
+    Replay = b'Y',
+    Token = b'A',
+}
+
+impl Setting {
+    pub fn of(key: &[u8]) -> Option<Self> {
+        let kinds = [Self::Topic, Self::Subscription, Self::Replay, Self::Token];
+        kinds.into_iter().find(|kind| key.first() == Some(&(*kind as u8)))
+    }
+}
+
 pub(crate) fn topics() -> Key {
-    Key::new(b'T')
+    Key::new(Setting::Topic as u8)
 }
 
 pub(crate) fn subscriptions() -> Key {
-    Key::new(b'S')
+    Key::new(Setting::Subscription as u8)
 }
 
 pub(crate) fn subscription_counts() -> Key {
@@ -206,7 +223,7 @@ pub(crate) fn last_change() -> Key {
 }
 
 pub(crate) fn tokens() -> Key {
-    Key::new(b'A')
+    Key::new(Setting::Token as u8)
 }
 
 pub(crate) fn events() -> Key {
@@ -226,7 +243,7 @@ pub(crate) fn histories() -> Key {
 }
 
 pub(crate) fn replays() -> Key {
-    Key::new(b'Y')
+    Key::new(Setting::Replay as u8)
 }
 
 pub(crate) fn notices(subscription: &str) -> Key {

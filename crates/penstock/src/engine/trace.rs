@@ -78,7 +78,7 @@ impl Engine {
         let id = EntryId { lane: lane.spec.id, position: message.position() };
         let (state, mut reason) = self.describe_standing(lane, message, standing);
         if state == TraceState::DeadLettered
-            && let Some((_, entry)) = self.entry(id).await?
+            && let Some(entry) = topic.log.dead_letter(id).await?
         {
             reason = Some(format!("{}: {}", entry.category, entry.reason));
         }

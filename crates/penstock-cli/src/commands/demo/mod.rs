@@ -13,6 +13,7 @@ use penstock::Bus;
 use penstock_server::{AdminToken, Server};
 use tokio::net::TcpListener;
 
+use crate::data_folder::TOKEN_FILE;
 use crate::failure::{Failure, Outcome};
 use crate::signals::Signals;
 use crate::{console_link, output};
@@ -50,7 +51,7 @@ async fn demo(args: &Args, folder: &Path, stop: impl Future<Output = ()>) -> Out
     let listener = listen(args.port).await?;
     let address = listener.local_addr().map_err(Failure::new)?;
     let bus = Bus::open(folder).await.map_err(Failure::new)?.acting_as("demo");
-    let token_file = folder.join("admin.token");
+    let token_file = folder.join(TOKEN_FILE);
     let token = AdminToken::load_or_create(&token_file).map_err(Failure::new)?;
     let token_text = fs::read_to_string(&token_file).map_err(Failure::new)?;
 

@@ -1,28 +1,29 @@
 //! Taking stored settings into the catalog. A start, a change made here and a change made on another
 //! node all come this way.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use penstock_core::api::{Result, Start};
-use penstock_core::delivery::{LaneId, LaneOrigin, Revision};
+use penstock_core::api::Result;
+use penstock_core::delivery::Revision;
 use penstock_core::routing::Graph;
 use serde::de::DeserializeOwned;
 
 use super::change::Stored;
+use super::lanes::LaneNews;
 use super::{Origins, SubscriptionRecord, TopicRecord};
-use crate::clock::unix_ms;
+
 use crate::engine::Engine;
-use crate::engine::keyspace::{LaneRecord, last_numbers};
+use crate::engine::keyspace::{LaneRecord, Setting, last_numbers};
 use crate::engine::matching::SubscriptionConfig;
-use crate::engine::ownership::delete_lane_records;
+
 use crate::engine::replay::{ReplayRecord, ReplayRun};
 use crate::engine::services::malformed;
 use crate::engine::subscription::Subscription;
 use crate::engine::tokens::Token;
 use crate::engine::topic::{Topic, TopicConfig};
-use crate::store::{Fence, WriteBatch};
+use crate::store::Fence;
 use crate::webhook::Targets;
 
 /// Records by id, ready to use; `None` for one that is gone.
@@ -34,17 +35,6 @@ struct News {
     topics: Changed<Arc<TopicConfig>>,
     subscriptions: Changed<Arc<SubscriptionConfig>>,
     replays: Changed<ReplayRecord>,
-}
-
-/// What a change does to lanes.
-#[derive(Default)]
-struct LaneNews {
-    /// The subscriptions that are new or changed.
-    changed: Vec<Arc<Subscription>>,
-    created: HashSet<LaneId>,
-    started: Vec<Arc<ReplayRun>>,
-    /// The subscriptions and replays that are over.
-    ended: Vec<LaneId>,
 }
 
 impl Engine {
@@ -84,22 +74,24 @@ impl Engine {
         let mut news = News::default();
         for Stored { key, sealed } in records {
             let ([id], sealed) = (last_numbers(&key), sealed.map(Bytes::from));
-            match key.first() {
-                Some(b'A') => {
+            match Setting::of(&key) {
+                Some(Setting::Token) => {
                     let token = sealed.map(|it| Token::open(&self.services, &key, it));
                     news.tokens.push((id, token.transpose()?));
                 }
-                Some(b'T') => {
+                Some(Setting::Topic) => {
                     let record: Option<TopicRecord> = self.open_record("topic", &key, sealed)?;
                     news.topics.push((id, record.map(TopicConfig::compile).transpose()?));
                 }
-                Some(b'S') => {
+                Some(Setting::Subscription) => {
                     let record = self.open_record("subscription", &key, sealed)?;
                     let config = record.map(|record| self.compile_subscription(record, vetted));
                     news.subscriptions.push((id, config.transpose()?));
                 }
-                Some(b'Y') => news.replays.push((id, self.open_record("replay", &key, sealed)?)),
-                _ => {}
+                Some(Setting::Replay) => {
+                    news.replays.push((id, self.open_record("replay", &key, sealed)?))
+                }
+                None => {}
             }
         }
         Ok(news)
@@ -209,25 +201,6 @@ impl Engine {
         }
     }
 
-    /// Returns the topics whose lanes have changed.
-    async fn update_lanes(&self, news: &LaneNews) -> Vec<Arc<Topic>> {
-        let mut touched = Vec::new();
-        for topic in self.all_topics() {
-            let covering: Vec<_> =
-                news.changed.iter().filter(|it| topic.is_covered_by(it)).collect();
-            let mut known = news.changed.iter().map(|it| &it.id).chain(&news.ended);
-            if !covering.is_empty()
-                || known.any(|lane| topic.has_lane(*lane))
-                || news.started.iter().any(|run| run.runs_on(topic.log.id))
-            {
-                let origins = origins(&topic, news).await;
-                self.sync_lanes(&topic, |it| covering.iter().any(|new| new.id == it.id), origins);
-                touched.push(topic);
-            }
-        }
-        touched
-    }
-
     async fn add_topic(&self, config: Arc<TopicConfig>) -> Result<()> {
         let (topic, mut stored) = (Topic::new(&self.services, config), HashSet::new());
         if self.services.is_shared {
@@ -252,31 +225,6 @@ impl Engine {
         catalog.topics_by_id.insert(topic.log.id, topic);
         Ok(())
     }
-
-    /// Deletes what subscriptions or replays had stored, once their lanes are gone. Every node does
-    /// this for its own partitions.
-    async fn clear_lanes(&self, lanes: &[LaneId], topics: &[Arc<Topic>]) -> Result<()> {
-        if lanes.is_empty() {
-            return Ok(());
-        }
-        self.services.flush().await?;
-        let mut batch = WriteBatch::default();
-        for &lane in lanes {
-            for partition in topics.iter().flat_map(|topic| topic.partitions()) {
-                delete_lane_records(partition.fence(), lane, &mut batch);
-            }
-            self.counts.lock().forget_subscription(lane, &mut batch);
-            self.groups.lock().forget_subscription(lane, &mut batch);
-        }
-        self.services.commit(batch).await
-    }
-}
-
-impl Topic {
-    /// By any version of its tests, since messages that were published under one may be unrouted.
-    fn is_covered_by(&self, subscription: &Subscription) -> bool {
-        !self.is_deleted() && subscription.config().ever_covers(self.name())
-    }
 }
 
 fn graph_of(mut configs: Vec<Arc<SubscriptionConfig>>) -> Result<Graph> {
@@ -291,32 +239,4 @@ fn graph_of(mut configs: Vec<Arc<SubscriptionConfig>>) -> Result<Graph> {
         }
     }
     Ok(graph)
-}
-
-/// Where the lanes that begin in the past do so.
-async fn origins(topic: &Topic, news: &LaneNews) -> Origins {
-    let mut since = HashMap::new();
-    let created = news.changed.iter().filter(|it| news.created.contains(&it.id));
-    for subscription in created.filter(|it| topic.is_covered_by(it)) {
-        match subscription.config().record.settings.start {
-            Start::Earliest => since.insert(subscription.id, 0),
-            Start::At(time) => since.insert(subscription.id, unix_ms(time)),
-            _ => None,
-        };
-    }
-    let mut origins = Origins::new();
-    for partition in topic.partitions() {
-        let (number, head) = (partition.number, partition.peek(|machine| machine.head()));
-        let runs = news.started.iter().filter(|run| run.runs_on(topic.log.id));
-        let replays =
-            Vec::from_iter(runs.filter_map(|it| Some((it.id, it.range.since_ms(&partition)?))));
-        for (lane, since_ms) in since.clone().into_iter().chain(replays) {
-            // Routing from the log's start is slower, and has the same effect.
-            let start = topic.extent.lock().partitions[usize::from(number)].sequences.start;
-            let first = topic.log.seek(number, since_ms).await.unwrap_or(start);
-            // The log can be ahead of the machine, while an append is being taken in.
-            origins.entry(number).or_default().insert(lane, LaneOrigin::at(first.min(head)));
-        }
-    }
-    origins
 }

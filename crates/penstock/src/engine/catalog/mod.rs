@@ -1,10 +1,14 @@
 //! The topics and subscriptions that exist, and which subscription has a lane on which topic.
+//!
+//! Every change takes one path: [`change`] stores it, [`absorb`] takes it in, and [`lanes`] passes it
+//! on to the partitions. The other files work out what to change.
 
 mod absorb;
 mod change;
 mod differences;
 mod edges;
 mod lane_memory;
+mod lanes;
 mod manifest;
 mod records;
 mod removal;
@@ -16,18 +20,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use penstock_core::api::{Error, Page, Paging, Result};
-use penstock_core::delivery::{LaneId, LaneOrigin, LaneSpec};
+use penstock_core::delivery::LaneId;
 use penstock_core::limits::check_name;
 use penstock_core::routing::Graph;
 
 pub(super) use change::SettingsLock;
 pub(super) use edges::CountWaiting;
+pub(super) use lanes::Origins;
 pub(crate) use records::{Meta, SubscriptionRecord, TestsRecord, TopicRecord};
 pub(super) use removal::CountUnsettled;
 
 use super::Engine;
-use super::matching::Matcher;
-use super::partition::Lane;
+
 use super::replay::ReplayRun;
 use super::subscription::Subscription;
 use super::topic::Topic;
@@ -44,9 +48,6 @@ pub(crate) struct Catalog {
     pub replays: BTreeMap<LaneId, Arc<ReplayRun>>,
     lane_memory: lane_memory::LaneMemory,
 }
-
-/// Where the new lanes of each partition begin.
-pub(super) type Origins = HashMap<u16, HashMap<LaneId, LaneOrigin>>;
 
 fn find<T>(named: &BTreeMap<String, Arc<T>>, what: &str, name: &str) -> Result<Arc<T>> {
     named
@@ -129,45 +130,5 @@ impl Engine {
 
     pub(super) fn wake_workers(&self) {
         self.all_subscriptions().iter().for_each(|subscription| subscription.wake_all());
-    }
-
-    /// Brings a topic's lanes into line with the subscriptions, adding those that are `wanted`.
-    pub(super) fn sync_lanes(
-        &self,
-        topic: &Topic,
-        wanted: impl Fn(&Subscription) -> bool,
-        origins: Origins,
-    ) {
-        let old = topic.lanes();
-        let old: HashMap<_, _> = old.iter().map(|lane| (lane.spec.id, lane)).collect();
-        let catalog = self.catalog.read();
-        let divisor = catalog.lane_memory.divisor(topic.log.id);
-        let lane = |subscription: &Arc<Subscription>| {
-            let config = subscription.config();
-            let policy = self.services.budget.policy(&config.record.settings, divisor);
-            if let Some(&lane) = old.get(&subscription.id)
-                && Arc::ptr_eq(&lane.matcher.config, &config)
-                && lane.spec.policy == policy
-            {
-                return Arc::clone(lane);
-            }
-            let spec = LaneSpec {
-                id: subscription.id,
-                policy,
-                prerequisites: config.record.edges.clone(),
-                replay: None,
-            };
-            let matcher = Matcher::new(config, topic.name(), None);
-            Arc::new(Lane { subscription: Arc::clone(subscription), matcher, spec })
-        };
-        let ordered = catalog.graph.order().filter_map(|name| catalog.subscriptions.get(name));
-        let mut lanes: Vec<_> =
-            ordered.filter(|it| old.contains_key(&it.id) || wanted(it)).map(lane).collect();
-        for run in catalog.replays.values().filter(|run| run.runs_on(topic.log.id)) {
-            let owner = lanes.iter().find(|lane| lane.spec.id == run.range.owner);
-            lanes.extend(owner.map(|owner| Arc::new(owner.for_replay(run, topic.name()))));
-        }
-        drop(catalog);
-        topic.set_lanes(lanes.into(), origins);
     }
 }

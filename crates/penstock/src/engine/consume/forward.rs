@@ -33,7 +33,7 @@ impl Errand for SettleLeases {
         let Some(subscription) = engine.subscription_by_id(self.0) else {
             return Ok(AsJson(all_stale(all)));
         };
-        let (settled, unconfirmed) = engine.apply(&subscription, all);
+        let (settled, unconfirmed) = engine.apply_settle(&subscription, all);
         unconfirmed.confirm().await.map(|()| AsJson(settled))
     }
 }

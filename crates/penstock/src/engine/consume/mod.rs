@@ -64,7 +64,7 @@ impl Engine {
             let next = Box::pin(self.take_anywhere(cluster, &subscription, pull.max, deadline));
             return Ok(Pulled::new(next.await?, settled.stale));
         }
-        let (settled, unconfirmed) = self.apply(&subscription, acks);
+        let (settled, unconfirmed) = self.apply_settle(&subscription, acks);
         // The acks go to disk while the next messages are found.
         let next = self.take(&subscription, pull.max, wait_until(deadline, &settled.stale));
         let (leased, ()) = tokio::try_join!(next, unconfirmed.confirm())?;

@@ -77,12 +77,13 @@ impl Engine {
         if self.services.is_shared {
             return Box::pin(self.settle_at_owners(&subscription, settle)).await;
         }
-        let (settled, unconfirmed) = self.apply(&subscription, settle);
+        let (settled, unconfirmed) = self.apply_settle(&subscription, settle);
         unconfirmed.confirm().await?;
         Ok(settled)
     }
 
-    pub(super) fn apply(
+    /// Settles leases in memory. The caller then waits for the disk.
+    pub(super) fn apply_settle(
         &self,
         subscription: &Subscription,
         settle: Settle,

@@ -163,6 +163,11 @@ impl Groups {
         BTreeSet::from_iter(ids).into_iter().collect()
     }
 
+    /// How many of a subscription's dead letters are being retried.
+    pub(super) fn retrying(&self, lane: LaneId) -> u64 {
+        self.parts.values().filter(|it| it.cause.lane == lane).map(|it| it.retrying).sum()
+    }
+
     pub fn history(&self, group: &Group) -> History {
         group.history_in(&self.learnt)
     }

@@ -2,19 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
-use std::sync::Arc;
 
 use penstock_core::api::{
     DeadLetter, DeadLetterFilter, DeadLetterStatus, Error, Page, Paging, Result,
 };
 
 use super::census::{Census, cover};
-use super::entry::Entry;
+
 use super::groups::Group;
 use crate::clock::timestamp;
 use crate::engine::Engine;
 use crate::engine::keyspace::{self, dead_letter_id, last_numbers};
-use crate::engine::topic::Topic;
+
 use crate::ids::EntryId;
 use crate::message::StoredMessage;
 use crate::store::KeyRange;
@@ -114,14 +113,6 @@ impl Engine {
             group.read.extend(found.into_iter().map(member));
         }
         Ok(group.read.pop_front())
-    }
-
-    pub(in crate::engine) async fn entry(
-        &self,
-        id: EntryId,
-    ) -> Result<Option<(Arc<Topic>, Entry)>> {
-        let Some(topic) = self.topic_by_id(id.position.topic) else { return Ok(None) };
-        Ok(topic.log.dead_letter(id).await?.map(|entry| (topic, entry)))
     }
 
     async fn load_dead_letter(

@@ -105,7 +105,8 @@ impl Operation<'_> {
         for text in texts {
             let missing = || Error::not_found("dead letter", text);
             let id = EntryId::parse(text).ok_or_else(missing)?;
-            let (topic, entry) = self.engine.entry(id).await?.ok_or_else(missing)?;
+            let topic = self.engine.topic_by_id(id.position.topic).ok_or_else(missing)?;
+            let entry = topic.log.dead_letter(id).await?.ok_or_else(missing)?;
             let entry =
                 cover(&mut self.census, &topic.log, id, entry).await?.ok_or_else(missing)?;
             self.check_right(&self.group_of(&entry).cause.subscription)?;

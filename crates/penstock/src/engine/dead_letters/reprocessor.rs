@@ -34,20 +34,20 @@ struct Due {
 /// Retries come first when a worker pulls, since they are older. So while live messages wait, each
 /// retry must be paid for with more deliveries than it can take itself.
 #[derive(Default)]
-struct Shares {
+struct Accounts {
     /// For each subscription, the count of deliveries that has been spent.
     spent: HashMap<LaneId, u64>,
 }
 
 pub(in crate::engine) async fn run(engine: Arc<Engine>) {
-    let (mut shares, mut tick) = (Shares::default(), IDLE_TICK);
+    let (mut accounts, mut tick) = (Accounts::default(), IDLE_TICK);
     loop {
         tokio::time::sleep(tick).await;
         let due = if engine.check_touch().is_ok() { engine.due_entries() } else { Vec::new() };
-        shares.spent.retain(|lane, _| due.iter().any(|(it, _)| it.id == *lane));
+        accounts.spent.retain(|lane, _| due.iter().any(|(it, _)| it.id == *lane));
         tick = IDLE_TICK;
         for (subscription, due) in due {
-            match engine.reprocess(&subscription, due, &mut shares).await {
+            match engine.reprocess(&subscription, due, &mut accounts).await {
                 Ok(()) => tick = BUSY_TICK,
                 Err(error) => tracing::warn!(
                     subscription = subscription.name,
@@ -91,21 +91,15 @@ impl Engine {
         &self,
         subscription: &Subscription,
         mut due: Vec<Due>,
-        shares: &mut Shares,
+        accounts: &mut Accounts,
     ) -> Result<()> {
         let lane = subscription.id;
-        let retrying: u64 = self
-            .groups
-            .lock()
-            .iter()
-            .filter(|(_, it)| it.cause.lane == lane)
-            .map(|(_, it)| it.retrying)
-            .sum();
+        let retrying = self.groups.lock().retrying(lane);
         let tally = self.counts.lock().of_subscription(lane).tally;
         let price =
             u64::from(subscription.config().record.settings.retry.max_attempts.min(100)) + 1;
         let earned = tally.processed + tally.failed + HEAD_START * price;
-        let spent = shares.spent.entry(lane).or_insert(tally.processed + tally.failed);
+        let spent = accounts.spent.entry(lane).or_insert(tally.processed + tally.failed);
         let mut room = OUTSTANDING.saturating_sub(retrying);
         let has_live_work = subscription.status().buffered > retrying;
         if has_live_work {

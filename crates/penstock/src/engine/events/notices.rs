@@ -144,8 +144,7 @@ impl Engine {
             for (key, _) in self.services.scan(&mut keys, 64).await? {
                 let [number] = last_numbers(&key);
                 let event_key = keyspace::events().and(number).bytes();
-                if let Some(Some(sealed)) = self.services.get(vec![event_key.clone()]).await?.pop()
-                {
+                if let Some(sealed) = self.services.get_one(&event_key[..]).await? {
                     let event =
                         self.services.events.sealer.open_json("event", &event_key, sealed)?;
                     self.post(name, &event, number >> LOW_BITS).await;

@@ -8,20 +8,22 @@ mod gauges;
 mod job;
 mod landing;
 mod news;
+mod receiver;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture};
-use penstock_core::api::{Category, Error, Result};
-use penstock_core::flow::{Failure, Flow, Gate, Micros, Pacer, Rules};
+use penstock_core::api::{Error, Result};
+use penstock_core::flow::{Flow, Gate, Micros, Pacer, Rules};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use gauges::Pushing;
 pub(crate) use news::ReceiverNews;
+pub(super) use receiver::{Receiver, Refusal, Reply, Target};
 
 use crate::engine::Engine;
 use crate::engine::matching::SubscriptionConfig;
@@ -35,41 +37,6 @@ use landing::Landed;
 
 /// How long to wait after the store has failed.
 const STORE_RETRY: Micros = 1_000_000;
-
-/// What messages are pushed to.
-pub(super) trait Receiver: Send + Sync + 'static {
-    /// How to push under these settings. An error ends the driver.
-    fn target(&self, config: &SubscriptionConfig) -> Result<Target>;
-
-    /// Sends one request. It must end within `ack_timeout`.
-    fn send(
-        &self,
-        config: &SubscriptionConfig,
-        deliveries: &[Delivery],
-    ) -> impl Future<Output = Reply> + Send;
-}
-
-pub(super) struct Target {
-    /// When this changes, what was learnt of the receiver is forgotten.
-    pub address: String,
-    /// The most messages in a request.
-    pub batch: usize,
-    pub breaker: bool,
-}
-
-pub(super) enum Reply {
-    Acked,
-    Failed(Box<Refusal>),
-    /// The receiver wants no more, for this reason.
-    Gone(String),
-}
-
-pub(super) struct Refusal {
-    pub failure: Failure,
-    pub category: Category,
-    pub reason: String,
-    pub retry_after: Option<Duration>,
-}
 
 struct Driver<R> {
     engine: Arc<Engine>,

@@ -1,13 +1,16 @@
-//! The flags of every command that works on the data folder of a stopped server.
+//! The data folder: its usual names, and the flags of the commands that work on a stopped one.
 
 use std::path::PathBuf;
 
 use penstock::{Contents, DataFolder};
 
+pub const DEFAULT_DATA: &str = "penstock-data";
+pub const TOKEN_FILE: &str = "admin.token";
+
 #[derive(clap::Args)]
 pub struct StoppedFolder {
     /// The data folder, which no server may be using
-    #[arg(long, env = "PENSTOCK_DATA", value_name = "DIR", default_value = "penstock-data")]
+    #[arg(long, env = "PENSTOCK_DATA", value_name = "DIR", default_value = DEFAULT_DATA)]
     pub data: PathBuf,
     /// A file with the master key [default: master.key in the data folder]
     #[arg(long, env = "PENSTOCK_KEY_FILE", value_name = "FILE")]

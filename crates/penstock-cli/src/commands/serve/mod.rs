@@ -1,6 +1,8 @@
 //! `penstock serve`
 
-use std::io::IsTerminal;
+mod greeting;
+mod listen;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,15 +10,16 @@ use std::time::Duration;
 
 use penstock::{Bus, Database, Node, Options};
 use penstock_server::{AdminToken, Certificate, Server};
-use tokio::net::{TcpListener, TcpSocket};
 
+use crate::data_folder::{DEFAULT_DATA, TOKEN_FILE};
 use crate::failure::{Failure, Outcome};
 use crate::manifest::ManifestFile;
 use crate::shared_store::SharedStore;
 use crate::signals::Signals;
-use crate::{console_link, output, units};
+use crate::units;
+use greeting::greet;
+use listen::listen;
 
-const DEFAULT_DATA: &str = "penstock-data";
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 const TOKEN_VARIABLE: &str = "PENSTOCK_ADMIN_TOKEN";
 
@@ -78,8 +81,19 @@ pub struct Args {
     logging: crate::logging::Logging,
 }
 
+impl Args {
+    fn has_default_data(&self) -> bool {
+        self.data == Path::new(DEFAULT_DATA)
+    }
+
+    /// Where other nodes reach this one.
+    fn advertised(&self, listening_on: SocketAddr) -> String {
+        self.advertise.clone().unwrap_or_else(|| listening_on.to_string())
+    }
+}
+
 pub fn run(args: Args) -> Outcome {
-    if args.memory && args.data != Path::new(DEFAULT_DATA) {
+    if args.memory && !args.has_default_data() {
         return Err(Failure::usage("--memory stores nothing, so it cannot go with --data"));
     }
     if args.memory && args.shared.postgres.is_some() {
@@ -110,19 +124,19 @@ async fn serve(args: Args) -> Outcome {
     let listener = listen(&args).await?;
     let address = listener.local_addr().map_err(Failure::new)?;
     let bus = open(&args, address, certificate.clone()).await?;
-    if let Some(file) = &manifest
-        && let Err(failure) = super::apply::at_start(&bus, file).await
-    {
-        let _ = bus.close().await;
-        return Err(failure);
-    }
-    let token_file = given_token.is_none().then(|| args.data.join("admin.token"));
-    let token = given_token.map_or_else(|| stored_token(&args.data, database.as_ref()), Ok);
-    let token = match token {
+    let token_file = given_token.is_none().then(|| args.data.join(TOKEN_FILE));
+    let prepared = async {
+        if let Some(file) = &manifest {
+            super::apply::at_start(&bus, file).await?;
+        }
+        let token = given_token.map_or_else(|| stored_token(&args.data, database.as_ref()), Ok);
+        token.map_err(Failure::new)
+    };
+    let token = match prepared.await {
         Ok(token) => token,
-        Err(error) => {
+        Err(failure) => {
             let _ = bus.close().await;
-            return Err(Failure::new(error));
+            return Err(failure);
         }
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, "started");
@@ -137,38 +151,8 @@ async fn serve(args: Args) -> Outcome {
     Ok(())
 }
 
-async fn listen(args: &Args) -> Outcome<TcpListener> {
-    let failed = |error| Failure::new(error).at(format_args!("cannot listen on {}", args.listen));
-    let found = tokio::net::lookup_host(&args.listen)
-        .await
-        .ok()
-        .and_then(|it| it.min_by_key(SocketAddr::is_ipv6));
-    let address = found.ok_or_else(|| {
-        Failure::usage(format!(
-            "--listen {:?} is not an address such as {DEFAULT_ADDRESS}",
-            args.listen
-        ))
-    })?;
-    if !address.ip().to_canonical().is_loopback()
-        && args.tls_cert.is_none()
-        && !args.allow_plaintext
-    {
-        return Err(Failure::usage(format!(
-            "{address} is beyond loopback, where tokens and messages would travel unencrypted"
-        ))
-        .hint("pass --tls-cert and --tls-key, or --allow-plaintext if the network is trusted or a proxy adds TLS"));
-    }
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
-        .map_err(failed)?;
-    socket.set_reuseaddr(cfg!(unix)).map_err(failed)?;
-    socket
-        .bind(address)
-        .map_err(|error| failed(error).hint("choose another address with --listen"))?;
-    socket.listen(4096).map_err(failed)
-}
-
 fn stored_token(folder: &Path, database: Option<&Database>) -> penstock::Result<AdminToken> {
-    let file = folder.join("admin.token");
+    let file = folder.join(TOKEN_FILE);
     let Some(database) = database else { return AdminToken::load_or_create(&file) };
     let shared = database.admin_token()?;
     let token = AdminToken::load_or_write(&file, &shared)?;
@@ -186,11 +170,11 @@ fn node(args: &Args, address: SocketAddr, certificate: Option<Arc<Certificate>>)
         return Err(Failure::usage(format!("other nodes cannot reach this one at {address}"))
             .hint("say where they can with --advertise HOST:PORT"));
     }
-    let mut node = Node::new(args.advertise.clone().unwrap_or_else(|| address.to_string()));
+    let mut node = Node::new(args.advertised(address));
     if let Some(certificate) = certificate {
         node = node.tls(move || certificate.pin());
     }
-    if args.data != Path::new(DEFAULT_DATA) {
+    if !args.has_default_data() {
         let failed = |error| Failure::new(error).at(args.data.display());
         std::fs::create_dir_all(&args.data).map_err(failed)?;
         node = node.scratch_folder(&args.data);
@@ -218,83 +202,4 @@ async fn open(
         None => options.open(&args.data).await,
     };
     opened.map_err(Failure::new)
-}
-
-fn greet(
-    args: &Args,
-    address: SocketAddr,
-    certificate: Option<&Certificate>,
-    token_file: Option<&Path>,
-) -> Outcome {
-    let scheme = if certificate.is_some() { "https" } else { "http" };
-    output::line(format_args!("Penstock is listening on {scheme}://{address}"))?;
-    if let Some(certificate) = certificate {
-        output::line(format_args!("Its key's pin is {}", certificate.pin()))?;
-    }
-    match args.memory {
-        true => output::line("Data is kept in memory, and lost on exit.")?,
-        false if args.shared.postgres.is_some() => output::line(format_args!(
-            "Data is in PostgreSQL. Other nodes reach this one at {}.",
-            args.advertise.clone().unwrap_or_else(|| address.to_string())
-        ))?,
-        false => output::line(format_args!("Data is in {}.", args.data.display()))?,
-    }
-    output::line(format_args!(
-        "The console is at {}",
-        console_url(address, certificate, token_file)
-    ))?;
-    output::line("\nIn another terminal, in this folder, try:\n")?;
-    if certificate.is_some() {
-        let url = format!("https://HOST:{}", address.port());
-        output::line(format_args!("  export PENSTOCK_URL={url}  # a name in the certificate"))?;
-        output::line("  export PENSTOCK_CA=FILE  # if its authority is a private one")?;
-    } else if address.to_string() != DEFAULT_ADDRESS {
-        output::line(format_args!("  export PENSTOCK_URL=http://{address}"))?;
-    }
-    match token_file {
-        None => output::line("  export PENSTOCK_TOKEN=...  # the value of PENSTOCK_ADMIN_TOKEN")?,
-        // Commands find it there by themselves, but only for a loopback URL.
-        Some(_)
-            if args.data == Path::new(DEFAULT_DATA)
-                && certificate.is_none()
-                && address.ip().is_loopback() => {}
-        Some(file) => {
-            output::line(format_args!("  export PENSTOCK_TOKEN=$(cat {})", shell_word(file)))?
-        }
-    }
-    // As it was started, since it may not be on the PATH.
-    let program = shell_word(Path::new(&std::env::args_os().next().unwrap_or("penstock".into())));
-    [
-        "topic create orders",
-        "sub create billing --topics orders",
-        r#"publish orders '{"id": 7}'"#,
-        "consume billing --count 1",
-    ]
-    .iter()
-    .try_for_each(|command| output::line(format_args!("  {program} {command}")))
-}
-
-/// Only a person at a terminal is shown the token: any other output may be a log.
-fn console_url(
-    address: SocketAddr,
-    certificate: Option<&Certificate>,
-    token_file: Option<&Path>,
-) -> String {
-    let token = match token_file {
-        _ if !std::io::stdout().is_terminal() => None,
-        Some(file) => std::fs::read_to_string(file).ok(),
-        None => std::env::var(TOKEN_VARIABLE).ok(),
-    };
-    match token {
-        Some(token) => console_link::signing_in(address, certificate.is_some(), &token),
-        None => console_link::plain(address, certificate.is_some()),
-    }
-}
-
-fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-        true => text.into_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
-    }
 }

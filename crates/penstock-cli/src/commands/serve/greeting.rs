@@ -1,0 +1,88 @@
+//! What `serve` prints once it is listening: where things are, and commands to try.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use penstock_server::Certificate;
+
+use super::{Args, DEFAULT_ADDRESS, TOKEN_VARIABLE};
+use crate::failure::Outcome;
+use crate::{console_link, output};
+
+pub(super) fn greet(
+    args: &Args,
+    address: SocketAddr,
+    certificate: Option<&Certificate>,
+    token_file: Option<&Path>,
+) -> Outcome {
+    let scheme = if certificate.is_some() { "https" } else { "http" };
+    output::line(format_args!("Penstock is listening on {scheme}://{address}"))?;
+    if let Some(certificate) = certificate {
+        output::line(format_args!("Its key's pin is {}", certificate.pin()))?;
+    }
+    match args.memory {
+        true => output::line("Data is kept in memory, and lost on exit.")?,
+        false if args.shared.postgres.is_some() => output::line(format_args!(
+            "Data is in PostgreSQL. Other nodes reach this one at {}.",
+            args.advertised(address)
+        ))?,
+        false => output::line(format_args!("Data is in {}.", args.data.display()))?,
+    }
+    output::line(format_args!(
+        "The console is at {}",
+        console_url(address, certificate, token_file)
+    ))?;
+    output::line("\nIn another terminal, in this folder, try:\n")?;
+    if certificate.is_some() {
+        let url = format!("https://HOST:{}", address.port());
+        output::line(format_args!("  export PENSTOCK_URL={url}  # a name in the certificate"))?;
+        output::line("  export PENSTOCK_CA=FILE  # if its authority is a private one")?;
+    } else if address.to_string() != DEFAULT_ADDRESS {
+        output::line(format_args!("  export PENSTOCK_URL=http://{address}"))?;
+    }
+    match token_file {
+        None => output::line("  export PENSTOCK_TOKEN=...  # the value of PENSTOCK_ADMIN_TOKEN")?,
+        // Commands find it there by themselves, but only for a loopback URL.
+        Some(_)
+            if args.has_default_data() && certificate.is_none() && address.ip().is_loopback() => {}
+        Some(file) => {
+            output::line(format_args!("  export PENSTOCK_TOKEN=$(cat {})", shell_word(file)))?
+        }
+    }
+    // As it was started, since it may not be on the PATH.
+    let program = shell_word(Path::new(&std::env::args_os().next().unwrap_or("penstock".into())));
+    [
+        "topic create orders",
+        "sub create billing --topics orders",
+        r#"publish orders '{"id": 7}'"#,
+        "consume billing --count 1",
+    ]
+    .iter()
+    .try_for_each(|command| output::line(format_args!("  {program} {command}")))
+}
+
+/// Only a person at a terminal is shown the token: any other output may be a log.
+fn console_url(
+    address: SocketAddr,
+    certificate: Option<&Certificate>,
+    token_file: Option<&Path>,
+) -> String {
+    let token = match token_file {
+        _ if !std::io::stdout().is_terminal() => None,
+        Some(file) => std::fs::read_to_string(file).ok(),
+        None => std::env::var(TOKEN_VARIABLE).ok(),
+    };
+    match token {
+        Some(token) => console_link::signing_in(address, certificate.is_some(), &token),
+        None => console_link::plain(address, certificate.is_some()),
+    }
+}
+
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => text.into_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}
