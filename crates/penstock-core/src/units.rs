@@ -45,7 +45,10 @@ pub fn millis(duration: Duration) -> u64 {
 
 /// Whether a time is strictly RFC 3339. The parser also takes other forms of ISO 8601.
 pub fn is_rfc_3339(text: &str) -> bool {
-    let zoned = matches!(text.as_bytes(), [.., b'Z' | b'z'] | [.., b'+' | b'-', _, _, b':', _, _]);
+    let zoned = match text.as_bytes() {
+        [.., b'+' | b'-', tens, ones, b':', _, _] => [*tens, *ones] < *b"24",
+        other => matches!(other, [.., b'Z' | b'z']),
+    };
     let date_and_time = text.as_bytes().get(10..17);
     matches!(date_and_time, Some([b'T' | b't', _, _, b':', _, _, b':']))
         && zoned
@@ -97,6 +100,12 @@ mod tests {
         for text in ["0s", "250ms", "30s", "90s", "5m", "36h", "7d"] {
             assert_eq!(format_duration(parse_duration(text).unwrap()), text);
         }
+    }
+
+    #[test]
+    fn the_offset_of_a_time_is_less_than_a_day() {
+        let is_time = |offset| is_rfc_3339(&format!("2026-01-31T11:59:00{offset}"));
+        assert_eq!(["Z", "+23:59", "+24:00", "-25:00"].map(is_time), [true, true, false, false]);
     }
 
     #[test]

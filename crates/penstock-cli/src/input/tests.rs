@@ -86,6 +86,8 @@ fn a_mistake_is_named_with_its_line() {
     assert_refused("[\n1\n2]", "line 3: expected `,` or `]`");
     assert_refused("[\n1\n]\n[\n2\n]", "line 4: more follows");
     assert_refused("{},\n{}", "line 1: ");
+    assert_refused("{}\n1 2\n", "line 2: expected the line to end");
+    assert_refused("\"a\"\"b\"", "line 1: expected the line to end");
     assert_refused(b"{}\n\"Zo\xeb\"\n", "line 2: the bytes at column 4 are not valid UTF-8");
     assert_refused(b"1\x00\n\x00\x00\xd8", "line 2: the bytes at column 1 are not valid UTF-16LE");
 }

@@ -39,12 +39,21 @@ pub struct Values<R> {
     place: Place,
     /// Whether the last value was on one line, as in JSON Lines.
     last_was_one_line: bool,
+    /// The line on which the last value ended, until an array is opened to be split.
+    used_line: Option<u64>,
 }
 
 impl<R: Read> Values<R> {
     pub fn new(source: R, arrays: Arrays, max_bytes: usize) -> Self {
         let text = Text::new(source);
-        Self { text, arrays, max_bytes, place: Place::Start, last_was_one_line: false }
+        Self {
+            text,
+            arrays,
+            max_bytes,
+            place: Place::Start,
+            last_was_one_line: false,
+            used_line: None,
+        }
     }
 
     /// The next value, and the line on which it begins.
@@ -95,7 +104,7 @@ impl<R: Read> Values<R> {
     /// Consumes a bracket or a comma.
     fn step_to(&mut self, place: Place) {
         self.text.consume(1);
-        self.place = place;
+        (self.place, self.used_line) = (place, None);
     }
 
     /// Consumes space, and returns the character after it.
@@ -137,14 +146,24 @@ impl<R: Read> Values<R> {
     }
 
     fn top_level_value(&mut self) -> Outcome<(u64, Box<RawValue>)> {
+        // A read may have ended just after the last value, with the rest of its line unseen.
+        if self.used_line == Some(self.text.position().line) {
+            self.check_rest_of_line()?;
+        }
         let (line, json) = self.value()?;
         self.last_was_one_line = line == self.text.position().line;
+        self.used_line = Some(self.text.position().line);
         // Otherwise `12 apples` in a pipe would publish 12 before it failed.
+        self.check_rest_of_line()?;
+        Ok((line, json))
+    }
+
+    fn check_rest_of_line(&self) -> Outcome {
         let rest = self.text.window().trim_start_matches([' ', '\t', BYTE_ORDER_MARK]);
         if !rest.is_empty() && !rest.starts_with(['\r', '\n', '{', '[']) {
             return Err(self.unexpected("the line to end after a JSON value", rest));
         }
-        Ok((line, json))
+        Ok(())
     }
 
     fn value(&mut self) -> Outcome<(u64, Box<RawValue>)> {
