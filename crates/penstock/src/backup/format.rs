@@ -6,10 +6,11 @@ use std::io::{self, Read};
 
 use bytes::Bytes;
 use penstock_core::api::{Error, Result};
+use penstock_core::limits;
 use serde::{Deserialize, Serialize};
 
 use super::Contents;
-use crate::store::{Record, Start, TopicId, raw_bytes};
+use crate::store::{Record, SEQUENCE_LIMIT, Start, TopicId, raw_bytes};
 
 const PREFIX: &str = "penstock backup ";
 const FORMAT: &str = "001\n";
@@ -101,6 +102,7 @@ impl<R: Read> Reader<R> {
         match &item {
             Item::End if self.read_up_to(1)?.is_empty() => return Ok(None),
             Item::End => return Err(Error::invalid("the backup has other data after its end")),
+            Item::Topic(_, starts) if !are_possible(starts) => return Err(damaged(start)),
             Item::Topic(..) => self.contents.topics += 1,
             Item::Records(_, records) => {
                 self.contents.messages += records.iter().map(|it| u64::from(it.count)).sum::<u64>();
@@ -128,6 +130,32 @@ impl<R: Read> Reader<R> {
     }
 }
 
+fn are_possible(starts: &[Start]) -> bool {
+    (1..=limits::PARTITIONS.into()).contains(&starts.len())
+        && starts.iter().all(|start| start.sequence < SEQUENCE_LIMIT)
+}
+
 fn damaged(offset: u64) -> Error {
     Error::invalid(format!("the backup is damaged at offset {offset}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Backup;
+
+    #[test]
+    fn a_topic_that_no_bus_could_have_had_is_damage() {
+        let verify = |partitions, sequence| {
+            let starts = vec![Start { sequence, not_before_ms: 0 }; partitions];
+            let mut encoder = Encoder::default();
+            let items = [Item::Keyring(Vec::new()), Item::Topic(7, starts), Item::End];
+            let items = items.map(|item| encoder.encode(&item)).concat();
+            Backup::verify(Encoder::opening()[..].chain(&items[..]))
+        };
+        assert_eq!(verify(256, 1 << 50).unwrap().topics, 1);
+        for (partitions, sequence) in [(0, 0), (257, 0), (1, u64::MAX)] {
+            assert!(verify(partitions, sequence).unwrap_err().detail().contains("damaged"));
+        }
+    }
 }

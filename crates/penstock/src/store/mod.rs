@@ -26,5 +26,8 @@ pub(crate) use state::{Fence, KeyRange, Row, Snapshot, State, Write, WriteBatch}
 /// A topic's random identity. A name that is deleted and created again gets a new one.
 pub(crate) type TopicId = u64;
 
+/// No partition comes this far: an id has seven bytes for a sequence. Sums of those below are safe.
+pub(crate) const SEQUENCE_LIMIT: u64 = 1 << 56;
+
 /// Counts the owners that a partition has had. A store refuses a write from an older owner.
 pub(crate) type Epoch = u64;

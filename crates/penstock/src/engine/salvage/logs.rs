@@ -45,7 +45,7 @@ impl Salvage {
         for id in folder.log_topics()?.into_iter().filter(|id| !self.topics.contains_key(id)) {
             // An empty log is left by a crash while its topic was being made or deleted.
             let survey = folder.survey_log(id)?;
-            let mut findings = survey.segments.clone().flat_map(|it| survey.read(it, &mut vec![]));
+            let mut findings = survey.segments.iter().flat_map(|&it| survey.read(it, &mut vec![]));
             if self.has_lost_commits || findings.any(|it| matches!(it, Finding::Record(_))) {
                 self.report.problem(format!("topic t{id:016x} has a log, but no settings"));
                 self.report.losses.push(Loss::Topic { id: format!("t{id:016x}") });
@@ -69,7 +69,7 @@ impl Salvage {
 impl Copier<'_> {
     async fn begin(&mut self, survey: &LogSurvey) -> Result<()> {
         let count = self.topic.partitions.len();
-        let starts = survey.starts(*survey.segments.start()).filter(|it| it.len() == count);
+        let starts = survey.starts(survey.segments[0]).filter(|it| it.len() == count);
         let starts = starts.unwrap_or_else(|| self.first_seen(survey));
         let cursor = |&next: &u64| Cursor { next, known_end: next, ..Cursor::default() };
         self.cursors = starts.iter().map(cursor).collect();
@@ -84,7 +84,7 @@ impl Copier<'_> {
     /// Where each partition can first be read, when nothing says where it began.
     fn first_seen(&mut self, survey: &LogSurvey) -> Vec<Sequence> {
         let mut firsts = vec![None; self.topic.partitions.len()];
-        for finding in survey.segments.clone().flat_map(|it| survey.read(it, &mut vec![])) {
+        for finding in survey.segments.iter().flat_map(|&it| survey.read(it, &mut vec![])) {
             match finding {
                 Finding::Record(it) if self.topic.open(&it, Part::Index).is_ok() => {
                     firsts[usize::from(it.partition)].get_or_insert(it.first_sequence);
@@ -105,7 +105,7 @@ impl Copier<'_> {
     }
 
     async fn copy(&mut self, survey: &LogSurvey) -> Result<()> {
-        for number in survey.segments.clone() {
+        for &number in &survey.segments {
             let mut problems = Vec::new();
             let findings = survey.read(number, &mut problems);
             problems.iter().for_each(|problem| self.report.problem(problem));

@@ -116,3 +116,17 @@ fn a_small_file_is_replaced_whole_and_durably() {
         assert!(found == new || (found == old && !confirmed), "seed {seed}");
     }
 }
+
+/// Every test of a power cut runs on the simulated disk, and would pass if the real one never synced.
+#[cfg(target_os = "linux")]
+#[test]
+fn syncs_reach_the_kernel() {
+    let folder = tempfile::tempdir().unwrap();
+    // Only the kernel knows that a pipe cannot be synced.
+    let pipe = folder.path().join("pipe");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU).unwrap();
+    let file = OsFileSystem.open(&pipe).unwrap();
+    for outcome in [file.sync(), OsFileSystem.sync_dir(&pipe)] {
+        assert_eq!(outcome.unwrap_err().kind(), std::io::ErrorKind::InvalidInput);
+    }
+}

@@ -62,7 +62,7 @@ async fn damage_anywhere_in_a_sealed_segment_is_noticed_and_costs_at_most_one_wr
     let survey = || {
         let survey = read_only(folder.path()).survey_log(TOPIC).unwrap();
         let mut problems = Vec::from_iter(survey.check_structure().err());
-        let findings = survey.segments.clone().flat_map(|it| survey.read(it, &mut problems));
+        let findings = survey.segments.iter().flat_map(|&it| survey.read(it, &mut problems));
         let whole = findings.filter(|it| matches!(it, Finding::Record(it) if records.contains(it)));
         (whole.count(), problems.is_empty())
     };
@@ -78,4 +78,9 @@ async fn damage_anywhere_in_a_sealed_segment_is_noticed_and_costs_at_most_one_wr
             flip(&file, at);
         }
     }
+
+    // Every checksum holds in a file that has taken another's place.
+    let segment = |number: u64| folder.path().join(format!("log/{TOPIC:016x}/{number:010}.log"));
+    fs::copy(segment(1), segment(0)).unwrap();
+    assert!(!survey().1);
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::segment::{Active, Entry, encode, segment_name};
 use crate::store::disk::dir::Dir;
 use crate::store::disk::frames::u32_at;
-use crate::store::{StoreResult, TopicId};
+use crate::store::{Part, StoreResult, TopicId};
 
 /// The summary's length and checksum.
 const PREFIX: u64 = 8;
@@ -109,6 +109,10 @@ impl Sealed {
         if (sealed.topic, sealed.number) != (topic, number) {
             return Err(file.damaged(0, "it belongs to another topic or has another number"));
         }
+        let runs_backwards = |span: &Span| span.sequences.start > span.sequences.end;
+        if sealed.bytes > sealed.len || sealed.spans.iter().any(runs_backwards) {
+            return Err(file.damaged(0, "the summary contradicts itself"));
+        }
         Ok(Sealed { blocks_offset: PREFIX + summary_len, ..sealed })
     }
 
@@ -116,12 +120,30 @@ impl Sealed {
         let Span { block, block_crc, .. } = &self.spans[partition];
         let offset = self.blocks_offset + u64::from(block.start);
         let file = dir.open(&index_name(self.number))?;
+        if self.blocks_offset + u64::from(block.end) > file.len()? {
+            return Err(file.damaged(offset, "the file is cut short"));
+        }
         let entries: Vec<Entry> = decode(&file.read(offset, block.len())?, *block_crc)
             .ok_or_else(|| file.damaged(offset, "a block of the index fails its checksum"))?;
+        if !self.agrees_with(partition, &entries) {
+            return Err(file.damaged(offset, "a block of the index contradicts the summary"));
+        }
         let copies = entries.iter().scan(offset + block.len() as u64, |next, entry| {
             Some(std::mem::replace(next, *next + u64::from(entry.head.index_len)))
         });
         Ok(Block { copies: copies.collect(), entries })
+    }
+
+    /// Whether entries are all of a partition's span, and lie one after another in the segment.
+    fn agrees_with(&self, partition: usize, entries: &[Entry]) -> bool {
+        let Range { start, end } = self.spans[partition].sequences;
+        let step = |(next, free), &Entry { head, offset }| {
+            let past = offset.checked_add(head.size(Part::Whole))?;
+            let is_placed = free <= offset && past <= self.len;
+            (usize::from(head.partition) == partition && head.follows(next) && is_placed)
+                .then(|| (head.end(), past))
+        };
+        entries.iter().try_fold((start, 0), step).is_some_and(|(next, _)| next == end)
     }
 }
 

@@ -24,7 +24,7 @@ fn name(first: u64, last: u64) -> String {
 fn parse(text: &str) -> Option<Manifest> {
     let mut numbers = text.strip_prefix(PREFIX)?.split('-').map(str::parse);
     let (first, last) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
-    (text == name(first, last)).then_some(Manifest { first, last, synced: false })
+    (text == name(first, last) && first <= last).then_some(Manifest { first, last, synced: false })
 }
 
 impl Manifest {

@@ -6,6 +6,8 @@ mod manifest;
 mod read;
 mod segment;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod topic;
 
 use std::collections::BTreeMap;

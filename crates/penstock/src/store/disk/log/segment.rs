@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::store::disk::dir::{Dir, Handle};
 use crate::store::disk::frames::{Frames, Tail};
 use crate::store::rules::Tip;
-use crate::store::{Epoch, Part, Record, StoreError, StoreResult, TopicId};
+use crate::store::{Epoch, Part, Record, SEQUENCE_LIMIT, StoreError, StoreResult, TopicId};
 
 /// A byte held in memory weighs as much as this many that must be scanned at start-up.
 const MEMORY_WEIGHT: u64 = 16;
@@ -24,6 +24,21 @@ pub(super) struct Opening {
     pub topic: TopicId,
     pub number: u64,
     pub tips: Vec<Tip>,
+}
+
+impl Opening {
+    /// Checks that a file is the segment that it is named for. Also returns its other frames.
+    pub fn read(file: &Handle, topic: TopicId, number: u64) -> StoreResult<(Opening, Frames<'_>)> {
+        let (frames, body) = Frames::open(file)?;
+        let opening = postcard::from_bytes::<Opening>(&body)
+            .ok()
+            .filter(|opening| (opening.topic, opening.number) == (topic, number))
+            .ok_or_else(|| file.damaged(0, "it belongs to another topic or has another number"))?;
+        if opening.tips.iter().any(|tip| tip.end >= SEQUENCE_LIMIT) {
+            return Err(file.damaged(0, "it begins at an impossible sequence"));
+        }
+        Ok((opening, frames))
+    }
 }
 
 /// All of a record but its bytes.
@@ -58,6 +73,11 @@ impl Head {
 
     pub fn end(&self) -> u64 {
         self.first_sequence + u64::from(self.count)
+    }
+
+    /// Whether it has messages, and the first of them has this sequence.
+    pub fn follows(&self, end: u64) -> bool {
+        self.first_sequence == end && end < SEQUENCE_LIMIT && self.count > 0
     }
 
     pub fn size(&self, part: Part) -> u64 {
@@ -108,11 +128,7 @@ impl Active {
 
     pub fn recover(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<(Active, Tail)> {
         let file = dir.open(&segment_name(number))?;
-        let (mut frames, opening) = Frames::open(&file)?;
-        let opening = postcard::from_bytes::<Opening>(&opening)
-            .ok()
-            .filter(|opening| (opening.topic, opening.number) == (topic, number))
-            .ok_or_else(|| file.damaged(0, "it belongs to another topic or has another number"))?;
+        let (opening, mut frames) = Opening::read(&file, topic, number)?;
         let mut active = Active::empty(number, opening.tips);
         while let Some((offset, body)) = frames.next()? {
             let replayed = active.replay(offset, body);
@@ -124,7 +140,7 @@ impl Active {
     fn replay(&mut self, offset: u64, body: &[u8]) -> Option<()> {
         let (heads, mut rest) = postcard::take_from_bytes::<Vec<Head>>(body).ok()?;
         for head in heads {
-            if self.tips.get(usize::from(head.partition))?.end != head.first_sequence {
+            if !head.follows(self.tips.get(usize::from(head.partition))?.end) {
                 return None;
             }
             let offset = offset + (body.len() - rest.len()) as u64;

@@ -1,16 +1,16 @@
 //! Reading one topic's segments around their damage.
 
-use std::ops::RangeInclusive;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::index::Sealed;
+use super::index::{Sealed, index_name};
 use super::manifest::Manifest;
 use super::segment::{Head, Opening, holds_records, segment_name};
 use super::topic::Topic;
 use super::{Shared, names, parse_name};
 use crate::store::disk::Tuning;
 use crate::store::disk::dir::Dir;
-use crate::store::disk::frames::Frames;
+
 use crate::store::disk::pieces::{Piece, pieces, read_file};
 use crate::store::{Part, Record, StoreError, StoreResult, TopicId};
 
@@ -29,7 +29,8 @@ pub(crate) enum Finding {
 pub(crate) struct LogSurvey {
     dir: Dir,
     topic: TopicId,
-    pub segments: RangeInclusive<u64>,
+    /// In order, and never empty. Of a run of segments that left no file, only its ends are here.
+    pub segments: Vec<u64>,
 }
 
 pub(in crate::store::disk) fn topics(logs: &Dir) -> StoreResult<Vec<TopicId>> {
@@ -40,22 +41,32 @@ impl LogSurvey {
     pub(in crate::store::disk) fn new(logs: &Dir, topic: TopicId) -> StoreResult<Self> {
         let dir = logs.child(&names(topic).0);
         let names = dir.list()?.unwrap_or_default();
-        let present = names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok());
+        let named = |file_name: fn(u64) -> String| {
+            names.iter().filter_map(move |name| {
+                name.split('.').next()?.parse().ok().filter(|number| *name == file_name(*number))
+            })
+        };
+        let present = named(segment_name);
         let (first, last) = match Manifest::find(&dir, &names) {
             Ok(manifest) => (manifest.first, manifest.last),
             Err(_) => (present.clone().min().unwrap_or(0), present.clone().max().unwrap_or(0)),
         };
-        let unlisted = present.filter(|it| *it > last && holds_records(&dir, *it).unwrap_or(false));
-        let segments = first..=unlisted.max().unwrap_or(last);
-        Ok(Self { dir, topic, segments })
+        let unlisted =
+            present.clone().filter(|it| *it > last && holds_records(&dir, *it).unwrap_or(false));
+        let last = unlisted.max().unwrap_or(last);
+        // A stray file can have any number, so the range may be far too long to walk.
+        let found = present.chain(named(index_name));
+        let near = found.flat_map(|it: u64| [it.saturating_sub(1), it, it.saturating_add(1)]);
+        let segments = near.filter(|it| (first..=last).contains(it)).chain([first, last]);
+        Ok(Self { dir, topic, segments: BTreeSet::from_iter(segments).into_iter().collect() })
     }
 
     /// Opens the log as a bus would, and reads every index file and segment's opening.
     pub fn check_structure(&self) -> StoreResult<()> {
         let shared = Shared::new(Tuning::default(), Arc::new(Box::new(())));
         let topic = Topic::open(self.dir.clone(), self.topic, shared)?;
-        for number in self.segments.clone() {
-            Frames::open(&self.dir.open(&segment_name(number))?)?;
+        for &number in &self.segments {
+            Opening::read(&self.dir.open(&segment_name(number))?, self.topic, number)?;
         }
         for (partition, mut rest) in (0..).zip(topic.extent().partitions) {
             while let Some(last) =
@@ -71,25 +82,27 @@ impl LogSurvey {
     pub fn starts(&self, number: u64) -> Option<Vec<u64>> {
         let opened = || {
             let file = self.dir.open(&segment_name(number)).ok()?;
-            let opening: Opening = postcard::from_bytes(&Frames::open(&file).ok()?.1).ok()?;
-            ((opening.topic, opening.number) == (self.topic, number))
-                .then(|| opening.tips.iter().map(|tip| tip.end).collect())
+            let (opening, _) = Opening::read(&file, self.topic, number).ok()?;
+            Some(opening.tips.iter().map(|tip| tip.end).collect())
         };
         let indexed =
             || Some(self.index(number)?.spans.iter().map(|it| it.sequences.start).collect());
         opened().or_else(indexed)
     }
 
+    fn is_sealed(&self, number: u64) -> bool {
+        self.segments.last().is_some_and(|active| number < *active)
+    }
+
     fn index(&self, number: u64) -> Option<Sealed> {
-        let is_sealed = number < *self.segments.end();
-        is_sealed.then(|| Sealed::read(&self.dir, self.topic, number).ok())?
+        self.is_sealed(number).then(|| Sealed::read(&self.dir, self.topic, number).ok())?
     }
 
     pub fn read(&self, number: u64, problems: &mut Vec<StoreError>) -> Vec<Finding> {
         let (name, index) = (segment_name(number), self.index(number));
         let ends = index.as_ref().map(|it| it.spans.iter().map(|it| it.sequences.end).collect());
         let ends: Option<Vec<u64>> =
-            ends.or_else(|| (number < *self.segments.end()).then(|| self.starts(number + 1))?);
+            ends.or_else(|| self.is_sealed(number).then(|| self.starts(number + 1))?);
         let mut findings = Vec::new();
         match self.dir.open(&name).and_then(|file| read_file(&file)) {
             Ok(bytes) if bytes.is_empty() => findings.push(Finding::Missing),

@@ -28,14 +28,20 @@ pub(super) struct Opening {
 }
 
 impl Opening {
+    /// `None` also for numbers that no journal reaches, and that could overflow.
+    pub fn decode(body: &[u8]) -> Option<Opening> {
+        let opening: Opening = postcard::from_bytes(body).ok()?;
+        (opening.generation.max(opening.previous_end) < 1 << 62).then_some(opening)
+    }
+
     fn write(self, file: &Handle) -> StoreResult<Tail> {
         Tail::start(file, &postcard::to_stdvec(&self).expect("two numbers always serialize"))
     }
 
     fn read(file: &Handle) -> StoreResult<(Opening, Frames<'_>)> {
         let (frames, body) = Frames::open(file)?;
-        let opening = postcard::from_bytes(&body);
-        Ok((opening.map_err(|_| file.damaged(0, "it is not a journal"))?, frames))
+        let opening = Opening::decode(&body);
+        Ok((opening.ok_or_else(|| file.damaged(0, "it is not a journal"))?, frames))
     }
 }
 
@@ -179,5 +185,24 @@ pub(super) fn decode(body: &mut &[u8]) -> Option<Write> {
         (DELETE, key, _) => Some(Write::Delete(key)),
         (DELETE_RANGE, start, end) => Some(Write::DeleteRange(start..end)),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::store::StoreError;
+    use crate::store::files::simulated::SimulatedFiles;
+
+    #[test]
+    fn an_impossible_generation_is_damage() {
+        let dir = Dir { files: Arc::new(SimulatedFiles::new(1)), path: "/".into() };
+        for name in [0, 1].map(name) {
+            let opening = Opening { generation: u64::MAX, previous_end: 0 };
+            opening.write(&dir.create(name).unwrap()).unwrap();
+        }
+        assert!(matches!(Journal::recover(&dir, 4096, 0), Err(StoreError::Damaged { .. })));
     }
 }

@@ -55,7 +55,7 @@ impl StateSurvey {
         });
         let openings = files.each_ref().map(|bytes| {
             let first = pieces(bytes, None, FIRST_FRAME_WITHIN).into_iter().next();
-            postcard::from_bytes::<Opening>(&first.filter(Piece::is_opening)?.body).ok()
+            Opening::decode(&first.filter(Piece::is_opening)?.body)
         });
         let newest = openings.iter().flatten().map(|it| it.generation).max().unwrap_or(0);
         let newest = newest.max(folded + 1);
