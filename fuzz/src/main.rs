@@ -1,0 +1,66 @@
+//! Every fuzz target in one binary, which runs the one that `FUZZ_TARGET` names.
+//!
+//! Private code is compiled in from its own files, under the module paths that it has at home, so
+//! that no crate exports anything for the sake of fuzzing.
+
+#![no_main]
+// Little of what is borrowed is used here.
+#![allow(dead_code, unused_imports)]
+
+#[warn(dead_code, unused_imports)]
+mod targets;
+
+#[path = "../../crates/penstock/src/backup/mod.rs"]
+mod backup;
+#[path = "../../crates/penstock/src/ids.rs"]
+mod ids;
+#[path = "../../crates/penstock/src/store/mod.rs"]
+mod store;
+
+/// The store has its simulated disk only in tests.
+#[path = "../../crates/penstock/src/store/files"]
+mod files {
+    use crate::store::files::*;
+    pub mod simulated;
+}
+
+#[path = "../../crates/penstock-server/src/request/content.rs"]
+mod request;
+
+#[path = "../../crates/penstock-cli/src/failure.rs"]
+mod failure;
+#[path = "../../crates/penstock-cli/src/input/mod.rs"]
+mod input;
+#[path = "../../crates/penstock-cli/src/output.rs"]
+mod output;
+#[path = "../../crates/penstock-cli/src/units.rs"]
+mod units;
+
+use std::path::Path;
+use std::sync::LazyLock;
+use std::{env, fs, panic};
+
+use targets::Target;
+
+static CHOSEN: LazyLock<&Target> = LazyLock::new(|| {
+    let name = env::var("FUZZ_TARGET").unwrap_or_default();
+    let target = targets::ALL.iter().find(|target| target.name == name);
+    target.unwrap_or_else(|| panic!("FUZZ_TARGET is {name:?}, which names no target"))
+});
+
+libfuzzer_sys::fuzz_target!(init: prepare(), |input: &[u8]| (CHOSEN.check)(input));
+
+fn prepare() {
+    // The store catches redb's panics and reports damage. One that escapes still ends the run.
+    let abort = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if !info.location().is_some_and(|place| place.file().contains("/redb-")) {
+            abort(info);
+        }
+    }));
+
+    let Some(folder) = env::var_os("FUZZ_SEEDS") else { return };
+    for (number, seed) in (CHOSEN.seeds)().iter().enumerate() {
+        fs::write(Path::new(&folder).join(number.to_string()), seed).expect("cannot write a seed");
+    }
+}

@@ -1,0 +1,66 @@
+//! Backups. The input is a place to damage, and then items, each after its length in one byte. They
+//! are given their checksums here, so that the reader gets to see them.
+
+use std::sync::Arc;
+
+use super::block_on;
+use super::folder::{ORIGINAL, TOPIC};
+use crate::backup::{Backup, Encoder, Entry, Item, Reader, load};
+use crate::store::memory::{MemoryLog, MemoryState};
+use crate::store::{Loader, Start, StoreError};
+
+impl From<StoreError> for penstock::Error {
+    fn from(error: StoreError) -> Self {
+        Self::unavailable(error.to_string())
+    }
+}
+
+pub fn seed() -> Vec<u8> {
+    let contents = &ORIGINAL.history[2];
+    let (key, value) = contents.rows[0].clone();
+    let starts = [0, 100].map(|sequence| Start { sequence, not_before_ms: 0 });
+    let items = [
+        Item::Keyring(vec![1; 8]),
+        Item::Entries(vec![Entry(key, value)]),
+        Item::Topic(TOPIC, starts.into()),
+        Item::Records(TOPIC, contents.records.concat()),
+        Item::End,
+    ];
+    let bodies = items.iter().map(|item| postcard::to_stdvec(item).unwrap());
+    let framed = bodies.flat_map(|body| [vec![body.len().try_into().unwrap()], body]);
+    [vec![0, 0]].into_iter().chain(framed).flatten().collect()
+}
+
+pub fn check(input: &[u8]) {
+    let Some((place, mut items)) = input.split_first_chunk() else { return };
+    let (mut file, mut so_far) = (Encoder::opening().to_vec(), crc32fast::Hasher::new());
+    while let Some(body) = items.split_off_first().and_then(|&it| items.split_off(..it.into())) {
+        let len = body.len() as u32;
+        so_far.update(body);
+        let header = [len, crc32fast::hash(&len.to_le_bytes()), so_far.clone().finalize()];
+        file.extend([header.map(u32::to_le_bytes).as_flattened(), body].concat());
+    }
+    let Ok(verified) = Backup::verify(&file[..]).inspect_err(crate::targets::assert_clear) else {
+        return;
+    };
+
+    let mut stores = Loader::new(Arc::new(MemoryLog::default()), Arc::new(MemoryState::default()));
+    block_on(async {
+        let (reader, _) = Reader::open(&file[..]).unwrap();
+        if load(reader, &mut stores).await.is_err() || stores.flush().await.is_err() {
+            return;
+        }
+        let (topics, mut messages) = (stores.log.topics().await.unwrap(), 0);
+        for &topic in &topics {
+            let partitions = stores.log.extent(topic).await.unwrap().partitions;
+            messages +=
+                partitions.iter().map(|it| it.sequences.end - it.sequences.start).sum::<u64>();
+        }
+        assert_eq!((topics.len() as u64, messages), (verified.topics, verified.messages));
+    });
+
+    let at = usize::from(u16::from_le_bytes(*place)) % file.len();
+    assert!(Backup::verify(&file[..at]).is_err(), "a cut at {at} passes");
+    file[at] ^= 1 << (at % 8);
+    assert!(Backup::verify(&file[..]).is_err(), "a flip at {at} passes");
+}
