@@ -29,6 +29,7 @@ BEYOND_SCHEMAS = [
     r"but the query's (key|event_type) is",
     r"has data or data_base64|with the datacontenttype",
     r"payload is JSON; for another content_type",
-    r"^rules\[\d+\]: (admin|the number of resources in all)",
+    r"paused is read-only",
+    r"^rules\[\d+\]: (admin|a deny of|the number of resources in all)",
     r"is given twice, ignoring case",
 ]

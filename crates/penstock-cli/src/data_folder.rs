@@ -1,8 +1,11 @@
 //! The data folder: its usual names, and the flags of the commands that work on a stopped one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use penstock::{Contents, DataFolder};
+use penstock::{Contents, DataFolder, Database};
+
+use crate::failure::{Failure, Outcome};
+use crate::shared_store::SharedStore;
 
 pub const DEFAULT_DATA: &str = "penstock-data";
 pub const TOKEN_FILE: &str = "admin.token";
@@ -18,6 +21,16 @@ pub struct StoppedFolder {
 }
 
 impl StoppedFolder {
+    /// The database to work on in place of the folder. Either may come from a forgotten variable, so
+    /// neither wins over the other.
+    pub fn database(&self, shared: &SharedStore) -> Outcome<Option<Database>> {
+        if shared.postgres.is_some() && self.data != Path::new(DEFAULT_DATA) {
+            return Err(Failure::usage("--data and --postgres name two different buses")
+                .hint("give one of them, and unset PENSTOCK_DATA or PENSTOCK_POSTGRES"));
+        }
+        shared.database(self.key_file.as_ref())
+    }
+
     pub fn folder(&self) -> DataFolder {
         self.key_file.iter().fold(DataFolder::new(&self.data), DataFolder::key_file)
     }

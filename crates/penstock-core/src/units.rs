@@ -7,6 +7,13 @@ use crate::limits::{self, quote};
 
 /// Reads a duration such as `250ms`, `30s`, `1h30m` or `7d`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
+    // The library takes it for months, and few who type it mean that.
+    if text.contains('M') {
+        return Err(Error::invalid(format!(
+            "{} has the unit M: write m for minutes, or days",
+            quote(text)
+        )));
+    }
     match humantime::parse_duration(text) {
         Ok(duration) if duration <= limits::DURATION => Ok(duration),
         Ok(_) | Err(humantime::DurationError::NumberOverflow) => {
@@ -110,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_bad_duration_is_named() {
-        for text in ["", "30", "-1s", "soon", "99999999999999999999d", "40000d"] {
+        for text in ["", "30", "-1s", "soon", "5M", "99999999999999999999d", "40000d"] {
             assert!(parse_duration(text).unwrap_err().detail().contains(text), "{text}");
         }
     }

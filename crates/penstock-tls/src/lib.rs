@@ -168,7 +168,15 @@ impl Failure {
 
     /// Whether no trusted authority signed the certificate.
     pub fn is_unknown_issuer(&self) -> bool {
-        self.cause() == Some(&CertificateError::UnknownIssuer.into())
+        // The last two come of a trusted authority that only has the issuer's name.
+        matches!(
+            self.cause(),
+            Some(rustls::Error::InvalidCertificate(
+                CertificateError::UnknownIssuer
+                    | CertificateError::BadSignature
+                    | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. }
+            ))
+        )
     }
 }
 

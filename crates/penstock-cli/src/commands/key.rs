@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Outcome {
             output::line(format_args!("Wrote a master key to {}.", file.display()))
         }
         Action::Rotate { target, shared, new_key_file } => {
-            let database = shared.database(target.key_file.as_ref())?;
+            let database = target.database(&shared)?;
             if target.key_file.is_some() && new_key_file.is_none() {
                 return Err(Failure::usage("--key-file is never overwritten")
                     .hint("run `penstock key generate FILE`, and add --new-key-file FILE"));

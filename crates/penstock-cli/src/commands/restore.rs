@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let database = args.shared.database(args.target.key_file.as_ref())?;
+    let database = args.target.database(&args.shared)?;
     let place = format!("cannot restore {}", args.file.display());
     let file = File::open(&args.file).map_err(|error| Failure::new(error).at(&place))?;
     let size = file.metadata().ok().map(|file| file.len());

@@ -33,6 +33,7 @@ fn wrong_usage_exits_with_2_and_names_the_cause() {
         ("publish t 1 --key k --delay 1s", "--delay"),
         ("publish t 1 --header a/b=c", "header name"),
         ("consume s --count 0", "--count"),
+        ("restore b --data d --postgres postgres:///bus", "two different buses"),
     ] {
         without_server(&line.split(' ').collect::<Vec<_>>()).failed(2, &[cause]);
     }

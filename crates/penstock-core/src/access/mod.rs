@@ -48,6 +48,36 @@ impl Clause {
     }
 }
 
+/// The only kind of name that an action is ever checked on, if there is just one.
+fn only_kind(action: Action) -> Option<Kind> {
+    match action {
+        Action::Publish => Some(Kind::Topic),
+        Action::Consume | Action::Operate => Some(Kind::Subscription),
+        _ => None,
+    }
+}
+
+/// Refuses a deny of which a part denies nothing, since its writer believes that it does.
+fn check_deny(rule: &Rule, clauses: &[Clause]) -> Result<()> {
+    let fits = |action: Action, clause: &Clause| {
+        only_kind(action).zip(clause.resource.as_ref()).is_none_or(|(kind, (of, _))| kind == *of)
+    };
+    for &action in &rule.actions {
+        for (clause, text) in clauses.iter().zip(&rule.resources) {
+            let is_of_use = clauses.iter().any(|other| fits(action, other))
+                && rule.actions.iter().any(|&other| fits(other, clause));
+            if !is_of_use && !fits(action, clause) {
+                let wanted = only_kind(action).map_or("", Kind::prefix);
+                return Err(Error::invalid(format!(
+                    "a deny of {action} on {} denies nothing: {action} is on {wanted}PATTERN",
+                    quote(text)
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
 fn bit(action: Action) -> u8 {
     1 << action as u8
 }
@@ -82,6 +112,7 @@ impl Rights {
         let total = self.allows.len() + self.denies.len() + rule.resources.len();
         limits::check_count("the number of resources in all rules", total as u64, RESOURCES)?;
         let actions = rule.actions.iter().fold(0, |bits, action| bits | bit(*action));
+        let earlier_denies = self.denies.len();
         for text in &rule.resources {
             let clause = Clause { actions, resource: parse_resource(text)? };
             match rule.effect {
@@ -93,7 +124,7 @@ impl Rights {
                 Effect::Deny => self.denies.push(clause),
             }
         }
-        Ok(())
+        check_deny(rule, &self.denies[earlier_denies..])
     }
 
     /// Whether an action is allowed on a name.

@@ -1,6 +1,6 @@
 use super::Kind::{Subscription, Topic};
 use super::*;
-use crate::api::Action::{Admin, Inspect, Publish, Read, Subscribe};
+use crate::api::Action::{Admin, Consume, Inspect, Publish, Read, Subscribe};
 
 fn rights(rules: impl IntoIterator<Item = Rule>) -> Rights {
     Rights::compile(&Vec::from_iter(rules)).unwrap()
@@ -71,10 +71,14 @@ fn a_malformed_rule_is_refused_with_its_place_and_cause() {
         (Rule::allow([Read], ["*"; 256]), "in all rules"),
         (Rule::allow([Read], ["orders"]), "is not topic:PATTERN"),
         (Rule::deny([Read], ["topic:orders*"]), "whole segments"),
+        (Rule::deny([Consume], ["topic:pay"]), "consume is on subscription:PATTERN"),
+        (Rule::deny([Publish, Consume], ["topic:pay"]), "consume on \"topic:pay\" denies nothing"),
+        (Rule::deny([Publish], ["topic:pay", "subscription:pay"]), "publish is on topic:PATTERN"),
         (Rule::allow([Admin], ["topic:orders"]), "on \"*\" only"),
     ] {
         let error = Rights::compile(&[Rule::allow([Read], ["*"]), rule]).unwrap_err().to_string();
         assert!(error.starts_with("rules[1]: ") && error.contains(cause), "{error}");
     }
     assert!(Rights::compile(&[]).is_err());
+    rights([Rule::deny([Publish, Consume], ["topic:pay", "subscription:pay"])]);
 }

@@ -43,7 +43,7 @@ impl TokenSettings {
         limits::check_count("the length in bytes of a token's name", name.len() as u64, most)?;
         let problem = if name.contains(char::is_control) {
             "has a control character"
-        } else if ["anonymous", "library", "system"].contains(&name.as_str()) {
+        } else if ["admin", "anonymous", "library", "system"].contains(&name.as_str()) {
             "is reserved for the event log"
         } else {
             return expires_in.map_or(Ok(()), |it| limits::check_positive("expires_in", it));

@@ -79,6 +79,15 @@ impl Edit {
         body: Body,
     ) -> Result<(Self, Reservation)> {
         let (mut fields, memory): (Map<String, Value>, _) = read_settings(bus, body).await?;
+        // With an id, it is a reply that is being sent back.
+        if matches!(mode, Mode::Merge)
+            && fields.contains_key("paused")
+            && !fields.contains_key("id")
+        {
+            return Err(Error::invalid(
+                "paused is read-only: POST to the subscription's /pause or /resume",
+            ));
+        }
         fields.retain(|field, _| !READ_ONLY.contains(&field.as_str()));
         Ok((Self { what, name: name.to_owned(), fields, mode }, memory))
     }
