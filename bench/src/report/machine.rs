@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use crate::Options;
 
@@ -32,6 +33,21 @@ pub fn describe(options: &Options) -> String {
         options.rounds,
         humantime::format_duration(options.duration),
     )
+}
+
+/// Time for which the host of a virtual machine held its cores back, added up over them.
+pub struct Theft(Duration);
+
+impl Theft {
+    pub fn start() -> Self {
+        let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+        let ticks = stat.split_whitespace().nth(8).and_then(|it| it.parse().ok()).unwrap_or(0);
+        Self(Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32)
+    }
+
+    pub fn so_far(&self) -> Duration {
+        Self::start().0.saturating_sub(self.0)
+    }
 }
 
 fn output(command: &mut Command) -> String {

@@ -51,13 +51,20 @@ pub struct Sample {
     /// CPU time for each message.
     pub server_micros: f64,
     pub client_micros: f64,
+    /// For a latency, whose value is the p99.
+    pub median_ms: Option<f64>,
 }
 
 impl Sample {
     pub fn rate(messages: u64, elapsed: Duration, server: Duration, client: Duration) -> Self {
         let micros = |cpu: Duration| cpu.as_secs_f64() * 1e6 / messages as f64;
         let value = messages as f64 / elapsed.as_secs_f64();
-        Self { value, server_micros: micros(server), client_micros: micros(client) }
+        Self {
+            value,
+            server_micros: micros(server),
+            client_micros: micros(client),
+            median_ms: None,
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use super::webhooks;
 use crate::Options;
 use crate::load::{Load, Until, Workload};
 use crate::process::thread_cpu;
+use crate::report::machine::Theft;
 use crate::report::{Goal, Row, Sample, Series};
 use crate::systems::nats::Nats;
 use crate::systems::penstock::{Features, Penstock};
@@ -82,6 +83,8 @@ async fn measure(broker: impl Broker, workload: Workload, time: Duration) -> Res
         outcome.latencies.sort_unstable();
         if let Some(p99) = outcome.latencies.get(outcome.latencies.len() * 99 / 100) {
             sample.value = p99.as_secs_f64() * 1e3;
+            sample.median_ms =
+                Some(outcome.latencies[outcome.latencies.len() / 2].as_secs_f64() * 1e3);
         }
         anyhow::Ok(sample)
     };
@@ -104,14 +107,18 @@ impl Comparison {
             for turn in round..round + self.contenders.len() {
                 let index = turn % self.contenders.len();
                 let (label, trial) = self.contenders[index];
+                let theft = Theft::start();
                 let sample = trial.run(options).await;
                 let sample = sample.with_context(|| format!("{}: {label}", self.title))?;
+                let median = sample.median_ms.map(|it| format!("; median {it:.2} ms"));
                 eprintln!(
-                    "  round {}  {label:<18} {:>12}   CPU a message: server {:.2} µs, client {:.2} µs",
+                    "  round {}  {label:<18} {:>12}   CPU a message: server {:.2} µs, client {:.2} µs; stolen {:.0} ms{}",
                     round + 1,
                     self.goal.with_unit(sample.value),
                     sample.server_micros,
                     sample.client_micros,
+                    theft.so_far().as_secs_f64() * 1e3,
+                    median.unwrap_or_default(),
                 );
                 row.series[index].samples.push(sample);
             }
