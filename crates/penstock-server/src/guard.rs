@@ -3,20 +3,18 @@
 
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::{FromRequestParts, Request, State};
+use axum::extract::{FromRef, Request};
 use axum::handler::Handler;
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodFilter, on};
 use penstock::{Action, Bus, Error, ErrorKind, Result};
 use penstock_core::access::Kind;
 
 use crate::auth::AdminToken;
 use crate::openapi::About;
 use crate::problem::Problem;
-use crate::request::Name;
+use crate::request::check_encoding;
+use crate::router::{Answer, Router};
 
 /// How much of a refused request's path its event keeps.
 const PATH_BYTES: usize = 400;
@@ -37,17 +35,29 @@ pub(crate) enum Need {
 }
 
 impl Need {
-    async fn check(self, caller: &Bus, request: &mut Parts) -> Result<(), Problem> {
+    fn check(self, caller: &Bus, name: &str) -> Result<()> {
         caller.check_token()?;
         let rights = caller.rights();
-        Ok(match self {
+        match self {
             Self::Nothing | Self::Token => Ok(()),
-            Self::Named(action, kind) => {
-                rights.check(action, kind, &Name::from_request_parts(request, &()).await?.0)
-            }
+            Self::Named(action, kind) => rights.check(action, kind, name),
             Self::Touched(action, kind) => rights.check_somewhere(action, kind),
             Self::Everywhere(action) => rights.check_everywhere(action),
-        }?)
+        }
+    }
+}
+
+/// What a handler is given beside the request.
+#[derive(Clone)]
+pub(crate) struct Call {
+    bus: Bus,
+    /// The variable part of the path.
+    pub name: String,
+}
+
+impl FromRef<Call> for Bus {
+    fn from_ref(call: &Call) -> Self {
+        call.bus.clone()
     }
 }
 
@@ -75,23 +85,24 @@ impl Gate {
     }
 
     async fn serve<T>(
-        &self,
+        self: Arc<Self>,
         (route, need): (&'static str, Need),
-        handler: impl Handler<T, Bus>,
+        handler: impl Handler<T, Call>,
         request: Request,
+        name: String,
     ) -> Response {
         if matches!(need, Need::Nothing) {
-            return handler.call(request, self.anonymous.clone()).await;
+            return handler.call(request, Call { bus: self.anonymous.clone(), name }).await;
         }
-        let (mut head, body) = request.into_parts();
-        let (method, uri) = (head.method.clone(), head.uri.clone());
-        let caller = self.caller(&head.headers);
-        let response = match &caller {
-            Ok(caller) => match need.check(caller, &mut head).await {
-                Ok(()) => handler.call(Request::from_parts(head, body), caller.clone()).await,
-                Err(problem) => problem.into_response(),
-            },
-            Err(error) => Problem::from(error.clone()).into_response(),
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let caller = self.caller(request.headers());
+        let allowed = caller.clone().and_then(|bus| {
+            need.check(&bus, &name)?;
+            check_encoding(request.headers()).map(|()| bus)
+        });
+        let response = match allowed {
+            Ok(bus) => handler.call(request, Call { bus, name }).await,
+            Err(error) => Problem::from(error).into_response(),
         };
         let Some(error) = response.extensions().get::<Error>() else { return response };
         let caller = caller.as_ref().unwrap_or(&self.anonymous);
@@ -114,11 +125,14 @@ pub(crate) struct Route {
     pub about: About,
 }
 
+type Guarded = Box<dyn Fn(Arc<Gate>, Request, String) -> Answer + Send + Sync>;
+
 /// Routes, each behind its check and with its description.
 #[derive(Default)]
 pub(crate) struct Routes {
-    router: Router<Arc<Gate>>,
     listed: Vec<Route>,
+    /// In the same order.
+    handlers: Vec<Guarded>,
 }
 
 impl Routes {
@@ -127,14 +141,12 @@ impl Routes {
         method: Method,
         path: &'static str,
         need: Need,
-        handler: impl Handler<T, Bus>,
+        handler: impl Handler<T, Call>,
         about: About,
     ) {
-        let guarded = move |State(gate): State<Arc<Gate>>, request: Request| async move {
-            gate.serve((path, need), handler, request).await
-        };
-        let filter = MethodFilter::try_from(method.clone()).expect("routes use standard methods");
-        self.router = std::mem::take(&mut self.router).route(path, on(filter, guarded));
+        self.handlers.push(Box::new(move |gate, request, name| {
+            Box::pin(gate.serve((path, need), handler.clone(), request, name))
+        }));
         self.listed.push(Route { method, path, need, about });
     }
 
@@ -144,14 +156,13 @@ impl Routes {
 
     pub fn into_router(self, bus: &Bus, admin_token: AdminToken) -> Router {
         let (admin, anonymous) = (bus.acting_as("admin"), bus.acting_as("anonymous"));
-        self.router
-            .fallback(async |uri: Uri| Problem::from(Error::not_found("route", uri.path())))
-            .method_not_allowed_fallback(wrong_method)
-            .with_state(Arc::new(Gate { admin_token, admin, anonymous }))
+        let (gate, mut router) =
+            (Arc::new(Gate { admin_token, admin, anonymous }), Router::default());
+        for (Route { method, path, .. }, handler) in self.listed.into_iter().zip(self.handlers) {
+            let gate = Arc::clone(&gate);
+            router
+                .add(method, path, move |request, name| handler(Arc::clone(&gate), request, name));
+        }
+        router
     }
-}
-
-async fn wrong_method(method: Method, uri: Uri) -> Problem {
-    let error = Error::invalid(format!("{} does not take {method}", uri.path()));
-    Problem::with_status(StatusCode::METHOD_NOT_ALLOWED, error)
 }

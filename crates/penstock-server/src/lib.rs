@@ -14,7 +14,9 @@ mod outline;
 mod patience;
 mod problem;
 mod request;
+mod router;
 mod routes;
+mod tasks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -76,8 +78,8 @@ impl Server {
             bus.hand_over().await;
             bus.drain();
         };
-        let router = routes::all().into_router(&self.bus, self.admin_token);
-        let router = nodes::add_to(router, self.bus, self.settings.client_timeout);
+        let mut router = routes::all().into_router(&self.bus, self.admin_token);
+        nodes::add_to(&mut router, self.bus, self.settings.client_timeout);
         listener::serve(listener, router, self.settings, drain).await;
     }
 

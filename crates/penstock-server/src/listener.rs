@@ -1,10 +1,12 @@
 //! Accepting connections, limiting them, and shutting them down.
 
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
+use futures_util::FutureExt;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -16,18 +18,16 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
-use tower_service::Service;
 
 use crate::certificate::Certificate;
 use crate::patience::{TimedBody, TimedStream};
-use crate::problem::Problem;
+use crate::router::Router;
+use crate::tasks::{Tasks, Weight};
 
 /// How long requests in progress get to finish.
 const GRACE: Duration = Duration::from_secs(10);
 /// What a connection may buffer outside the memory budget, and so the longest head of a request.
 const READ_BUFFER_BYTES: usize = 64 << 10;
-/// Well over a message's own limit, so that passing that gets an error that names it.
-const REQUEST_HEADERS: usize = 256;
 /// How long a client may go on sending a body that has been refused.
 const LINGER: Duration = Duration::from_secs(10);
 /// A pause after a failed accept, which usually means that descriptors have run out.
@@ -62,19 +62,25 @@ struct Offer {
 impl Offer {
     /// The same error for any request, and then the end of the connection.
     fn refusal(error: Error) -> Self {
-        let router = Router::new().fallback(async move || Problem::from(error)).with_state(());
-        Self { router, timeout: REFUSAL_TIMEOUT, keep_alive: false }
+        Self { router: Router::refusing(error), timeout: REFUSAL_TIMEOUT, keep_alive: false }
     }
 
     /// Serves one connection. An error on it means that the peer has gone, or has been answered.
-    async fn serve(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, mut closing: Closing) {
+    async fn serve(
+        &self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        weight: &Weight,
+        mut closing: Closing,
+    ) {
         let call = |request: Request<Incoming>| {
-            self.router.clone().call(request.map(|body| TimedBody::new(body, self.timeout)))
+            weight.note(&request);
+            let request = request.map(|body| Body::new(TimedBody::new(body, self.timeout)));
+            self.router.answer(request).map(Ok::<_, Infallible>)
         };
         {
+            // Hyper's own limit of 100 headers stands: a higher one costs every request dearly.
             let connection = http1::Builder::new()
                 .max_buf_size(READ_BUFFER_BYTES)
-                .max_headers(REQUEST_HEADERS)
                 .keep_alive(self.keep_alive)
                 .timer(TokioTimer::new())
                 // This runs from the end of the last reply, so it ends idle connections too.
@@ -92,6 +98,7 @@ impl Offer {
         }
         // Shutdown need not wait for the rest.
         drop(closing);
+        weight.make_heavy().await;
         // Closing with a body unread resets the connection, and the client would lose its refusal.
         let linger = async {
             stream.shutdown().await?;
@@ -126,6 +133,7 @@ struct Connections {
     full: String,
     warned_at: Option<Instant>,
     closing: watch::Sender<()>,
+    tasks: Tasks,
 }
 
 impl Connections {
@@ -139,6 +147,7 @@ impl Connections {
             full,
             warned_at: None,
             closing: watch::Sender::new(()),
+            tasks: Tasks::start(),
         }
     }
 
@@ -148,11 +157,14 @@ impl Connections {
         // Failing means that the peer has gone, which serving it will find out.
         let _ = stream.set_nodelay(true);
         let (closing, tls) = (self.closing.subscribe(), self.certificate.clone());
-        tokio::spawn(async move {
+        let weight = Weight::default();
+        self.tasks.spawn(weight.clone(), async move {
             match tls {
-                None => offer.serve(TimedStream::new(stream, offer.timeout), closing).await,
+                None => {
+                    offer.serve(TimedStream::new(stream, offer.timeout), &weight, closing).await
+                }
                 // Boxed, so that plain connections do not carry its size.
-                Some(tls) => Box::pin(serve_tls(stream, &tls, &offer, closing)).await,
+                Some(tls) => Box::pin(serve_tls(stream, &tls, &offer, &weight, closing)).await,
             }
             drop(place);
         });
@@ -171,6 +183,7 @@ async fn serve_tls(
     stream: TcpStream,
     certificate: &Certificate,
     offer: &Offer,
+    weight: &Weight,
     mut closing: Closing,
 ) {
     let handshake = async {
@@ -187,10 +200,10 @@ async fn serve_tls(
         _ = closing.changed() => None,
     };
     match outcome {
-        Some(Ok(secured)) => offer.serve(secured, closing).await,
+        Some(Ok(secured)) => offer.serve(secured, weight, closing).await,
         Some(Err(plain)) => {
             let error = Error::invalid("this server speaks TLS: use an https:// URL");
-            Offer::refusal(error).serve(plain, closing).await;
+            Offer::refusal(error).serve(plain, weight, closing).await;
         }
         None => {}
     }

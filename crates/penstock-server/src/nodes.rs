@@ -2,21 +2,25 @@
 
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::Request;
+use axum::http::Method;
 use axum::http::header::AUTHORIZATION;
 use axum::response::IntoResponse;
-use axum::routing::post;
+
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use penstock::{Bus, Error, ErrorKind};
 
 use crate::problem::Reply;
+use crate::router::Router;
 
 /// The node that calls has counted the body against its own memory budget.
 const BODY_BYTES: usize = 64 << 20;
 
-pub(crate) fn add_to(router: Router, bus: Bus, idle_time: Duration) -> Router {
-    router.route("/nodes/v1", post(async move |request| answer(&bus, request, idle_time).await))
+pub(crate) fn add_to(router: &mut Router, bus: Bus, idle_time: Duration) {
+    router.add(Method::POST, "/nodes/v1", move |request, _| {
+        let bus = bus.clone();
+        Box::pin(async move { answer(&bus, request, idle_time).await.into_response() })
+    });
 }
 
 async fn answer(bus: &Bus, request: Request, idle_time: Duration) -> Reply {

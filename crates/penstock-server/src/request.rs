@@ -6,25 +6,42 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, header};
 use penstock::{Error, Paging, Result};
 use penstock_core::limits::quote;
 use percent_encoding::percent_decode_str;
 
+use crate::guard::Call;
 use crate::problem::Problem;
 pub(crate) use content::{from_value, header_text, parse, read_known, shorten, stated_type};
 
 /// The one variable part of a route's path.
 pub(crate) struct Name(pub String);
 
-impl<S: Send + Sync> FromRequestParts<S> for Name {
+impl FromRequestParts<Call> for Name {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let path = Path::from_request_parts(parts, state).await;
-        Ok(Self(path.map_err(|error| Error::invalid(error.body_text()))?.0))
+    async fn from_request_parts(_: &mut Parts, call: &Call) -> Result<Self, Problem> {
+        Ok(Self(call.name.clone()))
     }
+}
+
+/// Refuses a compressed body, which would otherwise be stored as if it were not.
+pub(crate) fn check_encoding(headers: &HeaderMap) -> Result<()> {
+    let mut encodings =
+        headers.get_all(header::CONTENT_ENCODING).into_iter().map(|it| it.as_bytes());
+    // Some clients name a character set here.
+    let is_plain = |it: &[u8]| {
+        ["", "identity", "utf-8"].iter().any(|plain| it.eq_ignore_ascii_case(plain.as_bytes()))
+    };
+    encodings.find(|it| !is_plain(it)).map_or(Ok(()), |encoding| {
+        let encoding = quote(&String::from_utf8_lossy(encoding));
+        Err(Error::invalid(format!(
+            "Content-Encoding {encoding} is not taken: send the body uncompressed"
+        )))
+    })
 }
 
 /// A request's query parameters. A handler takes those that it knows, then calls `finish`.
@@ -76,7 +93,11 @@ impl Query {
     pub fn time(&mut self, name: &str) -> Result<Option<penstock::Timestamp>> {
         self.read(name, |text| {
             let repaired = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
-            text.parse().or_else(|error| repaired.and_then(|it| it.parse().ok()).ok_or(error))
+            let time =
+                text.parse().or_else(|error| repaired.and_then(|it| it.parse().ok()).ok_or(error));
+            time.map_err(|error| {
+                format!("not an RFC 3339 time such as 2030-01-31T09:00:00Z: {error}")
+            })
         })
     }
 

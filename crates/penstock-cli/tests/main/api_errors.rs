@@ -99,7 +99,19 @@ async fn a_bad_field_or_query_parameter_is_named() {
         server.send(line, body).await.refused(400, phrase);
     }
     assert_eq!(server.ask("GET /v1/topics/t").await.json()["stats"]["message_count"], 0);
-    server.ask("DELETE /v1/topics").await.refused(405, "DELETE");
+    let wrong_method = server.ask("DELETE /v1/topics").await.refused(405, "DELETE");
+    assert_eq!(wrong_method.header("allow"), Some("GET,HEAD"));
+    assert!(server.ask("HEAD /v1/topics").await.is(200).body.is_empty());
+}
+
+#[tokio::test]
+async fn what_would_not_do_as_its_sender_means_is_refused() {
+    let server = Server::with_t().await;
+    let zipped = [("content-type", "text/plain"), ("content-encoding", "gzip")];
+    server.send_bytes("POST /v1/topics/t/messages", &zipped, "x").await.refused(400, "gzip");
+    server.send("PATCH /v1/subscriptions/s", json!({"paused": true})).await.refused(400, "/pause");
+    server.ok("PATCH /v1/subscriptions/s", server.get("/v1/subscriptions/s").await).await;
+    server.ask("GET /v1/events?since=2h").await.refused(400, "RFC 3339");
 }
 
 #[tokio::test]

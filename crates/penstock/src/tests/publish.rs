@@ -12,9 +12,13 @@ async fn concurrent_publishers_get_gapless_sequences_and_keyless_messages_spread
     let published = join_all((0..200).map(|n| rig.publish("t", number(n)))).await;
     let places: BTreeSet<_> =
         published.into_iter().flatten().map(|it| (it.partition, it.sequence)).collect();
-    assert!(
-        places.into_iter().eq((0..4).flat_map(|partition| (0..50).map(move |at| (partition, at))))
-    );
+    assert_eq!(places.len(), 200);
+    for partition in 0..4 {
+        let sequences: Vec<_> =
+            places.iter().filter(|it| it.0 == partition).map(|it| it.1).collect();
+        assert!((32..=64).contains(&sequences.len()), "{partition} has {}", sequences.len());
+        assert!(sequences.iter().copied().eq(0..sequences.len() as u64));
+    }
 }
 
 #[tokio::test]

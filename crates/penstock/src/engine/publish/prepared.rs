@@ -3,7 +3,6 @@
 //! The publisher's own task makes this, so that the topic's one writer has only to copy bytes.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering;
 
 use penstock_core::api::Message;
 use serde::{Deserialize, Serialize};
@@ -52,9 +51,14 @@ pub(super) fn most_body_bytes(message: &Message) -> usize {
 impl Prepared {
     pub fn new(topic: &Topic, messages: &[Message], body_bytes: usize) -> Self {
         let (count, partitions) = (messages.len(), usize::from(topic.log.partitions));
-        // Keyless messages go in runs, since a record costs the same however few it holds.
-        let runs = partitions.min(count).min((count / 32).max(8));
-        let first_run = topic.writer.next_partition.fetch_add(runs, Ordering::Relaxed);
+        // Keyless messages go in runs, since a record costs the same however few it holds. With several
+        // nodes, a run may cost a call and a commit too.
+        let runs = match topic.log.services.is_shared {
+            true => count.div_ceil(128),
+            false => count.min((count / 32).max(8)),
+        }
+        .min(partitions);
+        let first_run = topic.writer.first_run(runs);
         let mut bodies = Vec::with_capacity(body_bytes);
         let prepare = |(index, message): (usize, &Message)| {
             let (key, idempotency_key) =

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 use penstock_core::api::{Error, Result};
@@ -23,6 +22,8 @@ use crate::store::StoreError;
 
 /// A group takes no more requests once it has this much.
 const GROUP_BYTES: usize = 4 << 20;
+/// So many lone keyless messages in a row may go to one partition.
+const LONGEST_RUN: usize = 32;
 /// How often a group is made again, because another node changed the settings meanwhile.
 const OUTDATED_TRIES: usize = 50;
 
@@ -31,8 +32,6 @@ pub(crate) struct Writer {
     queue: Mutex<Queue>,
     /// Held while a group is written. Holding it stops publishes to the topic.
     pub state: tokio::sync::Mutex<WriterState>,
-    /// Where keyless messages go next.
-    pub(super) next_partition: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -40,6 +39,8 @@ struct Queue {
     jobs: VecDeque<Job>,
     /// The task runs only while there are jobs, so an idle topic has none.
     running: bool,
+    /// How many runs of keyless messages have been placed.
+    runs: usize,
 }
 
 #[derive(Default)]
@@ -81,6 +82,16 @@ impl Writer {
             engine.services.tasks.spawn(run(Arc::clone(engine), Arc::clone(topic)));
         }
         replied.await.map_err(|_| closed())?
+    }
+
+    /// The first of some runs of keyless messages, which take the partitions in turn. A lone message
+    /// goes where the one queued before it went, so that the two share a record.
+    pub(super) fn first_run(&self, runs: usize) -> usize {
+        let mut queue = self.queue.lock();
+        if runs > 1 || queue.jobs.len().is_multiple_of(LONGEST_RUN) {
+            queue.runs = queue.runs.wrapping_add(runs);
+        }
+        queue.runs.wrapping_sub(runs)
     }
 
     fn next_jobs(&self) -> Vec<Job> {

@@ -6,14 +6,13 @@ mod frames;
 mod log;
 mod pieces;
 mod state;
+mod threads;
 
 pub(crate) use folder::Folder;
 pub(crate) use log::{DiskLog, Finding, LogSurvey};
 pub(crate) use state::{DiskState, StateSurvey};
 
-use tokio::runtime::{Handle, RuntimeFlavor};
-
-use super::{StoreError, StoreResult};
+use threads::blocking;
 
 /// Sizes and bounds. None is part of the format, and tests shrink them.
 #[derive(Debug, Clone, Copy)]
@@ -43,24 +42,4 @@ impl Default for Tuning {
             fold_in_background: true,
         }
     }
-}
-
-/// Runs file work on this thread, after handing the thread's other tasks to another. A task that
-/// does so in a loop keeps the thread, so nothing comes between one sync and the next.
-///
-/// The calling task must be a spawned one with nothing else to poll meanwhile.
-async fn in_place<T: Send + 'static>(
-    work: impl FnOnce() -> StoreResult<T> + Send + 'static,
-) -> StoreResult<T> {
-    match Handle::current().runtime_flavor() {
-        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
-        _ => blocking(work).await,
-    }
-}
-
-/// Runs file work off the async threads.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> StoreResult<T> + Send + 'static,
-) -> StoreResult<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or(Err(StoreError::Stopped))
 }

@@ -23,7 +23,8 @@ pub(super) use self::survey::topics;
 pub(crate) use self::survey::{Finding, LogSurvey};
 use self::topic::Topic;
 use super::dir::Dir;
-use super::{Tuning, blocking, in_place};
+use super::threads::Appends;
+use super::{Tuning, blocking};
 use crate::store::files::LockGuard;
 use crate::store::{Extent, Log, Part, Record, Start, StoreError, StoreResult, TopicId, Trim};
 
@@ -37,6 +38,7 @@ struct Topics {
     open: RwLock<BTreeMap<TopicId, Arc<Topic>>>,
     /// Held to create or remove a topic.
     changing: Mutex<()>,
+    appends: Appends,
     shared: Arc<Shared>,
 }
 
@@ -70,7 +72,7 @@ impl DiskLog {
             }
         }
         let (open, changing) = (RwLock::new(open), Mutex::new(()));
-        Ok(DiskLog(Arc::new(Topics { dir, open, changing, shared })))
+        Ok(DiskLog(Arc::new(Topics { dir, open, changing, appends: Appends::default(), shared })))
     }
 
     fn topic(&self, topic: TopicId) -> StoreResult<Arc<Topic>> {
@@ -155,7 +157,8 @@ impl Log for DiskLog {
         _: Option<u64>,
     ) -> StoreResult<()> {
         let topic = self.topic(topic)?;
-        in_place(move || topic.append(&records)).await
+        let bytes = records.iter().map(|record| record.bodies.len()).sum();
+        self.0.appends.run(bytes, move || topic.append(&records)).await
     }
 
     async fn read(

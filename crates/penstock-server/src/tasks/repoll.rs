@@ -1,0 +1,105 @@
+//! Polling again at once what wakes itself.
+//!
+//! Hyper wakes its own task to pass each request's body on. Tokio takes that for a yield, and wakes
+//! another worker to steal the task.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::AcqRel, Ordering::Acquire};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::task::AtomicWaker;
+
+/// After this many polls in a row, the task does yield.
+const ROUNDS: usize = 4;
+
+const WAITING: u8 = 0;
+const POLLING: u8 = 1;
+const WOKEN: u8 = 2;
+
+#[derive(Default)]
+struct Signal {
+    state: AtomicU8,
+    task: AtomicWaker,
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if self.state.swap(WOKEN, AcqRel) == WAITING {
+            self.task.wake();
+        }
+    }
+}
+
+pub(super) struct Repoll {
+    signal: Arc<Signal>,
+    waker: Waker,
+}
+
+impl Repoll {
+    pub fn new() -> Self {
+        let signal = Arc::new(Signal::default());
+        Self { waker: Waker::from(Arc::clone(&signal)), signal }
+    }
+
+    pub fn poll<T>(&self, cx: &Context, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> Poll<T> {
+        let Signal { state, task } = &*self.signal;
+        task.register(cx.waker());
+        for _ in 0..ROUNDS {
+            state.swap(POLLING, AcqRel);
+            let polled = poll(&mut Context::from_waker(&self.waker));
+            if polled.is_ready()
+                || state.compare_exchange(POLLING, WAITING, AcqRel, Acquire).is_ok()
+            {
+                return polled;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Wakes(AtomicUsize);
+
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, AcqRel);
+        }
+    }
+
+    /// The polls made and the wakes passed on, for work that wakes itself so many times.
+    fn polls_and_wakes(own_wakes: usize, is_woken_later: bool) -> (usize, usize) {
+        let (wakes, repoll, mut polls) = (Arc::new(Wakes::default()), Repoll::new(), 0);
+        let waker = Waker::from(Arc::clone(&wakes));
+        let polled: Poll<()> = repoll.poll(&Context::from_waker(&waker), |cx| {
+            polls += 1;
+            if polls <= own_wakes {
+                cx.waker().wake_by_ref();
+            }
+            Poll::Pending
+        });
+        assert!(polled.is_pending());
+        if is_woken_later {
+            repoll.waker.wake_by_ref();
+        }
+        (polls, wakes.0.load(Acquire))
+    }
+
+    #[test]
+    fn no_wake_is_lost_and_work_that_always_wakes_itself_still_yields() {
+        assert_eq!(polls_and_wakes(0, false), (1, 0));
+        assert_eq!(polls_and_wakes(2, false), (3, 0));
+        assert_eq!(polls_and_wakes(2, true), (3, 1));
+        assert_eq!(polls_and_wakes(usize::MAX, false), (ROUNDS, 1));
+    }
+}
