@@ -13,10 +13,10 @@ mod openapi;
 mod outline;
 mod patience;
 mod problem;
+mod repoll;
 mod request;
 mod router;
 mod routes;
-mod tasks;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -21,8 +21,8 @@ use tokio::time::{Instant, timeout};
 
 use crate::certificate::Certificate;
 use crate::patience::{TimedBody, TimedStream};
+use crate::repoll::repolled;
 use crate::router::Router;
-use crate::tasks::{Tasks, Weight};
 
 /// How long requests in progress get to finish.
 const GRACE: Duration = Duration::from_secs(10);
@@ -66,14 +66,8 @@ impl Offer {
     }
 
     /// Serves one connection. An error on it means that the peer has gone, or has been answered.
-    async fn serve(
-        &self,
-        mut stream: impl AsyncRead + AsyncWrite + Unpin,
-        weight: &Weight,
-        mut closing: Closing,
-    ) {
+    async fn serve(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, mut closing: Closing) {
         let call = |request: Request<Incoming>| {
-            weight.note(&request);
             let request = request.map(|body| Body::new(TimedBody::new(body, self.timeout)));
             self.router.answer(request).map(Ok::<_, Infallible>)
         };
@@ -98,7 +92,6 @@ impl Offer {
         }
         // Shutdown need not wait for the rest.
         drop(closing);
-        weight.make_heavy().await;
         // Closing with a body unread resets the connection, and the client would lose its refusal.
         let linger = async {
             stream.shutdown().await?;
@@ -133,7 +126,6 @@ struct Connections {
     full: String,
     warned_at: Option<Instant>,
     closing: watch::Sender<()>,
-    tasks: Tasks,
 }
 
 impl Connections {
@@ -147,7 +139,6 @@ impl Connections {
             full,
             warned_at: None,
             closing: watch::Sender::new(()),
-            tasks: Tasks::start(),
         }
     }
 
@@ -157,17 +148,14 @@ impl Connections {
         // Failing means that the peer has gone, which serving it will find out.
         let _ = stream.set_nodelay(true);
         let (closing, tls) = (self.closing.subscribe(), self.certificate.clone());
-        let weight = Weight::default();
-        self.tasks.spawn(weight.clone(), async move {
+        tokio::spawn(repolled(async move {
             match tls {
-                None => {
-                    offer.serve(TimedStream::new(stream, offer.timeout), &weight, closing).await
-                }
+                None => offer.serve(TimedStream::new(stream, offer.timeout), closing).await,
                 // Boxed, so that plain connections do not carry its size.
-                Some(tls) => Box::pin(serve_tls(stream, &tls, &offer, &weight, closing)).await,
+                Some(tls) => Box::pin(serve_tls(stream, &tls, &offer, closing)).await,
             }
             drop(place);
-        });
+        }));
     }
 
     fn refuse(&mut self) -> Option<(OwnedSemaphorePermit, Arc<Offer>)> {
@@ -183,7 +171,6 @@ async fn serve_tls(
     stream: TcpStream,
     certificate: &Certificate,
     offer: &Offer,
-    weight: &Weight,
     mut closing: Closing,
 ) {
     let handshake = async {
@@ -200,10 +187,10 @@ async fn serve_tls(
         _ = closing.changed() => None,
     };
     match outcome {
-        Some(Ok(secured)) => offer.serve(secured, weight, closing).await,
+        Some(Ok(secured)) => offer.serve(secured, closing).await,
         Some(Err(plain)) => {
             let error = Error::invalid("this server speaks TLS: use an https:// URL");
-            Offer::refusal(error).serve(plain, weight, closing).await;
+            Offer::refusal(error).serve(plain, closing).await;
         }
         None => {}
     }

@@ -3,6 +3,7 @@
 //! Hyper wakes its own task to pass each request's body on. Tokio takes that for a yield, and wakes
 //! another worker to steal the task.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::AcqRel, Ordering::Acquire};
 use std::task::{Context, Poll, Wake, Waker};
@@ -34,18 +35,23 @@ impl Wake for Signal {
     }
 }
 
-pub(super) struct Repoll {
+pub(crate) fn repolled<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let (mut work, repoll) = (Box::pin(work), Repoll::new());
+    poll_fn(move |cx| repoll.poll(cx, |cx| work.as_mut().poll(cx)))
+}
+
+struct Repoll {
     signal: Arc<Signal>,
     waker: Waker,
 }
 
 impl Repoll {
-    pub fn new() -> Self {
+    fn new() -> Self {
         let signal = Arc::new(Signal::default());
         Self { waker: Waker::from(Arc::clone(&signal)), signal }
     }
 
-    pub fn poll<T>(&self, cx: &Context, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> Poll<T> {
+    fn poll<T>(&self, cx: &Context, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> Poll<T> {
         let Signal { state, task } = &*self.signal;
         task.register(cx.waker());
         for _ in 0..ROUNDS {
