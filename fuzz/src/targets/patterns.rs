@@ -119,6 +119,7 @@ fn check_access(wanted: &str, rules: &str) {
     let rights = Rights::compile(&rules).inspect_err(assert_clear).ok();
     assert_eq!(rights.is_some(), !rules.is_empty() && rules.iter().all(is_valid));
     let (Some(rights), Some(pattern)) = (rights, parse_pattern(wanted)) else { return };
+    let settings = penstock::SubscriptionSettings::new([wanted]);
 
     let topics = |effect| -> Vec<_> {
         let resources = rules.iter().filter(|it| it.effect == effect).map(|it| &*it.resources[0]);
@@ -129,10 +130,10 @@ fn check_access(wanted: &str, rules: &str) {
     let names = instances(&wanted, allows.iter().map(Vec::len).max().unwrap_or(0) + 1);
     let expected = names.iter().all(|name| allows.iter().any(|allow| matches(allow, name)))
         && !denies.iter().any(|deny| overlap(deny, &wanted));
-    assert_eq!(rights.allows_pattern(Action::Subscribe, Kind::Topic, &pattern), expected);
-    assert!(!rights.allows_pattern(Action::Publish, Kind::Topic, &pattern));
+    assert_eq!(rights.check_old_settings(&settings).is_ok(), expected);
     if let Some(name) = pattern.literal() {
         assert_eq!(rights.allows(Action::Subscribe, Kind::Topic, name), expected);
+        assert!(!rights.allows(Action::Publish, Kind::Topic, name));
     }
 }
 
