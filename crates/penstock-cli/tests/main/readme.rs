@@ -17,7 +17,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const CARGO: &str = r#"#!/bin/sh
 set -eu
 case "$*" in
-"run --release -- "*) shift 3; exec "$BINARY" "$@" ;;
+"run -- "*) shift 2; exec "$BINARY" "$@" ;;
 "install --locked --path "*) grep -q '^\[\[bin\]\]' "$ROOT/$4/Cargo.toml"; ln -s "$BINARY" bin/penstock ;;
 *) echo "unexpected: cargo $*" >&2; exit 1 ;;
 esac
