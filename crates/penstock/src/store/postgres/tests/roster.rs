@@ -78,8 +78,14 @@ async fn nothing_is_written_under_a_lease_once_it_has_ended() {
     for epoch in (1..30).step_by(2) {
         let (member, first) = (join(&owner).await, end().await);
         owner.claim(member.id, vec![(TOPIC, 0)]).await.unwrap();
+        // Each writer makes one more write once expelled, and then stops whatever the store said.
+        let is_expelled = std::cell::Cell::new(false);
+        let numbers = |from: u64| {
+            let (mut is_over, is_expelled) = (false, &is_expelled);
+            (from..).take_while(move |_| !std::mem::replace(&mut is_over, is_expelled.get()))
+        };
         let append = async {
-            for sequence in first.. {
+            for sequence in numbers(first) {
                 owner
                     .append(TOPIC, vec![Record { epoch, ..record(0, sequence, 1, 9) }], None)
                     .await?;
@@ -87,8 +93,8 @@ async fn nothing_is_written_under_a_lease_once_it_has_ended() {
             Ok(())
         };
         let commit = async {
-            for round in 0.. {
-                let write = Write::Put(key(0), key(round).into());
+            for round in numbers(0) {
+                let write = Write::Put(key(0), key(round as u32).into());
                 owner.commit(fenced(0, epoch, batch([write]))).await?;
             }
             Ok(())
@@ -96,6 +102,7 @@ async fn nothing_is_written_under_a_lease_once_it_has_ended() {
         let expel = async {
             eventually("it appends", async || end().await > first).await;
             other.leave(member.id).await.unwrap();
+            is_expelled.set(true);
             (end().await, value(&other, 0).await)
         };
         let (append, commit, at_expulsion) = tokio::join!(append, commit, expel);
