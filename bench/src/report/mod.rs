@@ -44,7 +44,7 @@ fn verdict(is_met: bool) -> &'static str {
 }
 
 /// One run of one contender.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Sample {
     /// Messages a second, or milliseconds for a latency.
     pub value: f64,
@@ -174,7 +174,7 @@ mod tests {
     use super::*;
 
     fn row(goal: Goal, runs: &[(System, &[f64])]) -> Row {
-        let sample = |value: &f64| Sample { value: *value, server_micros: 0.0, client_micros: 0.0 };
+        let sample = |value: &f64| Sample { value: *value, ..Sample::default() };
         let series = runs.iter().map(|(system, values)| Series {
             label: system.label(),
             samples: values.iter().map(sample).collect(),
