@@ -169,3 +169,9 @@ impl Sealer {
         serde_json::from_slice(&json).map_err(|_| malformed(what))
     }
 }
+
+/// Begins a call that may return without ever waiting. A caller that repeats it in a loop would
+/// otherwise keep its thread from the very tasks that it is waiting for.
+pub(crate) async fn share_thread() {
+    tokio::task::consume_budget().await;
+}

@@ -152,3 +152,19 @@ async fn a_pull_of_large_messages_is_cut_short_and_loses_none() {
     leased.extend(rig.lease("s", 12 - leased.len()).await);
     assert!(leased.iter().zip(0..).all(|(it, n)| (it.sequence(), it.attempt()) == (n, 1)));
 }
+
+#[tokio::test]
+async fn a_caller_that_never_waits_does_not_starve_other_tasks() {
+    async fn lets_others_run(mut call: impl AsyncFnMut()) -> bool {
+        let other = tokio::spawn(async {});
+        for _ in 0..1000 {
+            call().await;
+        }
+        other.is_finished()
+    }
+    let rig = Rig::new(topic().ordered(true)).await.with("s", on_t()).await;
+    let at_once = || Pull::default().wait(Duration::ZERO);
+    assert!(lets_others_run(async || drop(rig.pull("s", at_once()).await.unwrap())).await);
+    assert!(lets_others_run(async || drop(rig.settle("s", Settle::default()).await)).await);
+    assert!(lets_others_run(async || drop(rig.publish("t", number(0)).await.unwrap_err())).await);
+}

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
 use crate::engine::partition::Partition;
-use crate::engine::services::{Services, closed};
+use crate::engine::services::{Services, closed, share_thread};
 
 /// How long changes that nobody waits for may go unstored. Stats lag by this much.
 const SOON: Duration = Duration::from_millis(250);
@@ -135,6 +135,7 @@ impl CommitQueue {
 impl Services {
     /// Waits until every change made so far is on disk.
     pub async fn flush(&self) -> Result<()> {
+        share_thread().await;
         self.commits.health()?;
         let (flushed, done) = oneshot::channel();
         self.commits.waiting.lock().urgent.flushed.push(flushed);

@@ -25,7 +25,7 @@ pub(crate) use push::{Pushing, ReceiverNews};
 
 use super::Engine;
 use super::matching::SubscriptionConfig;
-use super::services::closed;
+use super::services::{closed, share_thread};
 use super::subscription::Subscription;
 use crate::message::Delivery;
 
@@ -52,6 +52,7 @@ fn refuse_if_pushed(config: &SubscriptionConfig) -> Result<()> {
 
 impl Engine {
     pub(crate) async fn pull(&self, name: &str, pull: Pull) -> Result<Pulled<Delivery>> {
+        share_thread().await;
         pull.validate()?;
         let subscription = self.subscription(name)?;
         refuse_if_pushed(&subscription.config())?;

@@ -8,6 +8,7 @@ use penstock_core::units::millis;
 
 use crate::engine::Engine;
 use crate::engine::partition::{Machine, Partition};
+use crate::engine::services::share_thread;
 use crate::engine::subscription::Subscription;
 use crate::ids::Receipt;
 
@@ -72,6 +73,7 @@ impl Unconfirmed {
 
 impl Engine {
     pub(crate) async fn settle(&self, name: &str, settle: Settle) -> Result<Settled> {
+        share_thread().await;
         settle.validate()?;
         let subscription = self.subscription(name)?;
         if self.services.is_shared {

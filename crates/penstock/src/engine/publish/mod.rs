@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub(super) use forward::Append;
 pub(crate) use writer::Writer;
 
+use super::services::share_thread;
 use super::topic::TopicConfig;
 use super::{Engine, Purpose, Reservation};
 use prepared::{Prepared, most_body_bytes};
@@ -74,6 +75,7 @@ impl Engine {
         shape: Shape,
         reserved: Option<Reservation>,
     ) -> Result<Vec<Published>> {
+        share_thread().await;
         let topic = self.topic(topic)?;
         if messages.len() > limits::BATCH_MESSAGES {
             let detail = format!("a batch holds at most 10000 messages, not {}", messages.len());

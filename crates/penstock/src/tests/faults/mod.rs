@@ -148,7 +148,6 @@ async fn a_power_cut_while_recovering_from_a_cut_or_a_kill_breaks_no_promise() {
 }
 
 #[tokio::test]
-#[ignore = "sometimes never ends, and the cause is not known"]
 async fn a_file_call_that_fails_is_reported_and_breaks_no_promise() {
     let ((seeds, stride), mut tally) = (plan(47), Tally::default());
     for seed in seeds.clone() {
@@ -173,7 +172,7 @@ async fn a_file_call_that_fails_is_reported_and_breaks_no_promise() {
 async fn fail_a_call(round: &Round, seed: u64, calls: usize, fault: Fault) -> bool {
     let (driver, at_error) = (round.start.killed(seed), Mutex::new(None));
     if round.was_open {
-        driver.open().await.unwrap();
+        driver.hurried(driver.open()).await.unwrap();
     }
     driver.disk.fail_after(calls, fault);
     let insist = async |step: &Step| {
@@ -186,7 +185,7 @@ async fn fail_a_call(round: &Round, seed: u64, calls: usize, fault: Fault) -> bo
     };
     driver.hurried(join_all(round.steps.iter().map(insist))).await;
     if driver.disk.cancel_failure() {
-        driver.close().await.unwrap();
+        driver.hurried(driver.close()).await.unwrap();
         return false;
     }
     if round.was_open && driver.is_open() {
@@ -206,7 +205,9 @@ async fn fail_a_call(round: &Round, seed: u64, calls: usize, fault: Fault) -> bo
 }
 
 async fn until_ready(driver: &Driver) {
-    while driver.bus().readiness().is_err() {
+    // The call may have failed under a write that nobody waits for, and that has yet to report it.
+    let bus = driver.bus();
+    while bus.engine.services.flush().await.and(bus.readiness()).is_err() {
         breathe().await;
     }
 }
