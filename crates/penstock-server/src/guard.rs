@@ -1,6 +1,7 @@
 //! The one way in. A handler is reached only through [`Routes`], which takes its [`Need`] with it,
 //! and the only bus that it can get is the one for its caller's token.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::extract::{FromRef, Request};
@@ -14,7 +15,7 @@ use crate::auth::AdminToken;
 use crate::openapi::About;
 use crate::problem::Problem;
 use crate::request::check_encoding;
-use crate::router::{Answer, Router};
+use crate::router::Router;
 
 /// How much of a refused request's path its event keeps.
 const PATH_BYTES: usize = 400;
@@ -68,7 +69,7 @@ struct Gate {
 }
 
 impl Gate {
-    fn caller(&self, headers: &HeaderMap) -> Result<Bus> {
+    fn caller(&self, headers: &HeaderMap) -> Result<Cow<'_, Bus>> {
         let refused = |detail| Error::new(ErrorKind::Unauthenticated, detail);
         let value = headers.get(header::AUTHORIZATION).map(|value| value.as_bytes());
         let token = value
@@ -79,9 +80,12 @@ impl Gate {
                 refused("this needs a token, in the header Authorization: Bearer TOKEN")
             })?;
         if self.admin_token.is(token) {
-            return Ok(self.admin.clone());
+            return Ok(Cow::Borrowed(&self.admin));
         }
-        self.anonymous.for_token(token).ok_or_else(|| refused("the token is not valid"))
+        self.anonymous
+            .for_token(token)
+            .map(Cow::Owned)
+            .ok_or_else(|| refused("the token is not valid"))
     }
 
     async fn serve<T>(
@@ -96,16 +100,16 @@ impl Gate {
         }
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let caller = self.caller(request.headers());
-        let allowed = caller.clone().and_then(|bus| {
-            need.check(&bus, &name)?;
-            check_encoding(request.headers()).map(|()| bus)
+        let allowed = caller.as_deref().map_err(Error::clone).and_then(|bus| {
+            need.check(bus, &name)?;
+            check_encoding(&request).map(|()| bus.clone())
         });
         let response = match allowed {
             Ok(bus) => handler.call(request, Call { bus, name }).await,
             Err(error) => Problem::from(error).into_response(),
         };
         let Some(error) = response.extensions().get::<Error>() else { return response };
-        let caller = caller.as_ref().unwrap_or(&self.anonymous);
+        let caller = caller.as_deref().unwrap_or(&self.anonymous);
         if matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             let path = &uri.path()[..uri.path().floor_char_boundary(PATH_BYTES)];
             caller.record_denial(route, &format!("{method} {path}"), error.detail());
@@ -117,23 +121,21 @@ impl Gate {
     }
 }
 
-/// A route as the OpenAPI document knows it.
+/// A route, with what the OpenAPI document says of it.
 pub(crate) struct Route {
     pub method: Method,
     pub path: &'static str,
     pub need: Need,
     pub about: About,
+    mount: Box<Mount>,
 }
 
-type Guarded = Box<dyn Fn(Arc<Gate>, Request, String) -> Answer + Send + Sync>;
+/// Adds a route's handler to a router, behind a gate.
+type Mount = dyn FnOnce(&mut Router, Arc<Gate>);
 
 /// Routes, each behind its check and with its description.
 #[derive(Default)]
-pub(crate) struct Routes {
-    listed: Vec<Route>,
-    /// In the same order.
-    handlers: Vec<Guarded>,
-}
+pub(crate) struct Routes(Vec<Route>);
 
 impl Routes {
     pub fn add<T: 'static>(
@@ -144,25 +146,24 @@ impl Routes {
         handler: impl Handler<T, Call>,
         about: About,
     ) {
-        self.handlers.push(Box::new(move |gate, request, name| {
-            Box::pin(gate.serve((path, need), handler.clone(), request, name))
-        }));
-        self.listed.push(Route { method, path, need, about });
+        let routed = method.clone();
+        let mount = Box::new(move |router: &mut Router, gate: Arc<Gate>| {
+            router.add(routed, path, move |request, name| {
+                Box::pin(Arc::clone(&gate).serve((path, need), handler.clone(), request, name))
+            });
+        });
+        self.0.push(Route { method, path, need, about, mount });
     }
 
     pub fn listed(&self) -> &[Route] {
-        &self.listed
+        &self.0
     }
 
     pub fn into_router(self, bus: &Bus, admin_token: AdminToken) -> Router {
         let (admin, anonymous) = (bus.acting_as("admin"), bus.acting_as("anonymous"));
         let (gate, mut router) =
             (Arc::new(Gate { admin_token, admin, anonymous }), Router::default());
-        for (Route { method, path, .. }, handler) in self.listed.into_iter().zip(self.handlers) {
-            let gate = Arc::clone(&gate);
-            router
-                .add(method, path, move |request, name| handler(Arc::clone(&gate), request, name));
-        }
+        self.0.into_iter().for_each(|route| (route.mount)(&mut router, Arc::clone(&gate)));
         router
     }
 }

@@ -6,7 +6,6 @@ use axum::extract::Request;
 use axum::http::Method;
 use axum::http::header::AUTHORIZATION;
 use axum::response::IntoResponse;
-
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use penstock::{Bus, Error, ErrorKind};
 

@@ -36,27 +36,14 @@ impl Wake for Signal {
 }
 
 pub(crate) fn repolled<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
-    let (mut work, repoll) = (Box::pin(work), Repoll::new());
-    poll_fn(move |cx| repoll.poll(cx, |cx| work.as_mut().poll(cx)))
-}
-
-struct Repoll {
-    signal: Arc<Signal>,
-    waker: Waker,
-}
-
-impl Repoll {
-    fn new() -> Self {
-        let signal = Arc::new(Signal::default());
-        Self { waker: Waker::from(Arc::clone(&signal)), signal }
-    }
-
-    fn poll<T>(&self, cx: &Context, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> Poll<T> {
-        let Signal { state, task } = &*self.signal;
+    let (mut work, signal) = (Box::pin(work), Arc::new(Signal::default()));
+    let waker = Waker::from(Arc::clone(&signal));
+    poll_fn(move |cx| {
+        let Signal { state, task } = &*signal;
         task.register(cx.waker());
         for _ in 0..ROUNDS {
             state.swap(POLLING, AcqRel);
-            let polled = poll(&mut Context::from_waker(&self.waker));
+            let polled = work.as_mut().poll(&mut Context::from_waker(&waker));
             if polled.is_ready()
                 || state.compare_exchange(POLLING, WAITING, AcqRel, Acquire).is_ok()
             {
@@ -65,11 +52,12 @@ impl Repoll {
         }
         cx.waker().wake_by_ref();
         Poll::Pending
-    }
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use std::pin::pin;
     use std::sync::atomic::AtomicUsize;
 
     use super::*;
@@ -85,19 +73,17 @@ mod tests {
 
     /// The polls made and the wakes passed on, for work that wakes itself so many times.
     fn polls_and_wakes(own_wakes: usize, is_woken_later: bool) -> (usize, usize) {
-        let (wakes, repoll, mut polls) = (Arc::new(Wakes::default()), Repoll::new(), 0);
+        let (wakes, mut polls, mut given) = (Arc::new(Wakes::default()), 0, None);
         let waker = Waker::from(Arc::clone(&wakes));
-        let polled: Poll<()> = repoll.poll(&Context::from_waker(&waker), |cx| {
-            polls += 1;
+        let work = poll_fn(|cx| {
+            (polls, given) = (polls + 1, Some(cx.waker().clone()));
             if polls <= own_wakes {
                 cx.waker().wake_by_ref();
             }
-            Poll::Pending
+            Poll::<()>::Pending
         });
-        assert!(polled.is_pending());
-        if is_woken_later {
-            repoll.waker.wake_by_ref();
-        }
+        assert!(pin!(repolled(work)).poll(&mut Context::from_waker(&waker)).is_pending());
+        given.filter(|_| is_woken_later).into_iter().for_each(Waker::wake);
         (polls, wakes.0.load(Acquire))
     }
 

@@ -6,9 +6,10 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use axum::extract::FromRequestParts;
+use axum::body::HttpBody;
+use axum::extract::{FromRequestParts, Request};
+use axum::http::header;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, header};
 use penstock::{Error, Paging, Result};
 use penstock_core::limits::quote;
 use percent_encoding::percent_decode_str;
@@ -29,9 +30,12 @@ impl FromRequestParts<Call> for Name {
 }
 
 /// Refuses a compressed body, which would otherwise be stored as if it were not.
-pub(crate) fn check_encoding(headers: &HeaderMap) -> Result<()> {
+pub(crate) fn check_encoding(request: &Request) -> Result<()> {
+    if request.body().is_end_stream() {
+        return Ok(());
+    }
     let mut encodings =
-        headers.get_all(header::CONTENT_ENCODING).into_iter().map(|it| it.as_bytes());
+        request.headers().get_all(header::CONTENT_ENCODING).into_iter().map(|it| it.as_bytes());
     // Some clients name a character set here.
     let is_plain = |it: &[u8]| {
         ["", "identity", "utf-8"].iter().any(|plain| it.eq_ignore_ascii_case(plain.as_bytes()))

@@ -114,7 +114,7 @@ fn token_rule(need: Need) -> String {
     }
 }
 
-fn errors(Route { method, path, need, about }: &Route) -> Vec<u16> {
+fn errors(Route { method, path, need, about, .. }: &Route) -> Vec<u16> {
     let is_guarded = !matches!(need, Need::Nothing);
     let implied = [
         (400, is_guarded),

@@ -85,7 +85,7 @@ impl Edit {
             && !fields.contains_key("id")
         {
             return Err(Error::invalid(
-                "paused is read-only: POST to the subscription's /pause or /resume",
+                "paused is read-only: a subscription has POST /pause and /resume",
             ));
         }
         fields.retain(|field, _| !READ_ONLY.contains(&field.as_str()));

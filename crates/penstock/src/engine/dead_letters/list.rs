@@ -8,12 +8,10 @@ use penstock_core::api::{
 };
 
 use super::census::{Census, cover};
-
 use super::groups::Group;
 use crate::clock::timestamp;
 use crate::engine::Engine;
 use crate::engine::keyspace::{self, dead_letter_id, last_numbers};
-
 use crate::ids::EntryId;
 use crate::message::StoredMessage;
 use crate::store::KeyRange;

@@ -2,6 +2,7 @@
 //!
 //! The publisher's own task makes this, so that the topic's one writer has only to copy bytes.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use penstock_core::api::Message;
@@ -58,7 +59,7 @@ impl Prepared {
             false => count.min((count / 32).max(8)),
         }
         .min(partitions);
-        let first_run = topic.writer.first_run(runs);
+        let first_run = LazyCell::new(|| topic.writer.first_run(runs));
         let mut bodies = Vec::with_capacity(body_bytes);
         let prepare = |(index, message): (usize, &Message)| {
             let (key, idempotency_key) =

@@ -10,7 +10,6 @@ use super::topic::Topic;
 use super::{Shared, names, parse_name};
 use crate::store::disk::Tuning;
 use crate::store::disk::dir::Dir;
-
 use crate::store::disk::pieces::{Piece, pieces, read_file};
 use crate::store::{Part, Record, StoreError, StoreResult, TopicId};
 
