@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::keys::{KeyQueue, Stop};
 use super::lane::{Context, Lane, Ready};
 use super::ledger::Ledger;
+use super::page::offset_of;
 use super::{KeyHash, Meta, PAGE_LEN, PageNumber, Sequence, State, page_of, page_range};
 use crate::shelf::Shelf;
 
@@ -58,9 +59,16 @@ impl Lane {
             let sequence = self.admitted;
             let Some(state) = self.ledger.state(sequence) else { break };
             self.admitted += 1;
-            if state.is_queued() {
-                let key = self.key_of(sequence, meta(sequence));
-                self.enqueue(cx, sequence, key, state);
+            if !state.is_queued() {
+                continue;
+            }
+            if let Some(key) = self.key_of(sequence, meta(sequence)) {
+                // A stuck key's backlog is one long run, which then costs one lookup for each page.
+                let rest = self.admitted..end.min(page_range(page_of(sequence)).end);
+                self.admitted += rest.take_while(|at| meta(*at).key == Some(key)).count() as u64;
+                self.enqueue(cx, sequence..self.admitted, key);
+            } else if state.is_deliverable() && !self.leases.contains(sequence) {
+                self.offer(cx, sequence, None);
             }
         }
     }
@@ -104,17 +112,18 @@ impl Lane {
         meta.key.or_else(|| self.ledger.detail(sequence)?.key)
     }
 
-    fn enqueue(&mut self, cx: &mut Context, at: Sequence, key: Option<KeyHash>, state: State) {
-        let Some(key) = key else {
-            if state.is_deliverable() && !self.leases.contains(at) {
-                self.offer(cx, at, None);
-            }
-            return;
-        };
+    /// Adds consecutive messages of one key, which are on one resident page, to its queue.
+    fn enqueue(&mut self, cx: &mut Context, run: Range<Sequence>, key: KeyHash) {
+        let Some(page) = self.ledger.page(page_of(run.start)) else { return };
         let front = self.keys.with(key, |queue, shelf| {
             let is_first = queue.positions.is_empty();
-            queue.positions.insert(at, key, shelf);
-            queue.deliverable += u64::from(state.is_deliverable());
+            for at in run {
+                let state = page.state(offset_of(at));
+                if state.is_queued() {
+                    queue.positions.insert(at, key, shelf);
+                    queue.deliverable += u64::from(state.is_deliverable());
+                }
+            }
             if is_first { find_front(queue, key, shelf, &self.ledger) } else { Front::Nothing }
         });
         self.offer_front(cx, key, front);
