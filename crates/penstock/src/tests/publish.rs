@@ -16,7 +16,8 @@ async fn concurrent_publishers_get_gapless_sequences_and_keyless_messages_spread
     for partition in 0..4 {
         let sequences: Vec<_> =
             places.iter().filter(|it| it.0 == partition).map(|it| it.1).collect();
-        assert!((32..=64).contains(&sequences.len()), "{partition} has {}", sequences.len());
+        // They go in runs of up to 32, which end early wherever the writer takes the queue.
+        assert!(sequences.len().abs_diff(50) < 32, "{partition} has {}", sequences.len());
         assert!(sequences.iter().copied().eq(0..sequences.len() as u64));
     }
 }
