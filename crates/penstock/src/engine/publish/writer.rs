@@ -22,6 +22,8 @@ use crate::store::StoreError;
 
 /// A group takes no more requests once it has this much.
 const GROUP_BYTES: usize = 4 << 20;
+/// A group of less than this costs little more than its fsync.
+const SMALL_BYTES: usize = 16 << 10;
 /// So many lone keyless messages in a row may go to one partition.
 const LONGEST_RUN: usize = 32;
 /// How often a group is made again, because another node changed the settings meanwhile.
@@ -41,6 +43,8 @@ struct Queue {
     running: bool,
     /// How many runs of keyless messages have been placed.
     runs: usize,
+    /// How many jobs the largest recent group had.
+    crowd: usize,
 }
 
 #[derive(Default)]
@@ -94,6 +98,14 @@ impl Writer {
         queue.runs.wrapping_sub(runs)
     }
 
+    /// Whether the queue holds only the first few of a crowd's small requests. The rest have likely
+    /// arrived too, and can share their fsync if they are read first.
+    fn expects_more(&self) -> bool {
+        let Queue { jobs, crowd, .. } = &*self.queue.lock();
+        (1..crowd / 2).contains(&jobs.len())
+            && jobs.iter().map(|job| job.prepared.stored_bytes()).sum::<usize>() < SMALL_BYTES
+    }
+
     fn next_jobs(&self) -> Vec<Job> {
         let mut queue = self.queue.lock();
         let (mut jobs, mut bytes) = (Vec::new(), 0);
@@ -104,12 +116,18 @@ impl Writer {
             jobs.push(job);
         }
         queue.running = !jobs.is_empty();
+        if queue.running {
+            queue.crowd = jobs.len().max(queue.crowd * 7 / 8);
+        }
         jobs
     }
 }
 
 async fn run(engine: Arc<Engine>, topic: Arc<Topic>) {
     loop {
+        if topic.writer.expects_more() {
+            tokio::task::yield_now().await;
+        }
         let mut state = topic.writer.state.lock().await;
         let jobs = topic.writer.next_jobs();
         if jobs.is_empty() {
