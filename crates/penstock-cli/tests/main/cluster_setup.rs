@@ -70,6 +70,19 @@ async fn nodes_that_start_together_on_an_empty_database_are_one_bus() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_node_that_has_just_joined_knows_of_a_change_by_its_reply() {
+    let Cluster { mut nodes, key, database } = Cluster::start(1).await;
+    // More than once, since the first node may happen to hear of the new one in time.
+    for name in ["a", "b", "c"] {
+        let joined = key.node(&database.url(), &[]);
+        nodes[0].client.create_topic(name, &Default::default()).await.unwrap();
+        assert_eq!(joined.client.topic(name).await.unwrap().name, name);
+        nodes.push(joined);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn nodes_share_an_admin_token_and_a_master_key_that_can_be_replaced() {
     let (database, [old, new]) = (Postgres::start(), ['a', 'b'].map(KeyFile::new));
     let (url, old, new, folder) = (database.url(), old.path(), new.path(), TempDir::new().unwrap());

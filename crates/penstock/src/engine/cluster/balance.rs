@@ -90,10 +90,15 @@ impl Call for Follow {
 impl Engine {
     /// Gives every node a moment to act on the latest settings.
     pub(in crate::engine) async fn spread_settings(&self) {
-        if self.cluster.is_some() {
-            let everywhere = async { tokio::join!(self.rebalance(), self.call_all(&Follow)) };
-            let _ = tokio::time::timeout(FOLLOW_TIME, everywhere).await;
-        }
+        let Some(cluster) = &self.cluster else { return };
+        let (mut views, revision) = (cluster.view.subscribe(), self.revision());
+        let everywhere = async {
+            // Only a pulse that has seen the change is sure to list a node that joined before it.
+            cluster.hurry.notify_one();
+            let _ = views.wait_for(|view| view.revision >= revision).await;
+            tokio::join!(self.rebalance(), self.call_all(&Follow))
+        };
+        let _ = tokio::time::timeout(FOLLOW_TIME, everywhere).await;
     }
 
     async fn rebalance(&self) -> Result<()> {
