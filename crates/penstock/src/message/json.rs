@@ -65,7 +65,7 @@ impl StoredMessage {
             );
             out.push(b'"');
         }
-        put_plain(out, r#","published_at":""#, self.batch.published_at_text().as_bytes());
+        put_plain(out, r#","published_at":""#, self.published_at_text().as_bytes());
         put_option(out, r#"","expires_at":"#, self.expires_at());
         put_plain(out, r#","trace_id":""#, &self.trace_id_digits(&body));
         if let Some(traceparent) = body.traceparent {

@@ -90,6 +90,11 @@ impl StoredMessage {
         timestamp(self.batch.published_at_ms)
     }
 
+    /// The same, as the API writes it.
+    pub(crate) fn published_at_text(&self) -> &str {
+        self.batch.published_at_text()
+    }
+
     /// When its `ttl` runs out.
     pub fn expires_at(&self) -> Option<Timestamp> {
         let ttl = self.meta().expires_at?.get() - self.batch.index.stamp.at - 1;

@@ -25,8 +25,8 @@ pub(super) fn write(message: &StoredMessage) -> Vec<u8> {
         ("type", body.event_type),
         ("partitionkey", body.key),
     ];
-    let time = message.published_at().to_string();
-    let fallbacks = [("id", &*id), ("source", &source), ("type", UNTYPED), ("time", &time)];
+    let time = message.published_at_text();
+    let fallbacks = [("id", &*id), ("source", &source), ("type", UNTYPED), ("time", time)];
 
     let mut attributes = Vec::<(&str, &str)>::new();
     let own = own.into_iter().filter_map(|(name, value)| Some((name, value?)));
