@@ -161,6 +161,11 @@ impl Engine {
             cluster.leave().await;
         }
         let stores = self.services.stores.write().take();
+        if let Some(folder) = stores.as_ref().and_then(|stores| stores.folder.as_ref()) {
+            // A file call goes on when its task is ended, and keeps the folder locked. The limit is
+            // for a caller's future that is neither polled nor dropped.
+            self.services.tasks.spawn(tokio::time::timeout(DRAIN_TIME, folder.unlocked()));
+        }
         // Closing a store joins its threads.
         self.services.tasks.spawn_blocking(move || drop(stores));
         self.services.tasks.wait().await;

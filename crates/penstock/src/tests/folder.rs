@@ -128,3 +128,17 @@ async fn closing_again_finishes_a_close_that_was_interrupted() {
     bus.close().await.unwrap();
     Bus::open(folder.path()).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn closing_waits_for_a_file_call_whose_caller_has_gone() {
+    let folder = TempDir::new().unwrap();
+    let bus = Bus::open(folder.path()).await.unwrap();
+    // Such a call has a share in its store until it returns.
+    let share = bus.engine.services.log().unwrap();
+    tokio::spawn(async move {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        drop(share);
+    });
+    bus.close().await.unwrap();
+    Bus::open(folder.path()).await.unwrap();
+}

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::dir::{Dir, io_error};
 use super::{DiskLog, DiskState, LogSurvey, StateSurvey, Tuning};
@@ -27,6 +28,7 @@ pub(crate) struct Folder {
     dir: Dir,
     progress: Mutex<Progress>,
     lock: Arc<LockGuard>,
+    unlocked: CancellationToken,
     sync_times: Arc<Mutex<SyncTimes>>,
 }
 
@@ -46,6 +48,9 @@ impl Folder {
         make_with_parents(&dir)?;
         let lock = dir.files.lock(path).map_err(|error| io_error("lock", path, error))?;
         let lock = lock.ok_or_else(|| StoreError::Locked { path: path.to_owned() })?;
+        let unlocked = CancellationToken::new();
+        // A tuple is dropped in order.
+        let lock: LockGuard = Box::new((lock, unlocked.clone().drop_guard()));
 
         let names = dir.list()?.unwrap_or_default();
         let has = |wanted: &str| names.iter().any(|name| name == wanted);
@@ -60,7 +65,7 @@ impl Folder {
         let has_topics = || dir.child(LOG).list().map(|names| names.is_some_and(|n| !n.is_empty()));
         let has_data = has(STATE) || (has(LOG) && (!has(NEW_STATE) || has_topics()?));
         let progress = Mutex::new(Progress { has_format, has_data });
-        Ok(Folder { dir, progress, lock: Arc::new(lock), sync_times })
+        Ok(Folder { dir, progress, lock: Arc::new(lock), unlocked, sync_times })
     }
 
     /// Locks a folder that has been used.
@@ -68,6 +73,11 @@ impl Folder {
         let exists = Dir { files: files.clone(), path: path.to_owned() }.list()?.is_some();
         let folder = exists.then(|| Folder::open(files, path)).transpose()?;
         folder.filter(Folder::has_data).ok_or_else(|| StoreError::NoFolder { path: path.into() })
+    }
+
+    /// Ready once this, its stores and every call on them have ended.
+    pub fn unlocked(&self) -> impl Future<Output = ()> + use<> {
+        self.unlocked.clone().cancelled_owned()
     }
 
     pub fn path(&self) -> &Path {
