@@ -9,15 +9,16 @@ use super::rig::*;
 #[tokio::test]
 async fn concurrent_publishers_get_gapless_sequences_and_keyless_messages_spread() {
     let rig = Rig::new(TopicSettings::default()).await;
-    let published = join_all((0..200).map(|n| rig.publish("t", number(n)))).await;
+    // With no budget to run out, all are queued before the writer takes any, so no run is cut short.
+    let all = join_all((0..200).map(|n| rig.publish("t", number(n))));
+    let published = tokio::task::unconstrained(all).await;
     let places: BTreeSet<_> =
         published.into_iter().flatten().map(|it| (it.partition, it.sequence)).collect();
     assert_eq!(places.len(), 200);
     for partition in 0..4 {
         let sequences: Vec<_> =
             places.iter().filter(|it| it.0 == partition).map(|it| it.1).collect();
-        // They go in runs of up to 32, which end early wherever the writer takes the queue.
-        assert!(sequences.len().abs_diff(50) < 32, "{partition} has {}", sequences.len());
+        assert!((32..=64).contains(&sequences.len()), "{partition} has {}", sequences.len());
         assert!(sequences.iter().copied().eq(0..sequences.len() as u64));
     }
 }
