@@ -20,7 +20,7 @@ use crate::{Failure, PUBLIC_ROOTS, TlsStream, parse_certificates, pin_of, provid
 
 /// What is checked of a database's certificate. Authorities are given as PEM.
 #[derive(Debug, Clone, Copy)]
-pub enum Scrutiny<'a> {
+pub enum VerifyMode<'a> {
     /// Nothing: the connection is only encrypted.
     None,
     /// That one of these authorities signed it.
@@ -31,14 +31,14 @@ pub enum Scrutiny<'a> {
 
 /// The settings for PostgreSQL. `identity` is a client's certificate chain and its key, in PEM.
 pub fn database_config(
-    scrutiny: Scrutiny,
+    verify_mode: VerifyMode,
     identity: Option<[String; 2]>,
 ) -> Result<ClientConfig, String> {
-    let rule = match scrutiny {
-        Scrutiny::None => Rule::Anyone,
-        Scrutiny::Issuer(pem) => Rule::Issuer(roots(pem)?),
-        Scrutiny::IssuerAndName(Some(pem)) => Rule::IssuerAndName(roots(pem)?),
-        Scrutiny::IssuerAndName(None) => Rule::IssuerAndName(Arc::clone(&PUBLIC_ROOTS)),
+    let rule = match verify_mode {
+        VerifyMode::None => Rule::Anyone,
+        VerifyMode::Issuer(pem) => Rule::Issuer(roots(pem)?),
+        VerifyMode::IssuerAndName(Some(pem)) => Rule::IssuerAndName(roots(pem)?),
+        VerifyMode::IssuerAndName(None) => Rule::IssuerAndName(Arc::clone(&PUBLIC_ROOTS)),
     };
     let builder = rule.configure(&[&TLS13, &TLS12]);
     let mut config = match identity {

@@ -11,7 +11,7 @@ use super::ledger::Ledger;
 use super::page::{Detail, Page, Source};
 use super::replay::Replaying;
 use super::sequence_map::SequenceMap;
-use super::twins::Ending;
+use super::sibling_lanes::Ending;
 use super::{
     Corrupt, Effect, EffectKind, KeyHash, LaneChanges, LaneId, LaneSpec, Millis, PageNumber,
     Policy, Prerequisite, Sequence, State, Tally, page_range,
@@ -33,7 +33,7 @@ pub(super) struct Context {
     pub signals: Vec<(usize, Sequence, Option<KeyHash>)>,
     /// Replayed messages that their owners have yet to hear of.
     pub endings: Vec<Ending>,
-    /// Keys whose leases ended in a lane that has twins, with that lane's index.
+    /// Keys whose leases ended in a lane that has siblings, with that lane's index.
     pub freed_keys: Vec<(usize, KeyHash)>,
     pub random: fastrand::Rng,
 }
@@ -106,8 +106,8 @@ pub(super) struct Lane {
     pub prerequisites: Vec<Option<usize>>,
     pub dependents: Vec<usize>,
     /// The other lanes that deliver to the same subscription: its own, and its replays'.
-    pub twins: Vec<usize>,
-    /// Keys that are next to be leased, once a twin is done with them.
+    pub sibling_lanes: Vec<usize>,
+    /// Keys that are next to be leased, once a sibling is done with them.
     pub deferred: BTreeSet<KeyHash>,
     pub replay: Option<Replaying>,
     /// With this many buffered, newly routed messages overflow.
@@ -139,7 +139,7 @@ impl Lane {
             index: 0,
             prerequisites: Vec::new(),
             dependents: Vec::new(),
-            twins: Vec::new(),
+            sibling_lanes: Vec::new(),
             deferred: BTreeSet::new(),
             replay: spec.replay.map(|it| Replaying {
                 owner: it.owner,

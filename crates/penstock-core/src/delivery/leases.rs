@@ -58,7 +58,7 @@ impl Leases {
 
 impl Lane {
     /// Leases up to `most` messages, oldest first, with each key's run in order. `busy`
-    /// keys are put off until a twin frees them.
+    /// keys are put off until a sibling frees them.
     pub fn lease(&mut self, cx: &mut Context, most: usize, busy: &HashSet<KeyHash>) -> Vec<Grant> {
         let mut grants = Vec::with_capacity(most.min(self.ready.len()));
         let mut run = Vec::new();
@@ -213,7 +213,7 @@ impl Lane {
 
     fn free_key(&mut self, cx: &mut Context, key: Option<KeyHash>, ended: u32) {
         if let Some(key) = key {
-            cx.freed_keys.extend((!self.twins.is_empty()).then_some((self.index, key)));
+            cx.freed_keys.extend((!self.sibling_lanes.is_empty()).then_some((self.index, key)));
             self.keys.with(key, |queue, _| queue.leased = queue.leased.saturating_sub(ended));
         }
     }

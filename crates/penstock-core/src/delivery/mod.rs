@@ -28,12 +28,12 @@ mod replay;
 mod review;
 mod routing;
 mod sequence_map;
+mod sibling_lanes;
 #[cfg(test)]
 mod simulation;
 mod state;
 #[cfg(test)]
 mod tests;
-mod twins;
 mod types;
 
 pub use inspect::{KeyWait, LaneStatus, Standing};

@@ -82,10 +82,12 @@ impl Partition {
             }
             lane.index = index;
             lane.dependents.clear();
-            lane.twins.clear();
+            lane.sibling_lanes.clear();
             if let Some(owner) = spec.replay.and_then(|replay| self.index_of(replay.owner)) {
-                lane.twins = [&self.lanes[owner].twins[..], &[owner]].concat();
-                lane.twins.iter().for_each(|twin| self.lanes[*twin].twins.push(index));
+                lane.sibling_lanes = [&self.lanes[owner].sibling_lanes[..], &[owner]].concat();
+                lane.sibling_lanes
+                    .iter()
+                    .for_each(|sibling| self.lanes[*sibling].sibling_lanes.push(index));
             }
             lane.resume_deferred(&mut self.cx);
             self.indexes.insert(spec.id, index);
@@ -130,9 +132,13 @@ impl Partition {
         if self.is_broken(index) { Vec::new() } else { grants }
     }
 
-    /// Whether a shelf has failed a lane or one of its twins.
+    /// Whether a shelf has failed a lane or one of its siblings.
     fn is_broken(&self, index: usize) -> bool {
-        self.lanes[index].twins.iter().chain([&index]).any(|it| self.lanes[*it].keys.is_broken())
+        self.lanes[index]
+            .sibling_lanes
+            .iter()
+            .chain([&index])
+            .any(|it| self.lanes[*it].keys.is_broken())
     }
 
     /// Settles a message. Returns how long its lease lasted, or `None` if the ack is stale.
@@ -163,7 +169,7 @@ impl Partition {
         work: impl FnOnce(&mut Lane, &mut Context) -> T,
     ) -> T {
         // `work` checks the token too, so the holder is looked for only among several lanes.
-        let alone = self.index_of(lane).filter(|index| self.lanes[*index].twins.is_empty());
+        let alone = self.index_of(lane).filter(|index| self.lanes[*index].sibling_lanes.is_empty());
         let holder = alone.or_else(|| self.holder(lane, sequence, token));
         let Some(index) = holder else { return T::default() };
         let result = work(&mut self.lanes[index], &mut self.cx);
@@ -174,8 +180,8 @@ impl Partition {
     /// The lane that has a lease of this subscription's: its own, or one of its replays.
     pub(super) fn holder(&self, lane: LaneId, sequence: Sequence, token: u64) -> Option<usize> {
         let index = self.index_of(lane)?;
-        let twins = self.lanes[index].twins.iter().copied();
-        twins.chain([index]).find(|it| self.lanes[*it].leases.is_current(sequence, token))
+        let siblings = self.lanes[index].sibling_lanes.iter().copied();
+        siblings.chain([index]).find(|it| self.lanes[*it].leases.is_current(sequence, token))
     }
 
     pub(super) fn index_of(&self, lane: LaneId) -> Option<usize> {

@@ -1,7 +1,7 @@
 //! Replays. Each is a lane of its own, so it has its own order, retries and stored progress.
 //!
 //! It selects messages by their state at its subscription's lane, its *owner*. How the two share
-//! workers and outcomes is in [`twins`](super::twins).
+//! workers and outcomes is in [`sibling_lanes`](super::sibling_lanes).
 
 use serde::{Deserialize, Serialize};
 

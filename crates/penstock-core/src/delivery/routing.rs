@@ -171,7 +171,7 @@ impl Partition {
 
     /// Tells dependents of their prerequisites' changes, and so on down the graph.
     pub(super) fn propagate(&mut self) {
-        self.tell_twins();
+        self.tell_siblings();
         while let Some((index, sequence, key)) = self.cx.signals.pop() {
             for place in 0..self.lanes[index].dependents.len() {
                 let dependent = self.lanes[index].dependents[place];

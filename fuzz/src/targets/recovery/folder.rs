@@ -13,7 +13,7 @@ pub const ROOT: &str = "/data";
 pub const TOPIC: TopicId = 7;
 pub const TOPIC_FOLDER: &str = "/data/log/0000000000000007";
 
-/// A killed process's folder: two sealed segments, an active one, a tree and two live journals.
+/// A killed process's folder: two closed segments, an active one, a tree and two live journals.
 pub struct Original {
     pub files: SimulatedFiles,
     pub history: Vec<Contents>,
@@ -39,10 +39,10 @@ async fn original() -> StoreResult<Original> {
         history.push(Contents::read(&stores).await?);
     }
     let journals = ["journal.0", "journal.1"].map(|name| Path::new(ROOT).join("state").join(name));
-    // The generation is the first byte of the first frame's body.
-    let generation = |path: &PathBuf| files.read(path).unwrap()[32];
-    let active_journal = journals.into_iter().max_by_key(generation).unwrap();
-    assert!(generation(&active_journal) > 2, "nothing was folded into the tree");
+    // The cycle is the first byte of the first frame's body.
+    let cycle = |path: &PathBuf| files.read(path).unwrap()[32];
+    let active_journal = journals.into_iter().max_by_key(cycle).unwrap();
+    assert!(cycle(&active_journal) > 2, "nothing was folded into the tree");
     let active_segment = Path::new(TOPIC_FOLDER).join("0000000002.log");
     assert!(files.open(&active_segment).is_ok());
     assert!(files.open(&active_segment.with_extension("idx")).is_err());

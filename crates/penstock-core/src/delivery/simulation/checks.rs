@@ -41,7 +41,8 @@ impl Driver {
         let mut deliverable = model.deliverable(id);
         let has_ready = !lane.ready.is_empty();
         assert!(!has_ready || !deliverable.is_empty(), "{id} has too much ready");
-        deliverable.retain(|at| !model.may_still_be_delayed(*at) && !model.is_with_a_twin(id, *at));
+        deliverable
+            .retain(|at| !model.may_still_be_delayed(*at) && !model.is_with_a_sibling(id, *at));
         assert!(has_ready || deliverable.is_empty(), "{id} is stuck with {deliverable:?}");
         assert_eq!(status.has_ready, has_ready && lane.replay.is_none_or(|it| it.permits > 0));
 

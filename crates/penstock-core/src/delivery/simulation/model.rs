@@ -44,7 +44,7 @@ pub enum Cause {
 
 /// One message at one subscription.
 #[derive(Debug, Clone, Copy)]
-pub struct Entry {
+pub struct ExpectedDelivery {
     pub outcome: Outcome,
     pub attempts: u32,
     pub failures: u32,
@@ -57,7 +57,7 @@ pub struct Entry {
     pub acked_in_replay: bool,
 }
 
-impl Entry {
+impl ExpectedDelivery {
     pub fn new(outcome: Outcome) -> Self {
         Self {
             outcome,
@@ -87,7 +87,7 @@ pub struct Lease {
 pub struct Subscription {
     pub spec: LaneSpec,
     /// One for each routed message.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ExpectedDelivery>,
     pub leases: Vec<Lease>,
     /// Settings have just changed, and a key that was free to move on may still do so.
     pub in_transition: bool,
@@ -102,7 +102,7 @@ impl Subscription {
     /// Takes all that is not routed below `end` to be none of its business.
     pub fn pass_over(&mut self, end: Sequence) {
         let length = self.entries.len().max(end as usize);
-        self.entries.resize(length, Entry::new(Outcome::Final(State::Outside)));
+        self.entries.resize(length, ExpectedDelivery::new(Outcome::Final(State::Outside)));
     }
 }
 
@@ -122,7 +122,7 @@ impl Model {
         self.subscriptions.iter_mut().find(|it| it.spec.id == lane).unwrap()
     }
 
-    pub fn entry_mut(&mut self, lane: LaneId, at: Sequence) -> &mut Entry {
+    pub fn entry_mut(&mut self, lane: LaneId, at: Sequence) -> &mut ExpectedDelivery {
         &mut self.subscription_mut(lane).entries[at as usize]
     }
 
@@ -170,7 +170,7 @@ impl Model {
         let subscription = self.subscription_mut(lane);
         subscription.tally.filter_errors +=
             u64::from(outcome == Outcome::Final(State::FilterFailed));
-        subscription.entries.push(Entry::new(outcome));
+        subscription.entries.push(ExpectedDelivery::new(outcome));
         self.skip_down_the_graph(at);
     }
 
@@ -201,10 +201,10 @@ impl Model {
         let old = *self.entry_mut(lane, at);
         let state = if old.acked && state != State::Acked { State::Resolved } else { state };
         let acked = matches!(state, State::Acked | State::Resolved);
-        *self.entry_mut(lane, at) = Entry {
+        *self.entry_mut(lane, at) = ExpectedDelivery {
             acked,
             acked_in_replay: old.acked_in_replay,
-            ..Entry::new(Outcome::Final(state))
+            ..ExpectedDelivery::new(Outcome::Final(state))
         };
         let tally = &mut self.subscription_mut(lane).tally;
         tally.processed += u64::from(acked && !old.acked);
@@ -315,7 +315,7 @@ impl Model {
         entry.first_failed_at.get_or_insert(now);
         entry.attempts += u32::from(fault.counted);
         entry.failures += u32::from(fault.counted);
-        let Entry { attempts, failures, .. } = *entry;
+        let ExpectedDelivery { attempts, failures, .. } = *entry;
         if fault.counted {
             self.subscription_mut(lane).tally.failed += 1;
             self.emit(
@@ -351,8 +351,8 @@ impl Model {
 
     /// Ends a subscription's leases, its replays' included, at no cost.
     pub fn cut_leases(&mut self, lane: LaneId) {
-        for twin in self.family(lane) {
-            self.subscription_mut(twin).leases.clear();
+        for sibling in self.family(lane) {
+            self.subscription_mut(sibling).leases.clear();
         }
     }
 

@@ -1,7 +1,7 @@
 //! Replays: what they select, what their outcomes mean to their subscription, and their life cycle.
 
 use super::driver::Driver;
-use super::model::{Cause, Entry, Model, Outcome};
+use super::model::{Cause, ExpectedDelivery, Model, Outcome};
 use super::store::Interest;
 use super::workload::Workload;
 use crate::api::Category;
@@ -43,9 +43,9 @@ impl Model {
     }
 
     /// Whether another lane of the same subscription has leased a message's key.
-    pub fn is_with_a_twin(&self, lane: LaneId, at: Sequence) -> bool {
-        let mut twins = self.family(lane).into_iter().filter(|twin| *twin != lane);
-        twins.any(|twin| self.leases_of_key(twin, at).next().is_some())
+    pub fn is_with_a_sibling(&self, lane: LaneId, at: Sequence) -> bool {
+        let mut siblings = self.family(lane).into_iter().filter(|sibling| *sibling != lane);
+        siblings.any(|sibling| self.leases_of_key(sibling, at).next().is_some())
     }
 
     fn is_replayable(&self, lane: LaneId, at: Sequence) -> bool {
@@ -66,7 +66,9 @@ impl Model {
         let retry_at = self.messages[at as usize].meta.not_before;
         let replay = self.subscription_mut(lane);
         replay.selected += 1;
-        replay.entries.push(Entry { retry_at, ..Entry::new(Outcome::Unsettled) });
+        replay
+            .entries
+            .push(ExpectedDelivery { retry_at, ..ExpectedDelivery::new(Outcome::Unsettled) });
         if !self.has_every_ack(self.owner(lane), at) {
             self.finish(lane, at, State::Skipped);
         }

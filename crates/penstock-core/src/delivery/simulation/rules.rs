@@ -226,7 +226,7 @@ impl Model {
         assert_eq!(grant.attempt, entry.attempts + 1, "the attempt of {lane}/{at}");
         assert_eq!(grant.from_dead_letter, entry.outcome == Outcome::Retrying);
 
-        assert!(!self.is_with_a_twin(lane, at), "the key of {lane}/{at} is leased by two lanes");
+        assert!(!self.is_with_a_sibling(lane, at), "the key of {lane}/{at} is leased by two lanes");
 
         let before: Vec<_> = self.leases_of_key(lane, at).collect();
         assert!(before.iter().all(|it| it.run == run), "the key of {lane}/{at} has two workers");

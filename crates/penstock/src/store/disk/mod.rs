@@ -17,10 +17,10 @@ use threads::blocking;
 /// Sizes and bounds. None is part of the format, and tests shrink them.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Tuning {
-    /// A segment is sealed at this many bytes, an eighth as many of indexes, or this many records.
+    /// A segment is closed at this many bytes, an eighth as many of indexes, or this many records.
     pub segment_bytes: u64,
     pub segment_records: u64,
-    /// What all active segments may weigh together before a trim seals the heavy ones.
+    /// What all active segments may weigh together before a trim closes the heavy ones.
     pub active_weight: u64,
     pub open_segments: usize,
     pub cached_entries: usize,

@@ -30,19 +30,19 @@ pub(super) struct Pool {
     /// The host to try first.
     primary: AtomicUsize,
     room: Arc<Semaphore>,
-    generation: Mutex<Arc<Generation>>,
+    current: Mutex<Arc<ConnectionSet>>,
     heartbeat: Mutex<Option<Connection>>,
 }
 
 /// The connections made since the database last fell silent.
 #[derive(Default)]
-struct Generation {
+struct ConnectionSet {
     /// The last used is last, and is taken first, so that spare ones grow old and are closed.
     idle: Mutex<Vec<(Connection, Instant)>>,
     ended: CancellationToken,
 }
 
-impl Generation {
+impl ConnectionSet {
     fn take(&self) -> Option<Connection> {
         let mut idle = self.idle.lock();
         idle.retain(|(it, since)| since.elapsed() < IDLE_TIME && !it.is_closed());
@@ -55,17 +55,17 @@ impl Generation {
 }
 
 /// A connection with a statement in progress.
-struct Loan(Option<(Connection, OwnedSemaphorePermit, Arc<Generation>)>);
+struct Loan(Option<(Connection, OwnedSemaphorePermit, Arc<ConnectionSet>)>);
 
 impl Drop for Loan {
     /// A new connection costs the database a process, so an abandoned statement is waited out.
     fn drop(&mut self) {
-        if let Some((connection, permit, generation)) = self.0.take()
+        if let Some((connection, permit, set)) = self.0.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(async move {
                 if connection.run_script("", HEARTBEAT_TIME).await.is_ok() {
-                    generation.put(connection);
+                    set.put(connection);
                 }
                 drop(permit);
             });
@@ -76,8 +76,13 @@ impl Drop for Loan {
 impl Pool {
     pub fn new(url: Url) -> Self {
         let room = Arc::new(Semaphore::new(url.pool_size));
-        let (primary, generation, heartbeat) = Default::default();
-        Self { url, primary, room, generation, heartbeat }
+        Self {
+            url,
+            primary: AtomicUsize::new(0),
+            room,
+            current: Mutex::default(),
+            heartbeat: Mutex::default(),
+        }
     }
 
     /// A connection outside the pool.
@@ -93,29 +98,32 @@ impl Pool {
 
     /// Runs a statement whose first arguments are `leading`.
     pub async fn run_with(&self, leading: &[i64], query: &Query<'_>) -> Result<Vec<Row>, Failure> {
-        let generation = Arc::clone(&self.generation.lock());
-        let lending = generation.ended.run_until_cancelled(self.lend(&generation));
+        let set = Arc::clone(&self.current.lock());
+        let lending = set.ended.run_until_cancelled(self.lend(&set));
         let lent = timeout(query.limit, lending).await;
         let lent = lent.map_err(|_| Failure::Unsent("every connection is busy".into()))?;
         let (connection, permit) = lent.ok_or_else(|| Failure::Unsent(self.fell_silent()))??;
 
         let mut loan = Loan(None);
-        let (connection, ..) = loan.0.insert((connection, permit, Arc::clone(&generation)));
-        let running = generation.ended.run_until_cancelled(connection.run(leading, query));
+        let (connection, ..) = loan.0.insert((connection, permit, Arc::clone(&set)));
+        let running = set.ended.run_until_cancelled(connection.run(leading, query));
         let outcome = match timeout(query.limit, running).await {
             Ok(Some(outcome)) => outcome,
             Ok(None) => Err(Failure::Unknown(self.fell_silent())),
             Err(_) => Err(silent(query.limit)),
         };
         match loan.0.take() {
-            Some((connection, ..)) if is_sound(&outcome) => generation.put(connection),
+            Some((connection, ..)) if is_sound(&outcome) => set.put(connection),
             // What broke one has most likely broken the others.
-            _ => generation.idle.lock().clear(),
+            _ => set.idle.lock().clear(),
         }
         outcome
     }
 
-    async fn lend(&self, from: &Generation) -> Result<(Connection, OwnedSemaphorePermit), Failure> {
+    async fn lend(
+        &self,
+        from: &ConnectionSet,
+    ) -> Result<(Connection, OwnedSemaphorePermit), Failure> {
         let permit = Arc::clone(&self.room).acquire_owned().await.expect("it is never closed");
         match from.take() {
             Some(connection) => Ok((connection, permit)),
@@ -137,7 +145,7 @@ impl Pool {
         };
         timeout(HEARTBEAT_TIME, beat).await.unwrap_or_else(|_| {
             let cause = self.fell_silent();
-            std::mem::take(&mut *self.generation.lock()).ended.cancel();
+            std::mem::take(&mut *self.current.lock()).ended.cancel();
             // A deposed primary may still take connections, and then never commit.
             self.primary.store((self.primary.load(Relaxed) + 1) % self.url.hosts.len(), Relaxed);
             Err(Failure::Unknown(cause))

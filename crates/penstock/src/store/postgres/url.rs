@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use penstock_core::api::{Error, Result};
-use penstock_tls::Scrutiny;
+use penstock_tls::VerifyMode;
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
@@ -134,11 +134,11 @@ impl Extras {
         let file = self.sslrootcert.as_deref().filter(|_| !is_system && mode != "disable");
         let authorities = file.map(|it| read("sslrootcert", it)).transpose()?;
         let authorities = authorities.as_deref();
-        let loose = authorities.map_or(Scrutiny::None, Scrutiny::Issuer);
-        let (mode, scrutiny) = match mode {
-            "verify-full" => (SslMode::Require, Scrutiny::IssuerAndName(authorities)),
+        let loose = authorities.map_or(VerifyMode::None, VerifyMode::Issuer);
+        let (mode, verify_mode) = match mode {
+            "verify-full" => (SslMode::Require, VerifyMode::IssuerAndName(authorities)),
             _ if is_system => return Err(invalid("needs verify-full with sslrootcert=system")),
-            "disable" => (SslMode::Disable, Scrutiny::None),
+            "disable" => (SslMode::Disable, VerifyMode::None),
             "allow" | "prefer" => (SslMode::Prefer, loose),
             "verify-ca" if file.is_none() => {
                 return Err(invalid("needs sslrootcert for verify-ca"));
@@ -154,7 +154,8 @@ impl Extras {
             (None, None) => None,
             _ => return Err(invalid("needs both sslcert and sslkey, or neither")),
         };
-        let config = penstock_tls::database_config(scrutiny, identity).map_err(Error::invalid)?;
+        let config =
+            penstock_tls::database_config(verify_mode, identity).map_err(Error::invalid)?;
         Ok((mode, MakeRustlsConnect::new(config)))
     }
 }

@@ -25,7 +25,7 @@ async fn an_append_or_a_commit_is_a_write_a_sync_and_a_mark() {
 }
 
 #[tokio::test]
-async fn small_records_are_read_together_and_sealed_segments_are_not_scanned() {
+async fn small_records_are_read_together_and_closed_segments_are_not_scanned() {
     let files = SimulatedFiles::new(0);
     let (log, _state) = open(&files, ROOMY).unwrap();
     log.create(TOPIC, 1).await.unwrap();
@@ -34,8 +34,8 @@ async fn small_records_are_read_together_and_sealed_segments_are_not_scanned() {
     }
     let files = files.fork(0);
     // Opening would refuse this if it read it.
-    let sealed = files.create(Path::new("/data/log/0000000000000007/0000000000.log")).unwrap();
-    sealed.set_len(1 << 20).unwrap();
+    let closed = files.create(Path::new("/data/log/0000000000000007/0000000000.log")).unwrap();
+    closed.set_len(1 << 20).unwrap();
     let (log, _state) = open(&files, ROOMY).unwrap();
     let start = files.calls().len();
     let records = log.read(TOPIC, 0, 1000..2000, Part::Whole, usize::MAX).await.unwrap();
@@ -70,10 +70,10 @@ async fn idle_topics_hold_few_descriptors_and_open_without_a_sync() {
 }
 
 #[tokio::test]
-async fn trim_seals_a_segment_that_is_old_or_over_its_share() {
+async fn trim_closes_a_segment_that_is_old_or_over_its_share() {
     let files = SimulatedFiles::new(0);
     let (log, _state) = open(&files, Tuning { active_weight: 20_000, ..ROOMY }).unwrap();
-    let is_sealed =
+    let is_closed =
         |topic| files.read(Path::new(&format!("/data/log/{topic:016x}/0000000000.idx"))).is_ok();
     for (topic, len) in [(0, 100), (1, 30_000), (2, 100)] {
         log.create(topic, 1).await.unwrap();
@@ -82,5 +82,5 @@ async fn trim_seals_a_segment_that_is_old_or_over_its_share() {
     for (topic, roll_before_ms) in [(0, 1000), (1, 1000), (2, 1001)] {
         log.trim(topic, Trim { roll_before_ms, ..keep_from(&[0]) }).await.unwrap();
     }
-    assert_eq!([0, 1, 2].map(is_sealed), [false, true, true]);
+    assert_eq!([0, 1, 2].map(is_closed), [false, true, true]);
 }

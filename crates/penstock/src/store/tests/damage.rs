@@ -9,7 +9,7 @@ use crate::store::StoreError;
 
 const TOPIC_DIR: &str = "/data/log/0000000000000007";
 
-/// A killed process's folder with two sealed segments, an active one, a tree and two live journals.
+/// A killed process's folder with two closed segments, an active one, a tree and two live journals.
 async fn populated() -> (SimulatedFiles, Model) {
     let files = SimulatedFiles::new(1);
     let (disk, mut model) = (open(&files, TINY).unwrap(), Model::default());

@@ -63,8 +63,8 @@ async fn the_swept_workload_makes_every_kind_of_change() {
     let kinds: BTreeSet<_> = files.calls().into_iter().collect();
     assert_eq!(kinds.len(), 14, "every call but FreeBytes: {kinds:?}");
     // The first byte of a journal's opening frame.
-    let turns = files.read(Path::new("/data/state/journal.0")).unwrap()[32];
-    assert!(turns >= 4, "only {turns} generations");
+    let cycles = files.read(Path::new("/data/state/journal.0")).unwrap()[32];
+    assert!(cycles >= 4, "only {cycles} cycles");
 }
 
 #[tokio::test]

@@ -50,7 +50,7 @@ async fn a_damaged_page_of_the_tree_costs_only_its_own_rows() {
 }
 
 #[tokio::test]
-async fn damage_anywhere_in_a_sealed_segment_is_noticed_and_costs_at_most_one_write() {
+async fn damage_anywhere_in_a_closed_segment_is_noticed_and_costs_at_most_one_write() {
     let folder = tempfile::tempdir().unwrap();
     let records: Vec<_> = (0..9).map(|n| record(0, n, 1, 1000)).collect();
     let (log, state) = open_at(OsFileSystem, folder.path(), TINY).unwrap();

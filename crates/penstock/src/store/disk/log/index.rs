@@ -1,4 +1,4 @@
-//! A sealed segment's index file: a summary that stays in memory, then for each partition a block
+//! A closed segment's index file: a summary that stays in memory, then for each partition a block
 //! of entries, loaded when needed, and a copy of its records' indexes.
 //!
 //! In the segment the indexes lie between the bodies, where reading them with a cold cache would
@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::segment::{Active, Entry, encode, segment_name};
+use super::segment::{Active, RecordLocation, encode, segment_name};
 use crate::store::disk::dir::Dir;
 use crate::store::disk::frames::u32_at;
 use crate::store::{Part, StoreResult, TopicId};
@@ -21,7 +21,7 @@ pub(super) fn index_name(number: u64) -> String {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Sealed {
+pub(super) struct ClosedSegment {
     topic: TopicId,
     pub number: u64,
     /// Where the segment's confirmed frames end.
@@ -32,7 +32,7 @@ pub(super) struct Sealed {
     blocks_offset: u64,
 }
 
-/// One partition's share of a sealed segment.
+/// One partition's share of a closed segment.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Span {
     pub sequences: Range<u64>,
@@ -43,16 +43,16 @@ pub(super) struct Span {
     block_crc: u32,
 }
 
-/// One partition's entries in a sealed segment.
+/// One partition's entries in a closed segment.
 pub(super) struct Block {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<RecordLocation>,
     /// For each entry, where the copy of its index begins in the index file.
     pub copies: Vec<u64>,
 }
 
 /// An index file that is ready to write.
 pub(super) struct Draft {
-    sealed: Sealed,
+    closed: ClosedSegment,
     blocks: Vec<u8>,
 }
 
@@ -71,32 +71,35 @@ impl Draft {
             blocks.extend_from_slice(&active.indexes[partition]);
         }
         let Active { number, bytes, .. } = *active;
-        Draft { sealed: Sealed { topic, number, len, bytes, spans, blocks_offset: 0 }, blocks }
+        Draft {
+            closed: ClosedSegment { topic, number, len, bytes, spans, blocks_offset: 0 },
+            blocks,
+        }
     }
 
     /// Writes the file and syncs it, but not its directory.
-    pub fn write(self, dir: &Dir) -> StoreResult<Sealed> {
-        let summary = encode(&self.sealed);
+    pub fn write(self, dir: &Dir) -> StoreResult<ClosedSegment> {
+        let summary = encode(&self.closed);
         let prefix = [summary.len() as u32, crc32fast::hash(&summary)].map(u32::to_le_bytes);
-        let file = dir.create(&index_name(self.sealed.number))?;
+        let file = dir.create(&index_name(self.closed.number))?;
         file.write(0, [prefix.as_flattened(), &summary, &self.blocks])?;
         file.sync()?;
-        Ok(Sealed { blocks_offset: PREFIX + summary.len() as u64, ..self.sealed })
+        Ok(ClosedSegment { blocks_offset: PREFIX + summary.len() as u64, ..self.closed })
     }
 }
 
-impl Sealed {
+impl ClosedSegment {
     /// Reads the summary, and checks that the segment is there in full.
-    pub fn open(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<Sealed> {
+    pub fn open(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<ClosedSegment> {
         let segment = dir.open(&segment_name(number))?;
-        let (sealed, len) = (Self::read(dir, topic, number)?, segment.len()?);
-        if len < sealed.len {
+        let (closed, len) = (Self::read(dir, topic, number)?, segment.len()?);
+        if len < closed.len {
             return Err(segment.damaged(len, "the file is cut short"));
         }
-        Ok(sealed)
+        Ok(closed)
     }
 
-    pub fn read(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<Sealed> {
+    pub fn read(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<ClosedSegment> {
         let file = dir.open(&index_name(number))?;
         let prefix = file.read(0, PREFIX as usize)?;
         let summary_len = u64::from(u32_at(&prefix, 0));
@@ -105,15 +108,15 @@ impl Sealed {
             return Err(damaged());
         }
         let summary = file.read(PREFIX, summary_len as usize)?;
-        let sealed: Sealed = decode(&summary, u32_at(&prefix, 4)).ok_or_else(damaged)?;
-        if (sealed.topic, sealed.number) != (topic, number) {
+        let closed: ClosedSegment = decode(&summary, u32_at(&prefix, 4)).ok_or_else(damaged)?;
+        if (closed.topic, closed.number) != (topic, number) {
             return Err(file.damaged(0, "it belongs to another topic or has another number"));
         }
         let runs_backwards = |span: &Span| span.sequences.start > span.sequences.end;
-        if sealed.bytes > sealed.len || sealed.spans.iter().any(runs_backwards) {
+        if closed.bytes > closed.len || closed.spans.iter().any(runs_backwards) {
             return Err(file.damaged(0, "the summary contradicts itself"));
         }
-        Ok(Sealed { blocks_offset: PREFIX + summary_len, ..sealed })
+        Ok(ClosedSegment { blocks_offset: PREFIX + summary_len, ..closed })
     }
 
     pub fn load(&self, dir: &Dir, partition: usize) -> StoreResult<Block> {
@@ -123,7 +126,7 @@ impl Sealed {
         if self.blocks_offset + u64::from(block.end) > file.len()? {
             return Err(file.damaged(offset, "the file is cut short"));
         }
-        let entries: Vec<Entry> = decode(&file.read(offset, block.len())?, *block_crc)
+        let entries: Vec<RecordLocation> = decode(&file.read(offset, block.len())?, *block_crc)
             .ok_or_else(|| file.damaged(offset, "a block of the index fails its checksum"))?;
         if !self.agrees_with(partition, &entries) {
             return Err(file.damaged(offset, "a block of the index contradicts the summary"));
@@ -135,9 +138,9 @@ impl Sealed {
     }
 
     /// Whether entries are all of a partition's span, and lie one after another in the segment.
-    fn agrees_with(&self, partition: usize, entries: &[Entry]) -> bool {
+    fn agrees_with(&self, partition: usize, entries: &[RecordLocation]) -> bool {
         let Range { start, end } = self.spans[partition].sequences;
-        let step = |(next, free), &Entry { head, offset }| {
+        let step = |(next, free), &RecordLocation { head, offset }| {
             let past = offset.checked_add(head.size(Part::Whole))?;
             let is_placed = free <= offset && past <= self.len;
             (usize::from(head.partition) == partition && head.follows(next) && is_placed)

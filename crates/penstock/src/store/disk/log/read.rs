@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::RwLockReadGuard;
 
-use super::index::{Block, Sealed, index_name};
-use super::segment::{Entry, Head};
+use super::index::{Block, ClosedSegment, index_name};
+use super::segment::{Head, RecordLocation};
 use super::topic::Topic;
 use crate::store::disk::dir::Handle;
 use crate::store::rules::check_partition;
@@ -31,7 +31,7 @@ impl Wanted {
     }
 
     /// The positions of the entries that are wanted next.
-    fn take(&mut self, entries: &[Entry]) -> Range<usize> {
+    fn take(&mut self, entries: &[RecordLocation]) -> Range<usize> {
         let first = entries.partition_point(|entry| entry.head.end() <= self.sequences.start);
         let mut taken = first..first;
         for entry in &entries[first..] {
@@ -79,14 +79,14 @@ impl Topic {
 
     pub fn seek(&self, partition: u16, since_ms: u64) -> StoreResult<u64> {
         let (_reading, partition) = self.begin_reading(partition)?;
-        let find = |entries: &[Entry], end: u64| {
+        let find = |entries: &[RecordLocation], end: u64| {
             let first = entries.partition_point(|entry| entry.head.published_at_ms < since_ms);
             entries.get(first).map_or(end, |entry| entry.head.first_sequence)
         };
         let view = self.view.lock();
-        let position = (view.sealed)
+        let position = (view.closed)
             .partition_point(|segment| segment.spans[partition].last_published_at_ms < since_ms);
-        let Some(segment) = view.sealed.get(position).cloned() else {
+        let Some(segment) = view.closed.get(position).cloned() else {
             return Ok(find(&view.active.entries[partition], view.active.tips[partition].end));
         };
         drop(view);
@@ -107,14 +107,14 @@ impl Topic {
         &self,
         partition: usize,
         wanted: &mut Wanted,
-    ) -> StoreResult<(Source, Vec<Entry>)> {
+    ) -> StoreResult<(Source, Vec<RecordLocation>)> {
         let view = self.view.lock();
         // A span that ends at the oldest retained sequence is empty, and must be passed over too.
-        let oldest = view.sealed.front().map_or(0, |first| first.spans[partition].sequences.start);
+        let oldest = view.closed.front().map_or(0, |first| first.spans[partition].sequences.start);
         let from = wanted.sequences.start.max(oldest);
         let position =
-            view.sealed.partition_point(|segment| segment.spans[partition].sequences.end <= from);
-        let Some(segment) = view.sealed.get(position).cloned() else {
+            view.closed.partition_point(|segment| segment.spans[partition].sequences.end <= from);
+        let Some(segment) = view.closed.get(position).cloned() else {
             let entries = &view.active.entries[partition];
             return Ok((
                 Source::Segment(view.active.number),
@@ -127,13 +127,13 @@ impl Topic {
         Ok(match wanted.part {
             Part::Whole => (Source::Segment(segment.number), entries[taken].to_vec()),
             Part::Index => {
-                let copied = taken.map(|at| Entry { offset: copies[at], ..entries[at] });
+                let copied = taken.map(|at| RecordLocation { offset: copies[at], ..entries[at] });
                 (Source::IndexFile(segment.number), copied.collect())
             }
         })
     }
 
-    fn block(&self, segment: &Sealed, partition: usize) -> StoreResult<Arc<Block>> {
+    fn block(&self, segment: &ClosedSegment, partition: usize) -> StoreResult<Arc<Block>> {
         let load = || segment.load(&self.dir, partition);
         self.shared.caches.block((self.id, segment.number), partition, load)
     }
@@ -142,11 +142,11 @@ impl Topic {
 /// Reads each run of nearby records with one call.
 fn read_entries(
     file: &Handle,
-    mut entries: &[Entry],
+    mut entries: &[RecordLocation],
     part: Part,
     records: &mut Vec<Record>,
 ) -> StoreResult<()> {
-    let end = |entry: &Entry| entry.offset + entry.head.size(part);
+    let end = |entry: &RecordLocation| entry.offset + entry.head.size(part);
     while let Some(first) = entries.first() {
         let joined = entries.windows(2).take_while(|pair| {
             pair[1].offset - end(&pair[0]) <= MAX_GAP && end(&pair[1]) - first.offset <= MAX_RUN
@@ -168,7 +168,12 @@ fn read_entries(
     Ok(())
 }
 
-fn checked_record(file: &Handle, entry: &Entry, part: Part, bytes: Bytes) -> StoreResult<Record> {
+fn checked_record(
+    file: &Handle,
+    entry: &RecordLocation,
+    part: Part,
+    bytes: Bytes,
+) -> StoreResult<Record> {
     let Head { partition, epoch, first_sequence, count, published_at_ms, .. } = entry.head;
     let mut index = bytes;
     let bodies = index.split_off(entry.head.index_len as usize);

@@ -88,8 +88,9 @@ impl Head {
     }
 }
 
+/// A record's head, and where the rest of it is.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct RecordLocation {
     pub head: Head,
     /// Where the record's index begins in its segment. Its bodies follow.
     pub offset: u64,
@@ -100,7 +101,7 @@ pub(super) struct Active {
     pub number: u64,
     pub tips: Vec<Tip>,
     /// For each partition, in sequence order.
-    pub entries: Vec<Vec<Entry>>,
+    pub entries: Vec<Vec<RecordLocation>>,
     /// For each partition, its records' indexes end to end, ready for the index file.
     pub indexes: Vec<Vec<u8>>,
     pub records: u64,
@@ -145,13 +146,13 @@ impl Active {
             }
             let offset = offset + (body.len() - rest.len()) as u64;
             let bytes = rest.split_off(..head.size(Part::Whole) as usize)?;
-            self.add(Entry { head, offset }, &bytes[..head.index_len as usize]);
+            self.add(RecordLocation { head, offset }, &bytes[..head.index_len as usize]);
         }
         Some(())
     }
 
     /// Notes a stored record, which begins where its partition ends.
-    pub fn add(&mut self, entry: Entry, index: &[u8]) {
+    pub fn add(&mut self, entry: RecordLocation, index: &[u8]) {
         let Head { partition, epoch, published_at_ms, .. } = entry.head;
         let partition = usize::from(partition);
         self.tips[partition] = Tip { end: entry.head.end(), epoch, published_at_ms };
@@ -168,9 +169,10 @@ impl Active {
         first.map_or(self.tips[partition].end, |entry| entry.head.first_sequence)
     }
 
-    /// What the segment costs in memory and start-up time until it is sealed.
+    /// What the segment costs in memory and start-up time until it is closed.
     pub fn weight(&self) -> u64 {
-        self.bytes + MEMORY_WEIGHT * (self.index_bytes + self.records * size_of::<Entry>() as u64)
+        self.bytes
+            + MEMORY_WEIGHT * (self.index_bytes + self.records * size_of::<RecordLocation>() as u64)
     }
 }
 
@@ -179,7 +181,7 @@ pub(super) fn append(
     file: &Handle,
     tail: &mut Tail,
     records: &[Record],
-) -> StoreResult<Vec<Entry>> {
+) -> StoreResult<Vec<RecordLocation>> {
     let heads: Vec<Head> = records.iter().map(Head::of).collect();
     let table = encode(&heads);
     let mut body = Vec::with_capacity(1 + 2 * records.len());
@@ -189,7 +191,7 @@ pub(super) fn append(
     let entries = heads.into_iter().map(|head| {
         let offset = next;
         next += head.size(Part::Whole);
-        Entry { head, offset }
+        RecordLocation { head, offset }
     });
     Ok(entries.collect())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::index::{Sealed, index_name};
+use super::index::{ClosedSegment, index_name};
 use super::manifest::Manifest;
 use super::segment::{Head, Opening, holds_records, segment_name};
 use super::topic::Topic;
@@ -89,19 +89,19 @@ impl LogSurvey {
         opened().or_else(indexed)
     }
 
-    fn is_sealed(&self, number: u64) -> bool {
+    fn is_closed(&self, number: u64) -> bool {
         self.segments.last().is_some_and(|active| number < *active)
     }
 
-    fn index(&self, number: u64) -> Option<Sealed> {
-        self.is_sealed(number).then(|| Sealed::read(&self.dir, self.topic, number).ok())?
+    fn index(&self, number: u64) -> Option<ClosedSegment> {
+        self.is_closed(number).then(|| ClosedSegment::read(&self.dir, self.topic, number).ok())?
     }
 
     pub fn read(&self, number: u64, problems: &mut Vec<StoreError>) -> Vec<Finding> {
         let (name, index) = (segment_name(number), self.index(number));
         let ends = index.as_ref().map(|it| it.spans.iter().map(|it| it.sequences.end).collect());
         let ends: Option<Vec<u64>> =
-            ends.or_else(|| self.is_sealed(number).then(|| self.starts(number + 1))?);
+            ends.or_else(|| self.is_closed(number).then(|| self.starts(number + 1))?);
         let mut findings = Vec::new();
         match self.dir.open(&name).and_then(|file| read_file(&file)) {
             Ok(bytes) if bytes.is_empty() => findings.push(Finding::Missing),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::index::{Draft, Sealed};
+use super::index::{ClosedSegment, Draft};
 use super::manifest::Manifest;
 use super::segment::{self, Active, segment_name};
 use super::survey::{Finding, LogSurvey};
@@ -63,7 +63,7 @@ fn an_index_that_contradicts_itself_is_damage() {
         let (mut active, tail) = Active::recover(&dir, TOPIC, 0).unwrap();
         change(&mut active);
         Draft::of(TOPIC, &active, tail.end()).write(&dir).unwrap();
-        Sealed::open(&dir, TOPIC, 0)?.load(&dir, 0)
+        ClosedSegment::open(&dir, TOPIC, 0)?.load(&dir, 0)
     };
     assert_eq!(load(|_| {}).unwrap().entries.len(), 3);
     let changes: [fn(&mut Active); 8] = [

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::{Mutex, RwLock};
 
 use super::Shared;
-use super::index::{Draft, Sealed, index_name};
+use super::index::{ClosedSegment, Draft, index_name};
 use super::manifest::Manifest;
 use super::segment::{self, Active, segment_name};
 use crate::store::disk::dir::{Dir, Handle};
@@ -37,8 +37,8 @@ struct Writer {
 
 /// What is durably stored.
 pub(super) struct View {
-    pub sealed: VecDeque<Arc<Sealed>>,
-    sealed_bytes: u64,
+    pub closed: VecDeque<Arc<ClosedSegment>>,
+    closed_bytes: u64,
     pub active: Active,
 }
 
@@ -52,12 +52,12 @@ impl Topic {
     pub fn open(dir: Dir, id: TopicId, shared: Arc<Shared>) -> StoreResult<Topic> {
         let names = dir.list()?.unwrap_or_default();
         let mut manifest = Manifest::find(&dir, &names)?;
-        let sealed = (manifest.first..manifest.last)
-            .map(|number| Sealed::open(&dir, id, number).map(Arc::new))
+        let closed = (manifest.first..manifest.last)
+            .map(|number| ClosedSegment::open(&dir, id, number).map(Arc::new))
             .collect::<StoreResult<VecDeque<_>>>()?;
         let (active, tail) = Active::recover(&dir, id, manifest.last)?;
-        let sealed_bytes = sealed.iter().map(|segment| segment.bytes).sum();
-        let view = View { sealed, sealed_bytes, active };
+        let closed_bytes = closed.iter().map(|segment| segment.bytes).sum();
+        let view = View { closed, closed_bytes, active };
         view.check_for_gaps(&dir)?;
         remove_strays(&dir, &names, &mut manifest)?;
 
@@ -87,7 +87,7 @@ impl Topic {
             let sequences = view.start(0, partition)..tip.end;
             PartitionExtent { sequences, last_published_at_ms: tip.published_at_ms }
         });
-        Extent { partitions: partitions.collect(), bytes: view.sealed_bytes + view.active.bytes }
+        Extent { partitions: partitions.collect(), bytes: view.closed_bytes + view.active.bytes }
     }
 
     pub fn append(&self, records: &[Record]) -> StoreResult<()> {
@@ -121,7 +121,7 @@ impl Topic {
         Ok(())
     }
 
-    /// Seals the active segment and starts the next. Until the manifest changes, the new files are
+    /// Closes the active segment and starts the next. Until the manifest changes, the new files are
     /// strays that a retry overwrites and recovery deletes.
     fn roll(&self, writer: &mut Writer) -> StoreResult<()> {
         let (number, len) = (writer.manifest.last, writer.tail.end());
@@ -129,7 +129,7 @@ impl Topic {
             let active = &self.view.lock().active;
             (Draft::of(self.id, active, len), active.tips.clone())
         };
-        let sealed = draft.write(&self.dir)?;
+        let closed = draft.write(&self.dir)?;
         let (next, tail) = Active::create(&self.dir, self.id, number + 1, tips)?;
         self.dir.sync()?;
         writer.manifest.set(&self.dir, writer.manifest.first, number + 1)?;
@@ -137,8 +137,8 @@ impl Topic {
         {
             let mut view = self.view.lock();
             self.shared.active_weight.fetch_sub(view.active.weight(), Relaxed);
-            view.sealed_bytes += sealed.bytes;
-            view.sealed.push_back(Arc::new(sealed));
+            view.closed_bytes += closed.bytes;
+            view.closed.push_back(Arc::new(closed));
             view.active = next;
         }
         writer.manifest.sync(&self.dir)?;
@@ -175,13 +175,13 @@ impl Topic {
         active.records > 0 && (old || spent || crowding)
     }
 
-    /// Deletes the sealed segments at the front that hold nothing that must stay.
+    /// Deletes the closed segments at the front that hold nothing that must stay.
     fn free(&self, trim: &Trim) -> StoreResult<()> {
         let mut guard = self.writer.lock();
         let writer = guard.as_mut().ok_or(StoreError::NoLog { topic: self.id })?;
         let (first, count, partitions) = {
             let view = self.view.lock();
-            let spent = view.sealed.iter().take_while(|segment| is_spent(trim, segment));
+            let spent = view.closed.iter().take_while(|segment| is_spent(trim, segment));
             (view.first_number(), spent.count(), view.active.tips.len())
         };
         if count == 0 {
@@ -195,7 +195,7 @@ impl Topic {
         {
             let _no_readers = self.readable.write();
             let mut view = self.view.lock();
-            view.sealed_bytes -= view.sealed.drain(..count).map(|gone| gone.bytes).sum::<u64>();
+            view.closed_bytes -= view.closed.drain(..count).map(|gone| gone.bytes).sum::<u64>();
         }
         // Deleting large files is slow, and appends need not wait for it.
         drop(guard);
@@ -214,7 +214,7 @@ fn may_free(trim: &Trim, partition: usize, end: u64, published_at_ms: u64) -> bo
         && published_at_ms < trim.keep_since_ms
 }
 
-fn is_spent(trim: &Trim, segment: &Sealed) -> bool {
+fn is_spent(trim: &Trim, segment: &ClosedSegment) -> bool {
     segment.spans.iter().enumerate().all(|(partition, span)| {
         span.sequences.is_empty()
             || may_free(trim, partition, span.sequences.end, span.last_published_at_ms)
@@ -223,12 +223,12 @@ fn is_spent(trim: &Trim, segment: &Sealed) -> bool {
 
 impl View {
     fn first_number(&self) -> u64 {
-        self.active.number - self.sealed.len() as u64
+        self.active.number - self.closed.len() as u64
     }
 
     /// Where a partition begins in the segment at a position; the active one is the last.
     fn start(&self, position: usize, partition: usize) -> u64 {
-        match self.sealed.get(position) {
+        match self.closed.get(position) {
             Some(segment) => segment.spans[partition].sequences.start,
             None => self.active.start(partition),
         }
@@ -236,7 +236,7 @@ impl View {
 
     fn check_for_gaps(&self, dir: &Dir) -> StoreResult<()> {
         // From the back, so that each segment is compared with one whose shape is already checked.
-        for (position, segment) in self.sealed.iter().enumerate().rev() {
+        for (position, segment) in self.closed.iter().enumerate().rev() {
             let ends = segment.spans.iter().map(|span| span.sequences.end);
             let partitions = 0..self.active.tips.len();
             if !ends.eq(partitions.map(|partition| self.start(position + 1, partition))) {

@@ -1,4 +1,4 @@
-//! The two journal files, which take turns. Each turn is a *generation*.
+//! The two journal files, which take turns. Each turn is a *cycle*.
 //!
 //! They are written in full when made and then reused, so that a sync has no metadata to write and
 //! a commit needs no free space.
@@ -16,14 +16,14 @@ const PUT: u8 = 1;
 const DELETE: u8 = 2;
 const DELETE_RANGE: u8 = 3;
 
-pub(super) fn name(generation: u64) -> &'static str {
-    ["journal.0", "journal.1"][(generation % 2) as usize]
+pub(super) fn name(cycle: u64) -> &'static str {
+    ["journal.0", "journal.1"][(cycle % 2) as usize]
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Opening {
-    pub generation: u64,
-    /// Where the confirmed frames of the generation before end.
+    pub cycle: u64,
+    /// Where the confirmed frames of the cycle before end.
     pub previous_end: u64,
 }
 
@@ -31,7 +31,7 @@ impl Opening {
     /// `None` also for numbers that no journal reaches, and that could overflow.
     pub fn decode(body: &[u8]) -> Option<Opening> {
         let opening: Opening = postcard::from_bytes(body).ok()?;
-        (opening.generation.max(opening.previous_end) < 1 << 62).then_some(opening)
+        (opening.cycle.max(opening.previous_end) < 1 << 62).then_some(opening)
     }
 
     fn write(self, file: &Handle) -> StoreResult<Tail> {
@@ -48,46 +48,46 @@ impl Opening {
 pub(super) struct Journal {
     dir: Dir,
     capacity: u64,
-    generation: u64,
+    cycle: u64,
     file: Handle,
     tail: Tail,
     is_empty: bool,
-    /// The next generation's opening may be on disk, and it says where this one ends.
+    /// The next cycle's opening may be on disk, and it says where this one ends.
     closed: bool,
     /// The other file may have failed a sync, and must be replaced rather than reused.
     other_failed: bool,
 }
 
 impl Journal {
-    /// Makes generations 0, which counts as folded, and 1.
+    /// Makes cycles 0, which counts as folded, and 1.
     pub fn create(dir: &Dir, capacity: u64) -> StoreResult<()> {
-        for generation in [0, 1] {
-            let file = dir.create(name(generation))?;
+        for cycle in [0, 1] {
+            let file = dir.create(name(cycle))?;
             fill(&file, 0, capacity)?;
-            Opening { generation, previous_end: 0 }.write(&file)?;
+            Opening { cycle, previous_end: 0 }.write(&file)?;
         }
         Ok(())
     }
 
-    /// Replays every generation after `folded`.
+    /// Replays every cycle after `folded`.
     pub fn recover(dir: &Dir, capacity: u64, folded: u64) -> StoreResult<(Journal, Layers)> {
         let (mut older, mut file) = (dir.open(name(0))?, dir.open(name(1))?);
-        if Opening::read(&older)?.0.generation > Opening::read(&file)?.0.generation {
+        if Opening::read(&older)?.0.cycle > Opening::read(&file)?.0.cycle {
             std::mem::swap(&mut older, &mut file);
         }
         let (previous, mut older_frames) = Opening::read(&older)?;
-        let (Opening { generation, previous_end }, mut frames) = Opening::read(&file)?;
-        if previous.generation + 1 != generation || !file.path.ends_with(name(generation)) {
+        let (Opening { cycle, previous_end }, mut frames) = Opening::read(&file)?;
+        if previous.cycle + 1 != cycle || !file.path.ends_with(name(cycle)) {
             return Err(older.damaged(0, "it does not precede the other journal"));
         }
-        if !(folded + 1..=folded + 2).contains(&generation) {
-            let problem = format!("it is generation {generation}, but the tree has up to {folded}");
+        if !(folded + 1..=folded + 2).contains(&cycle) {
+            let problem = format!("it is cycle {cycle}, but the tree has up to {folded}");
             return Err(file.damaged(0, problem));
         }
 
-        let mut layers = Layers { active: Layer::new(generation), frozen: None };
-        if folded < previous.generation {
-            let mut frozen = Layer::new(previous.generation);
+        let mut layers = Layers { active: Layer::new(cycle), frozen: None };
+        if folded < previous.cycle {
+            let mut frozen = Layer::new(previous.cycle);
             replay(&older, &mut older_frames, previous_end, &mut frozen)?;
             if older_frames.end() != previous_end {
                 return Err(older_frames.damaged());
@@ -99,12 +99,11 @@ impl Journal {
         let tail = frames.finish()?;
         let (dir, is_empty) = (dir.clone(), tail.end() == start);
         let (closed, other_failed) = (false, false);
-        let journal =
-            Journal { dir, capacity, generation, file, tail, is_empty, closed, other_failed };
+        let journal = Journal { dir, capacity, cycle, file, tail, is_empty, closed, other_failed };
         Ok((journal, layers))
     }
 
-    /// Whether a frame can go in this generation. One that is too large for any may grow the file.
+    /// Whether a frame can go in this cycle. One that is too large for any may grow the file.
     pub fn has_room(&self, body_len: u64) -> bool {
         let fits = self.tail.end() + frame_len(body_len) + frame_len(0) <= self.capacity;
         (fits || self.is_empty) && !self.closed && !self.tail.sync_failed()
@@ -116,10 +115,10 @@ impl Journal {
         Ok(())
     }
 
-    /// Starts the next generation over the one before this, which must be folded.
+    /// Starts the next cycle over the one before this, which must be folded.
     pub fn turn(&mut self) -> StoreResult<u64> {
-        let opening = Opening { generation: self.generation + 1, previous_end: self.tail.end() };
-        let name = name(opening.generation);
+        let opening = Opening { cycle: self.cycle + 1, previous_end: self.tail.end() };
+        let name = name(opening.cycle);
         let tail = if self.other_failed {
             let draft = self.dir.create(DRAFT)?;
             fill(&draft, 0, self.capacity).inspect_err(|_| drop(draft.set_len(0)))?;
@@ -138,8 +137,8 @@ impl Journal {
         };
         self.file = self.dir.open(name)?;
         self.other_failed = std::mem::replace(&mut self.tail, tail).sync_failed();
-        (self.generation, self.is_empty, self.closed) = (opening.generation, true, false);
-        Ok(self.generation)
+        (self.cycle, self.is_empty, self.closed) = (opening.cycle, true, false);
+        Ok(self.cycle)
     }
 }
 
@@ -197,10 +196,10 @@ mod tests {
     use crate::store::files::simulated::SimulatedFiles;
 
     #[test]
-    fn an_impossible_generation_is_damage() {
+    fn an_impossible_cycle_is_damage() {
         let dir = Dir { files: Arc::new(SimulatedFiles::new(1)), path: "/".into() };
         for name in [0, 1].map(name) {
-            let opening = Opening { generation: u64::MAX, previous_end: 0 };
+            let opening = Opening { cycle: u64::MAX, previous_end: 0 };
             opening.write(&dir.create(name).unwrap()).unwrap();
         }
         assert!(matches!(Journal::recover(&dir, 4096, 0), Err(StoreError::Damaged { .. })));

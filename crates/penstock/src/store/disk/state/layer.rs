@@ -10,13 +10,13 @@ use crate::store::{KeyRange, Write};
 
 pub(super) struct Layers {
     pub active: Layer,
-    /// The generation before the active one, until it is folded.
+    /// The cycle before the active one, until it is folded.
     pub frozen: Option<Arc<Layer>>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Layer {
-    pub generation: u64,
+    pub cycle: u64,
     pub puts: BTreeMap<Vec<u8>, Bytes>,
     /// Start to end of the ranges deleted from everything below this layer; they do not hide its
     /// own puts. No two overlap or touch.
@@ -29,8 +29,8 @@ pub(super) fn successor(key: &[u8]) -> Vec<u8> {
 }
 
 impl Layer {
-    pub fn new(generation: u64) -> Layer {
-        Layer { generation, ..Layer::default() }
+    pub fn new(cycle: u64) -> Layer {
+        Layer { cycle, ..Layer::default() }
     }
 
     pub fn apply(&mut self, write: Write) {
@@ -94,7 +94,7 @@ impl Layer {
         let hidden = self.last_hidden_from(&keys.start).into_iter().chain(inside);
         let puts = self.puts.range::<Vec<u8>, _>(&keys.start..&keys.end).take(limit);
         Some(Layer {
-            generation: self.generation,
+            cycle: self.cycle,
             puts: puts.map(|(key, value)| (key.clone(), value.clone())).collect(),
             hidden: hidden.map(|(start, end)| (start.clone(), end.clone())).collect(),
         })

@@ -32,13 +32,13 @@ impl Shared {
     }
 
     pub fn scan(&self, keys: &KeyRange, limit: usize) -> StoreResult<Vec<Row>> {
-        let (rows, generation, empty_runs) = self.tree.read(|database| {
+        let (rows, cycle, empty_runs) = self.tree.read(|database| {
             let layers = self.layers.read();
             let (frozen, table) = (layers.frozen.clone(), snapshot(database)?);
             let scan = |active: &Layer| {
                 let mut below = Below::new(active, frozen.as_deref(), &table, keys)?;
                 let rows = merge(active, &mut below, keys, limit, usize::MAX)?;
-                Ok((rows, active.generation, below.empty_runs))
+                Ok((rows, active.cycle, below.empty_runs))
             };
             // With a copy, commits need not wait while the scan reads the disk.
             match layers.active.excerpt(keys, limit) {
@@ -52,7 +52,7 @@ impl Shared {
         if !empty_runs.is_empty() {
             let active = &mut self.layers.write().active;
             // What lies below a layer never changes, so hiding a run with no rows changes nothing.
-            if active.generation == generation {
+            if active.cycle == cycle {
                 empty_runs.into_iter().for_each(|run| active.hide(run));
             }
         }

@@ -16,7 +16,7 @@ use crate::store::{Row, StoreError};
 const READ_BYTES: usize = 1 << 20;
 /// Longer than any key that is made of numbers.
 const KEY_BYTES: usize = 48;
-/// Beyond this, the first frame found in a journal could be left from an older generation.
+/// Beyond this, the first frame found in a journal could be left from an older cycle.
 const FIRST_FRAME_WITHIN: u64 = 16 << 10;
 
 /// What is left of the state. Where commits are lost, entries may be missing or out of date.
@@ -57,20 +57,20 @@ impl StateSurvey {
             let first = pieces(bytes, None, FIRST_FRAME_WITHIN).into_iter().next();
             Opening::decode(&first.filter(Piece::is_opening)?.body)
         });
-        let newest = openings.iter().flatten().map(|it| it.generation).max().unwrap_or(0);
+        let newest = openings.iter().flatten().map(|it| it.cycle).max().unwrap_or(0);
         let newest = newest.max(folded + 1);
-        // The journals hold two generations, and only the tree has those before.
+        // The journals hold two cycles, and only the tree has those before.
         self.has_lost_commits |= newest > folded + 2;
-        for generation in (folded + 1).max(newest - 1)..=newest {
-            let (turn, other) = (generation as usize % 2, openings[(generation as usize + 1) % 2]);
-            if openings[turn].is_some_and(|it| it.generation != generation) {
+        for cycle in (folded + 1).max(newest - 1)..=newest {
+            let (turn, other) = (cycle as usize % 2, openings[(cycle as usize + 1) % 2]);
+            if openings[turn].is_some_and(|it| it.cycle != cycle) {
                 self.has_lost_commits = true;
                 continue;
             }
-            let end = other.filter(|it| it.generation > generation).map(|it| it.previous_end);
+            let end = other.filter(|it| it.cycle > cycle).map(|it| it.previous_end);
             for piece in pieces(&files[turn], end, FIRST_FRAME_WITHIN) {
                 if !piece.is_intact {
-                    self.lose(piece.problem(dir, name(generation)));
+                    self.lose(piece.problem(dir, name(cycle)));
                 } else if !piece.is_opening() {
                     let mut body = &piece.body[..];
                     std::iter::from_fn(|| decode(&mut body)).for_each(|it| self.recent.apply(it));

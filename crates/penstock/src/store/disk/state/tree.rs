@@ -1,4 +1,4 @@
-//! The B-tree that holds every folded generation.
+//! The B-tree that holds every folded cycle.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::store::{StoreError, StoreResult};
 const FILE: &str = "tree";
 const CACHE_BYTES: usize = 8 << 20;
 const ENTRIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entries");
-/// One row: the last generation folded.
+/// One row: the last cycle folded.
 const FOLDED: TableDefinition<(), u64> = TableDefinition::new("folded");
 
 pub(super) type TreeResult<T> = Result<T, redb::Error>;
@@ -172,7 +172,7 @@ fn write(database: &Database, layer: &Layer) -> TreeResult<()> {
         for (key, value) in &layer.puts {
             entries.insert(&key[..], &value[..])?;
         }
-        transaction.open_table(FOLDED)?.insert((), layer.generation)?;
+        transaction.open_table(FOLDED)?.insert((), layer.cycle)?;
     }
     Ok(transaction.commit()?)
 }

@@ -1,4 +1,4 @@
-//! What ties a subscription's lane and its replays', which are each other's *twins*: no two lease
+//! What ties a subscription's lane and its replays', which are each other's *siblings*: no two lease
 //! one key at once, and how a replayed message ends is recorded at the subscription.
 
 use foldhash::HashSet;
@@ -22,16 +22,17 @@ pub(super) struct Ending {
 impl Partition {
     /// Leases from a subscription's lane and, as far as their permits go, from its replays.
     pub(super) fn lease_with_replays(&mut self, owner: usize, most: usize) -> Vec<Grant> {
-        if self.lanes[owner].twins.is_empty() {
+        if self.lanes[owner].sibling_lanes.is_empty() {
             return self.lanes[owner].lease(&mut self.cx, most, &HashSet::default());
         }
         let mut grants = Vec::new();
-        let mut order = [&self.lanes[owner].twins[..], &[owner]].concat();
+        let mut order = [&self.lanes[owner].sibling_lanes[..], &[owner]].concat();
         // Any fixed order, or rotation, can give one lane a contested key or slot every time.
         self.cx.random.shuffle(&mut order);
         for index in order {
-            let twins = self.lanes[index].twins.iter();
-            let busy: HashSet<_> = twins.flat_map(|twin| self.lanes[*twin].leases.keys()).collect();
+            let siblings = self.lanes[index].sibling_lanes.iter();
+            let busy: HashSet<_> =
+                siblings.flat_map(|sibling| self.lanes[*sibling].leases.keys()).collect();
             let permits = self.lanes[index].replay.map_or(usize::MAX, |replay| replay.permits);
             let wanted = permits.min(most - grants.len());
             let mut leased = self.lanes[index].lease(&mut self.cx, wanted, &busy);
@@ -62,8 +63,8 @@ impl Partition {
         lane.replay = Some(Replaying { permits: replay.permits - grants.len(), ..replay });
     }
 
-    /// Passes on to each lane's twins the keys that it has freed and the messages that it has ended.
-    pub(super) fn tell_twins(&mut self) {
+    /// Passes on to each lane's siblings the keys that it has freed and the messages that it has ended.
+    pub(super) fn tell_siblings(&mut self) {
         while let Some(ending) = self.cx.endings.pop() {
             let owner = self.lanes[ending.lane].replay.and_then(|it| self.index_of(it.owner));
             if let Some(owner) = owner {
@@ -71,9 +72,9 @@ impl Partition {
             }
         }
         while let Some((index, key)) = self.cx.freed_keys.pop() {
-            for twin in self.lanes[index].twins.clone() {
-                if self.lanes[twin].deferred.remove(&key) {
-                    self.lanes[twin].advance(&mut self.cx, key);
+            for sibling in self.lanes[index].sibling_lanes.clone() {
+                if self.lanes[sibling].deferred.remove(&key) {
+                    self.lanes[sibling].advance(&mut self.cx, key);
                 }
             }
         }
@@ -81,7 +82,7 @@ impl Partition {
 }
 
 impl Lane {
-    /// Tries again the keys that waited for a twin, when that may have gone.
+    /// Tries again the keys that waited for a sibling, when that may have gone.
     pub(super) fn resume_deferred(&mut self, cx: &mut Context) {
         for key in std::mem::take(&mut self.deferred) {
             self.advance(cx, key);
