@@ -2,6 +2,8 @@
 //!
 //! redb checks its own checksums only when it repairs, so a flipped bit in a branch page could hide
 //! keys. Checking each page as it is read covers the whole tree, and opening need not walk it.
+//!
+//! The sizes here follow redb's own layout, so the workspace pins its version.
 
 use std::fmt;
 use std::io;
