@@ -2,6 +2,7 @@
 //!
 //! Each is a letter, so that it never looks like a flag, and then fixed-width fields in base64.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use penstock_core::delivery::{LaneId, Sequence};
 use serde::{Deserialize, Serialize};
 
@@ -22,27 +23,10 @@ pub(crate) struct Place {
     pub partition: u16,
 }
 
-/// URL-safe base64. Every delivery takes three ids through it, and at this size a general codec
-/// spends most of its time getting ready.
-const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-/// Each digit's value, and `u8::MAX` for any other byte.
-const VALUES: [u8; 256] = {
-    let (mut values, mut value) = ([u8::MAX; 256], 0);
-    while value < DIGITS.len() {
-        values[DIGITS[value] as usize] = value as u8;
-        value += 1;
-    }
-    values
-};
-
-/// An id's fields, as the groups of three bytes that base64 takes: a position and up to 8 bytes.
-type Fields = [[u8; 3]; 8];
-
-/// How many digits an id has after its letter. Its bytes fill whole groups.
-const fn digit_count(extra_bytes: usize) -> usize {
-    assert!(extra_bytes <= 8 && (16 + extra_bytes).is_multiple_of(3));
-    (16 + extra_bytes) / 3 * 4
-}
+/// An id's fields are a position and up to 8 bytes more.
+const POSITION_BYTES: usize = 16;
+const MOST_BYTES: usize = POSITION_BYTES + 8;
+const MOST_DIGITS: usize = MOST_BYTES / 3 * 4;
 
 impl Position {
     pub fn place(self) -> Place {
@@ -50,44 +34,36 @@ impl Position {
     }
 
     fn write<const EXTRA: usize>(self, letter: u8, extra: [u8; EXTRA], out: &mut Vec<u8>) {
-        let mut fields = Fields::default();
-        let bytes = fields.as_flattened_mut();
-        bytes[..8].copy_from_slice(&self.topic.to_be_bytes());
-        bytes[8..16].copy_from_slice(&self.sequence.to_be_bytes());
+        let mut buffer = [0; MOST_BYTES];
+        let fields = &mut buffer[..POSITION_BYTES + EXTRA];
+        fields[..8].copy_from_slice(&self.topic.to_be_bytes());
+        fields[8..POSITION_BYTES].copy_from_slice(&self.sequence.to_be_bytes());
         // A sequence never reaches its top byte.
-        bytes[8] = self.partition as u8;
-        bytes[16..16 + EXTRA].copy_from_slice(&extra);
-        let mut text = [letter; 33];
-        for (digits, [a, b, c]) in text[1..].as_chunks_mut().0.iter_mut().zip(fields) {
-            let group = u32::from_be_bytes([0, a, b, c]) as usize;
-            let digit = |shift: u32| DIGITS[group >> shift & 63];
-            *digits = [digit(18), digit(12), digit(6), digit(0)];
-        }
-        out.extend_from_slice(&text[..=const { digit_count(EXTRA) }]);
+        fields[8] = self.partition as u8;
+        fields[POSITION_BYTES..].copy_from_slice(&extra);
+        let mut digits = [0; MOST_DIGITS];
+        let len = BASE64_URL_SAFE_NO_PAD.encode_slice(fields, &mut digits).expect("any id fits");
+        out.push(letter);
+        out.extend_from_slice(&digits[..len]);
     }
 
     fn parse<const EXTRA: usize>(letter: char, text: &str) -> Option<(Self, [u8; EXTRA])> {
-        let digits =
-            text.strip_prefix(letter).filter(|it| it.len() == const { digit_count(EXTRA) })?;
-        let (mut fields, mut all_values) = (Fields::default(), 0);
-        for (bytes, digits) in fields.iter_mut().zip(digits.as_bytes().as_chunks::<4>().0) {
-            let values = digits.iter().map(|digit| u32::from(VALUES[usize::from(*digit)]));
-            let group = values.inspect(|it| all_values |= it).fold(0, |group, it| group << 6 | it);
-            [_, bytes[0], bytes[1], bytes[2]] = group.to_be_bytes();
-        }
-        let (topic, rest) = fields.as_flattened().split_first_chunk()?;
+        let digits = text.strip_prefix(letter)?;
+        let mut fields = [0; MOST_BYTES];
+        let len = BASE64_URL_SAFE_NO_PAD.decode_slice(digits, &mut fields).ok()?;
+        let (topic, rest) = fields[..len].split_first_chunk()?;
         let (place, extra) = rest.split_first_chunk()?;
         let position = Self {
             topic: u64::from_be_bytes(*topic),
             partition: place[0].into(),
             sequence: u64::from_be_bytes(*place) << 8 >> 8,
         };
-        (all_values < 64).then_some((position, *extra.first_chunk()?))
+        Some((position, extra.try_into().ok()?))
     }
 }
 
 fn text(write: impl FnOnce(&mut Vec<u8>)) -> String {
-    let mut out = Vec::with_capacity(33);
+    let mut out = Vec::with_capacity(1 + MOST_DIGITS);
     write(&mut out);
     String::from_utf8(out).expect("base64 is ASCII")
 }
@@ -160,8 +136,6 @@ impl EntryId {
 
 #[cfg(test)]
 mod tests {
-    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-
     use super::*;
 
     const POSITION: Position = Position { topic: u64::MAX - 5, partition: 255, sequence: 1 << 50 };
@@ -180,6 +154,22 @@ mod tests {
             let at = random.usize(1..text.len());
             text.replace_range(at..=at, random.choice(["+", "/", "=", " ", "\0"]).unwrap());
             assert_eq!(Receipt::parse(&text), None);
+        }
+    }
+
+    #[test]
+    fn ids_that_were_issued_keep_their_meaning_and_have_one_spelling() {
+        let message = "m__________r_BAAAAAAAAABQXBij";
+        assert_eq!(MessageId::parse(message), Some(MessageId::new(POSITION, 1_800_000_000_000)));
+        let receipt = Receipt::parse("r__________r_BAAAAAAAAAkAAAAAAAAA");
+        assert_eq!(receipt, Some(Receipt { position: POSITION, token: 9 }));
+        let entry = EntryId::parse("d__________r_BAAAAAAAAAMAAAAAAAAA");
+        assert_eq!(entry, Some(EntryId { lane: 3, position: POSITION }));
+        for len in 0..message.len() {
+            assert_eq!(MessageId::parse(&message[..len]), None);
+        }
+        for more in ["A", "AA", "AAAA", "AAAAAAAA", "=", "\n"] {
+            assert_eq!(MessageId::parse(&format!("{message}{more}")), None);
         }
     }
 
