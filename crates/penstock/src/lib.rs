@@ -49,6 +49,8 @@ mod machine_memory;
 mod message;
 #[cfg(feature = "bus")]
 mod network;
+#[cfg(any(feature = "webhooks", feature = "postgres"))]
+mod outbound;
 #[cfg(feature = "bus")]
 mod scratch;
 #[cfg(feature = "bus")]

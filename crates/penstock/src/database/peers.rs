@@ -1,5 +1,6 @@
 //! Calls to other nodes, over pooled HTTP/1.1 connections.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,70 +9,27 @@ use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::timeout;
 
 use super::Node;
 use crate::network::{Card, Network, Unanswered};
+use crate::outbound::{Connection, Pool};
 
 const CONNECT_TIME: Duration = Duration::from_secs(1);
 const IDLE_TIME: Duration = Duration::from_secs(10);
 /// Far above any node's answer; it stops a wrong address from filling memory.
 const ANSWER_BYTES: usize = 256 << 20;
 
-/// Dropping it closes its socket, even in the middle of a request.
-struct Connection {
-    sender: SendRequest<Full<Bytes>>,
-    _task: AbortOnDropHandle<hyper::Result<()>>,
-}
-
-impl Connection {
-    async fn open(to: &Card) -> Result<Self, String> {
-        let stream = TcpStream::connect(&to.address).await.map_err(|it| it.to_string())?;
-        stream.set_nodelay(true).map_err(|it| it.to_string())?;
-        let opened = match &to.pin {
-            Some(pin) => {
-                let secured = penstock_tls::secure_by_pin(stream, pin).await;
-                Self::over(secured.map_err(|it| it.to_string())?).await
-            }
-            None => Self::over(stream).await,
-        };
-        opened.map_err(|it| it.to_string())
-    }
-
-    async fn over(io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> hyper::Result<Self> {
-        let (sender, driver) = handshake(TokioIo::new(io)).await?;
-        Ok(Self { sender, _task: AbortOnDropHandle::new(tokio::spawn(driver)) })
-    }
-}
-
-struct Idle {
-    to: Card,
-    connection: Connection,
-    until: Instant,
-}
-
 pub(super) struct Peers {
     node: Node,
-    /// The last used is last, and is taken first, so that spare ones grow old and are closed.
-    idle: Mutex<Vec<Idle>>,
+    /// A card includes the pin, so a connection is reused only for the key that it was checked for.
+    pool: Arc<Pool<Card>>,
 }
 
 impl Peers {
     pub fn new(node: Node) -> Self {
-        Self { node, idle: Mutex::default() }
-    }
-
-    fn take(&self, to: &Card) -> Option<Connection> {
-        let (mut idle, now) = (self.idle.lock(), Instant::now());
-        idle.retain(|it| now < it.until && !it.connection.sender.is_closed());
-        let last = idle.iter().rposition(|it| it.to == *to)?;
-        Some(idle.remove(last).connection)
+        Self { node, pool: Pool::new() }
     }
 
     async fn send(
@@ -82,10 +40,10 @@ impl Peers {
         let unsent =
             |cause| Unanswered::NotRun(format!("cannot connect to {}: {cause}", to.address));
         loop {
-            let (mut connection, is_new) = match self.take(to) {
+            let (mut connection, is_new) = match self.pool.take(to) {
                 Some(connection) => (connection, false),
                 None => {
-                    let opened = timeout(CONNECT_TIME, Connection::open(to)).await;
+                    let opened = timeout(CONNECT_TIME, connect(to)).await;
                     (opened.unwrap_or_else(|_| Err("timed out".into())).map_err(unsent)?, true)
                 }
             };
@@ -127,10 +85,22 @@ impl Network for Peers {
         }
         let answer = Limited::new(body, ANSWER_BYTES).collect().await;
         let answer = answer.map_err(|error| broken(to, error))?.to_bytes();
-        let until = Instant::now() + idle_time(&head.headers);
-        self.idle.lock().push(Idle { to: to.clone(), connection, until });
+        self.pool.put(to.clone(), connection, idle_time(&head.headers));
         Ok(answer)
     }
+}
+
+async fn connect(to: &Card) -> Result<Connection, String> {
+    let stream = TcpStream::connect(&to.address).await.map_err(|it| it.to_string())?;
+    stream.set_nodelay(true).map_err(|it| it.to_string())?;
+    let opened = match &to.pin {
+        Some(pin) => {
+            let secured = penstock_tls::secure_by_pin(stream, pin).await;
+            Connection::over(secured.map_err(|it| it.to_string())?).await
+        }
+        None => Connection::over(stream).await,
+    };
+    opened.map_err(|it| it.to_string())
 }
 
 /// Half of the server's own limit: a request that crossed with its hanging up would have an unknown

@@ -48,3 +48,14 @@ async fn a_connection_is_not_reused_near_the_servers_time_limit() {
     peers.call(&hasty, "pass", b"!".to_vec()).await.unwrap();
     assert!(matches!(peers.call(&hasty, "pass", b"!".to_vec()).await, Err(Unanswered::NotRun(_))));
 }
+
+#[tokio::test]
+async fn a_connection_is_not_reused_for_another_pin() {
+    let peers = Peers::new(Node::new("127.0.0.1:1"));
+    let call = async |to: &Card| peers.call(to, "pass", b"!".to_vec()).await;
+    let plain = peer(&[OK, OK]).await;
+    let pinned = Card { pin: Some(format!("sha256/{}=", "A".repeat(43))), ..plain.clone() };
+    call(&plain).await.unwrap();
+    assert!(matches!(call(&pinned).await, Err(Unanswered::NotRun(_))));
+    call(&plain).await.unwrap();
+}

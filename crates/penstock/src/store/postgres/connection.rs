@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::stream::FuturesUnordered;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
@@ -15,10 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::query::{Failure, Query, describe, get};
 use super::url::{Endpoint, Url};
+use crate::outbound::first_to_connect;
 
 const OLDEST_VERSION: i32 = 15;
-/// How long one host is tried alone before the next joins it.
-const HEAD_START: Duration = Duration::from_millis(250);
 
 /// Dropping it closes its socket, even in the middle of a statement.
 pub(super) struct Connection {
@@ -29,26 +27,18 @@ pub(super) struct Connection {
 impl Connection {
     /// Tries the hosts from the one at `first`, and also returns which took the connection.
     pub async fn open(url: &Url, first: usize) -> Result<(Self, usize), Failure> {
-        let attempt = async |index: usize| {
-            let opened = timeout(url.connect_time, Self::open_at(url, &url.hosts[index])).await;
-            (index, opened.unwrap_or_else(|_| Err("it does not answer".into())))
+        let attempt = |index: usize| async move {
+            let host = &url.hosts[index];
+            match timeout(url.connect_time, Self::open_at(url, host)).await {
+                Ok(Ok(connection)) => Ok((connection, index)),
+                Ok(Err(cause)) => Err(format!("{host}: {cause}")),
+                Err(_) => Err(format!("{host}: it does not answer")),
+            }
         };
-        let mut untried = (first..url.hosts.len()).chain(0..first);
-        let (mut trying, mut causes) = (FuturesUnordered::new(), Vec::new());
-        loop {
-            if let Some(index) = untried.next() {
-                trying.push(attempt(index));
-            }
-            match timeout(HEAD_START, trying.next()).await {
-                Ok(Some((index, Ok(connection)))) => return Ok((connection, index)),
-                Ok(Some((index, Err(cause)))) => {
-                    causes.push(format!("{}: {cause}", url.hosts[index]));
-                }
-                Ok(None) => break,
-                Err(_) => {}
-            }
-        }
-        Err(Failure::Unsent(format!("cannot connect to {}", causes.join("; nor to "))))
+        let attempts = (first..url.hosts.len()).chain(0..first).map(attempt);
+        first_to_connect(attempts).await.map_err(|causes| {
+            Failure::Unsent(format!("cannot connect to {}", causes.join("; nor to ")))
+        })
     }
 
     async fn open_at(url: &Url, endpoint: &Endpoint) -> Result<Self, String> {

@@ -1,26 +1,22 @@
 //! Opening connections. Each goes to an address that the guard has just passed, never to a name.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use penstock_core::api::{Error, ErrorKind, Result};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::pool::Connection;
 use super::tls::Tls;
 use super::url::Url;
+use crate::outbound::{Connection, first_to_connect};
 use crate::webhook::TargetGuard;
 
 /// The longest that resolving, connecting and the TLS handshake may take together.
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
-/// How long one address is tried alone before the next joins it.
-const HEAD_START: Duration = Duration::from_millis(250);
 const LOOKUP_LIFE: Duration = Duration::from_secs(1);
 
 type Lookup = Shared<BoxFuture<'static, Result<Vec<SocketAddr>, String>>>;
@@ -60,8 +56,12 @@ impl Connector {
 
     pub async fn connect(&self, deadline: Instant) -> Result<Connection> {
         let connecting = async {
-            let stream = first_to_connect(self.allowed_addresses().await?).await;
-            let stream = stream.map_err(|error| self.unreachable(error))?;
+            let attempts = self.allowed_addresses().await?.into_iter().map(TcpStream::connect);
+            let stream =
+                first_to_connect(attempts).await.map_err(|errors| match errors.last() {
+                    Some(error) => self.unreachable(error),
+                    None => self.unreachable("the name has no address"),
+                })?;
             stream.set_nodelay(true).map_err(|error| self.unreachable(error))?;
             let connection = match &self.tls {
                 Some(tls) => {
@@ -109,20 +109,5 @@ impl Connector {
         let cause = std::error::Error::source(error).map(|it| format!(": {it}"));
         let (peer, cause) = (&self.url.authority, cause.unwrap_or_default());
         format!("the connection to {peer} failed: {error}{cause}")
-    }
-}
-
-/// Tries addresses in turn, without waiting out one that does not answer.
-async fn first_to_connect(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
-    let (mut untried, mut trying) = (addresses.into_iter(), FuturesUnordered::new());
-    let mut failure = io::Error::other("the name has no address");
-    loop {
-        trying.extend(untried.next().map(TcpStream::connect));
-        match timeout(HEAD_START, trying.next()).await {
-            Ok(Some(Ok(stream))) => return Ok(stream),
-            Ok(Some(Err(error))) => failure = error,
-            Ok(None) => return Err(failure),
-            Err(_) => {}
-        }
     }
 }

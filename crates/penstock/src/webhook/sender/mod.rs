@@ -24,7 +24,7 @@ use super::{Outcome, Signer, TargetGuard};
 use crate::message::Delivery;
 use connector::{CONNECT_TIME, Connector};
 use format::Content;
-use pool::Pool;
+use pool::EndpointPool;
 use tls::Tls;
 use url::Url;
 
@@ -39,7 +39,7 @@ const SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
 
 pub(crate) struct Endpoint {
     connector: Connector,
-    pool: Arc<Pool>,
+    pool: Arc<EndpointPool>,
     /// The URL's path and query.
     target: Uri,
     /// What every request has.

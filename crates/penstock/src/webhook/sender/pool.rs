@@ -1,72 +1,41 @@
-//! An endpoint's idle connections.
+//! An endpoint's idle connections, and how one returns to them after a reply.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
-/// With a sweep's delay, this is under the minute after which many load balancers drop one.
+use crate::outbound::{Connection, Pool};
+
+/// Under the minute after which many load balancers drop a connection.
 const IDLE_TIME: Duration = Duration::from_secs(45);
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
-/// The most that is buffered of a reply, and so the largest head.
-const BUFFER_BYTES: usize = 128 << 10;
 /// A connection is kept only if the rest of its reply is within these bounds.
 const DRAIN_BYTES: usize = 64 << 10;
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 const DRAINS_AT_ONCE: usize = 256;
 
-/// Dropping it closes its socket, even in the middle of a request.
-pub(super) struct Connection {
-    pub sender: SendRequest<Full<Bytes>>,
-    _task: AbortOnDropHandle<hyper::Result<()>>,
-}
-
-impl Connection {
-    pub async fn over(
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    ) -> hyper::Result<Self> {
-        let handshake = Builder::new().max_buf_size(BUFFER_BYTES).handshake(TokioIo::new(stream));
-        let (mut sender, driver) = handshake.await?;
-        let _task = AbortOnDropHandle::new(tokio::spawn(driver));
-        sender.ready().await?;
-        Ok(Self { sender, _task })
-    }
-}
-
-pub(super) struct Pool {
-    /// The last used is last, and is taken first, so that spare ones grow old and are closed.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+pub(super) struct EndpointPool {
+    idle: Arc<Pool<()>>,
     drains: Arc<Semaphore>,
-    sweeper: OnceLock<AbortOnDropHandle<()>>,
 }
 
-impl Default for Pool {
+impl Default for EndpointPool {
     fn default() -> Self {
-        let drains = Arc::new(Semaphore::new(DRAINS_AT_ONCE));
-        Self { idle: Mutex::default(), drains, sweeper: OnceLock::new() }
+        Self { idle: Pool::new(), drains: Arc::new(Semaphore::new(DRAINS_AT_ONCE)) }
     }
 }
 
-impl Pool {
+impl EndpointPool {
     pub fn take(&self) -> Option<Connection> {
-        let mut idle = self.idle.lock();
-        std::iter::from_fn(|| idle.pop()).map(|(it, _)| it).find(|it| !it.sender.is_closed())
+        self.idle.take(&())
     }
 
-    pub fn put(self: &Arc<Self>, connection: Connection) {
-        self.idle.lock().push((connection, Instant::now()));
-        let start = || AbortOnDropHandle::new(tokio::spawn(sweep(Arc::downgrade(self))));
-        self.sweeper.get_or_init(start);
+    pub fn put(&self, connection: Connection) {
+        self.idle.put((), connection, IDLE_TIME);
     }
 
     /// Takes a connection back once the rest of its reply has come. The caller does not wait.
@@ -96,14 +65,4 @@ async fn drain(mut connection: Connection, mut rest: Incoming) -> Option<Connect
     }
     connection.sender.ready().await.ok()?;
     Some(connection)
-}
-
-async fn sweep(pool: Weak<Pool>) {
-    loop {
-        tokio::time::sleep(SWEEP_EVERY).await;
-        let Some(pool) = pool.upgrade() else { return };
-        pool.idle
-            .lock()
-            .retain(|(it, since)| since.elapsed() < IDLE_TIME && !it.sender.is_closed());
-    }
 }

@@ -9,7 +9,8 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 
-use super::pool::{Connection, Pool};
+use super::pool::EndpointPool;
+use crate::outbound::Connection;
 use crate::webhook::Outcome;
 
 const EXCERPT_BYTES: usize = 1024;
@@ -20,7 +21,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 pub(super) async fn read(
     reply: Response<Incoming>,
     connection: Connection,
-    pool: &Arc<Pool>,
+    pool: &Arc<EndpointPool>,
     deadline: Instant,
 ) -> Outcome {
     let (head, mut body) = reply.into_parts();
