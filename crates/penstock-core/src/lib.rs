@@ -6,18 +6,23 @@
 pub mod api;
 pub mod local;
 
+#[cfg(feature = "bus")]
 #[doc(hidden)]
 pub mod access;
+#[cfg(feature = "bus")]
 #[doc(hidden)]
 pub mod causes;
+#[cfg(feature = "bus")]
 #[doc(hidden)]
 pub mod delivery;
+#[cfg(feature = "bus")]
 #[doc(hidden)]
 pub mod flow;
 #[doc(hidden)]
 pub mod limits;
 #[doc(hidden)]
 pub mod payload;
+#[cfg(feature = "bus")]
 #[doc(hidden)]
 pub mod plain_batch;
 #[doc(hidden)]
@@ -25,6 +30,7 @@ pub mod routing;
 #[cfg(feature = "schemas")]
 #[doc(hidden)]
 pub mod schemas;
+#[cfg(feature = "bus")]
 #[doc(hidden)]
 pub mod shelf;
 #[doc(hidden)]
