@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytesize::{ByteSize, TIB, Unit};
 use jiff::Timestamp;
 use penstock_core::limits::quote;
 
@@ -9,27 +10,26 @@ use penstock_core::limits::quote;
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let invalid = || format!("{} is not a size such as 4096, 64KiB, 256MiB or 1.5GB", quote(text));
     let trimmed = text.trim();
-    let digits = trimmed.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(trimmed.len());
-    let (number, unit) = trimmed.split_at(digits);
-    let unit: u128 = match unit.trim_start().to_ascii_lowercase().as_str() {
-        "" | "b" => 1,
-        "k" | "ki" | "kib" => 1 << 10,
-        "m" | "mi" | "mib" => 1 << 20,
-        "g" | "gi" | "gib" => 1 << 30,
-        "t" | "ti" | "tib" => 1 << 40,
-        "kb" => 1_000,
-        "mb" => 1_000_000,
-        "gb" => 1_000_000_000,
-        "tb" => 1_000_000_000_000,
-        _ => return Err(invalid()),
-    };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    if fraction.len() > 9 || (unit == 1 && !fraction.is_empty()) {
+    let number = trimmed.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit: Unit = match trimmed[number.len()..].to_ascii_lowercase().as_str() {
+        "" => Ok(Unit::Byte),
+        letter @ ("k" | "m" | "g" | "t") => format!("{letter}ib").parse(),
+        unit => unit.parse(),
+    }
+    .map_err(|_| invalid())?;
+    let number = number.trim_end();
+    let ByteSize(bytes) = format!("{number} {}", unit.symbol()).parse().map_err(|_| invalid())?;
+
+    // The library would drop a part of a byte, and cap a size that overflows, without saying so.
+    let decimals = number.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    let most_decimals = if unit == Unit::Byte { 0 } else { 9 };
+    if decimals > most_decimals || unit.bytes() > TIB {
         return Err(invalid());
     }
-    let scaled: u128 = format!("{whole}{fraction}").parse().map_err(|_| invalid())?;
-    let bytes = scaled.saturating_mul(unit) / 10_u128.pow(fraction.len() as u32);
-    u64::try_from(bytes).map_err(|_| format!("the size {} is too large", quote(text)))
+    if bytes == u64::MAX && (unit != Unit::Byte || number.parse() != Ok(u64::MAX)) {
+        return Err(format!("the size {} is too large", quote(text)));
+    }
+    Ok(bytes)
 }
 
 /// Reads a duration such as `30s`, for clap.
@@ -75,6 +75,15 @@ mod tests {
             ("256MiB", 256 << 20),
             ("256 mib", 256 << 20),
             ("2G", 2 << 30),
+            ("2k", 2 << 10),
+            ("2Mi", 2 << 20),
+            ("2kB", 2000),
+            ("1T", 1 << 40),
+            (" 7\u{a0}B\n", 7),
+            ("7.", 7),
+            (".5K", 512),
+            ("1.9KiB", 1945),
+            ("4.35GB", 4_350_000_000),
             ("1.5GB", 1_500_000_000),
             ("18446744073709551615", u64::MAX),
         ] {
@@ -84,8 +93,14 @@ mod tests {
 
     #[test]
     fn a_bad_size_is_named() {
-        for text in ["", "MiB", "-1", "1.5", "1.2.3MB", "1,5GB", "5 parsecs", "99999999999TiB"] {
-            assert!(parse_size(text).unwrap_err().contains(text), "{text}");
+        let numbers = ["", "MiB", "-1", "+1", "1.5", "1.2.3MB", "1,5GB", "1e3", "1.0000000001GB"];
+        for text in numbers.into_iter().chain(["5 parsecs", "5k b", "1PB", "1EiB"]) {
+            let problem = parse_size(text).unwrap_err();
+            assert!(problem.contains(text) && problem.contains("not a size"), "{problem}");
+        }
+        for text in ["99999999999TiB", "18446744073709551616", "18446744073709551615K"] {
+            let problem = parse_size(text).unwrap_err();
+            assert!(problem.contains(text) && problem.contains("too large"), "{problem}");
         }
     }
 }
