@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, fs, io};
 
 use penstock_client::{Client, ErrorKind, Page, Paging};
-use penstock_core::limits;
+use penstock_core::{limits, text};
 use tokio::runtime::Builder;
 
 use crate::data_folder::{DEFAULT_DATA, TOKEN_FILE};
@@ -85,7 +85,7 @@ fn admin_token() -> Option<String> {
     let folder = env::var_os("PENSTOCK_DATA").map_or(DEFAULT_DATA.into(), PathBuf::from);
     let path = folder.join(TOKEN_FILE);
     match fs::read_to_string(&path) {
-        Ok(token) => Some(token),
+        Ok(token) => Some(text::trim(&token).to_owned()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         Err(error) => {
             output::warn(format_args!("cannot read {}: {error}", path.display()));

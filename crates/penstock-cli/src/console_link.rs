@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use penstock_core::text;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
@@ -20,7 +21,7 @@ pub fn plain(address: SocketAddr, tls: bool) -> String {
 
 /// A link that signs in. The token is in the fragment, which a browser never sends.
 pub fn signing_in(address: SocketAddr, tls: bool, token: &str) -> String {
-    let token = token.trim_start_matches('\u{feff}').trim();
+    let token = text::trim(token);
     format!("{}#token={}", plain(address, tls), utf8_percent_encode(token, ESCAPED))
 }
 
@@ -33,6 +34,7 @@ mod tests {
         let link = |address: &str, tls, token| signing_in(address.parse().unwrap(), tls, token);
         assert_eq!(link("[::1]:7", false, "pst_a-b\n"), "http://[::1]:7/#token=pst_a-b");
         assert_eq!(link("0.0.0.0:7", false, "a+%#."), "http://localhost:7/#token=a%2B%25%23%2E");
+        assert_eq!(link("[::1]:7", false, "\u{feff}a\r\n"), "http://[::1]:7/#token=a");
         assert_eq!(link("127.0.0.1:7", true, "a"), "https://localhost:7/#token=a");
     }
 }

@@ -34,4 +34,6 @@ pub mod schemas;
 #[doc(hidden)]
 pub mod shelf;
 #[doc(hidden)]
+pub mod text;
+#[doc(hidden)]
 pub mod units;

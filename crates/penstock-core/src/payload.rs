@@ -21,7 +21,7 @@ pub fn is_json_type(content_type: &str) -> bool {
         || media_type.rsplit_once('+').is_some_and(|(_, end)| end.eq_ignore_ascii_case("json"))
 }
 
-/// Drops a UTF-8 byte-order mark.
+/// Drops a UTF-8 byte-order mark from a body, which is neither decoded nor copied.
 pub fn without_bom(bytes: Bytes) -> Bytes {
     if bytes.starts_with("\u{feff}".as_bytes()) { bytes.slice(3..) } else { bytes }
 }

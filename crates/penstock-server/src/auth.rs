@@ -21,7 +21,7 @@ fn hash(token: &[u8]) -> [u8; 32] {
 impl AdminToken {
     /// A token of the caller's choosing: printable ASCII, with no spaces.
     pub fn new(token: &str) -> Result<Self> {
-        let token = token.trim_start_matches('\u{feff}').trim();
+        let token = penstock_core::text::trim(token);
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::invalid(
                 "an admin token is one or more printable ASCII characters, with no spaces",

@@ -87,7 +87,7 @@ fn read([chain, key]: &[PathBuf; 2]) -> Result<[String; 2]> {
             let detail = format!("{} is DER, PKCS #12 or UTF-16: save it as PEM", path.display());
             return Err(Error::invalid(detail));
         }
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(penstock_core::text::decode(&bytes).into_owned())
     };
     Ok([read(chain)?, read(key)?])
 }

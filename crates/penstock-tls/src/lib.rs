@@ -9,6 +9,7 @@ use std::{fmt, io};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use penstock_core::api::{Error, Result, TlsVersion};
 use penstock_core::limits::quote;
+use penstock_core::text;
 use ring::digest::{SHA256, digest};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -41,10 +42,10 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// PEM without the byte-order marks and indentation that editors and pasting add.
+/// PEM without the byte-order marks and indentation that editors and pasting add. A chain
+/// that was joined from several files has a mark for each.
 pub fn tidy_pem(pem: &str) -> String {
-    let lines: Vec<_> = pem.lines().map(|it| it.trim_start_matches('\u{feff}').trim()).collect();
-    lines.join("\n")
+    pem.lines().map(text::trim).collect::<Vec<_>>().join("\n")
 }
 
 /// One or more certificates in PEM. Anything between them is passed over.
@@ -197,3 +198,19 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chain_may_be_joined_from_files_that_each_have_a_byte_order_mark() {
+        let file = |base64| {
+            format!(
+                "\u{feff}-----BEGIN CERTIFICATE-----\r\n{base64}\r\n-----END CERTIFICATE-----\r\n"
+            )
+        };
+        let chain = parse_certificates(&(file("AQ==") + &file("Ag=="))).unwrap();
+        assert_eq!(chain, [vec![1].into(), vec![2].into()]);
+    }
+}

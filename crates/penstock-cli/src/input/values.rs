@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use penstock_core::limits::quote;
+use penstock_core::text::BYTE_ORDER_MARK;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -247,7 +248,6 @@ impl<R: Read> Values<R> {
 }
 
 /// Files that were joined end to end have one at each joint.
-const BYTE_ORDER_MARK: char = '\u{feff}';
 
 fn is_space(c: char) -> bool {
     matches!(c, ' ' | '\t' | '\r' | '\n' | BYTE_ORDER_MARK)

@@ -74,6 +74,26 @@ async fn the_first_start_writes_a_private_admin_token_and_later_ones_keep_it() {
     assert_eq!(tokens[0], tokens[1]);
 }
 
+#[tokio::test]
+async fn a_token_that_notepad_saved_is_read_without_its_byte_order_mark() {
+    let folder = TempDir::new().unwrap();
+    let saved = "\u{feff}chosen-token\r\n";
+    fs::create_dir(folder.path().join("penstock-data")).unwrap();
+    fs::write(folder.path().join("penstock-data/admin.token"), saved).unwrap();
+    let from_file = penstock(folder.path(), &["serve", "--listen", "127.0.0.1:0"]);
+    let mut from_variable =
+        penstock(folder.path(), &["serve", "--memory", "--listen", "127.0.0.1:0"]);
+    from_variable.env("PENSTOCK_ADMIN_TOKEN", saved);
+    for mut serve in [from_file, from_variable] {
+        let (_process, url) = listening(Process::spawn(&mut serve)).unwrap();
+        let client = Client::builder(&url).token("chosen-token").build().unwrap();
+        client.create_topic("orders", &Default::default()).await.unwrap();
+        // A command finds the file by itself.
+        let mut list = penstock(folder.path(), &["topic", "list", "--url", &url]);
+        assert!(Process::spawn(&mut list).finish().succeeded().stdout.contains("orders"));
+    }
+}
+
 #[test]
 fn a_given_token_is_not_written_and_a_second_server_is_refused_the_folder() {
     let server = Server::start();

@@ -18,7 +18,7 @@ impl Files {
         files.write("ca.pem", &identity.ca_pem);
         // As a Windows editor saves it.
         files.write("cert.pem", &format!("\u{feff}{}", identity.cert_pem.replace('\n', "\r\n")));
-        files.write("key.pem", &identity.key.serialize_pem());
+        files.write("key.pem", &format!("\u{feff}{}", identity.key.serialize_pem()));
         files
     }
 

@@ -52,8 +52,9 @@ impl Master {
 
     fn parse(text: &[u8], path: &Path) -> Result<Self> {
         let source = path.display().to_string();
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
-        let digits: Option<Vec<u32>> = text.iter().map(|it| char::from(*it).to_digit(16)).collect();
+        let text = penstock_core::text::decode(text);
+        let digits: Option<Vec<u32>> =
+            text.trim_ascii().chars().map(|it| it.to_digit(16)).collect();
         let digits = digits.filter(|digits| digits.len() == 64).ok_or_else(|| {
             Error::invalid(format!("the key file {source} must hold 64 hex digits, as ASCII"))
         })?;

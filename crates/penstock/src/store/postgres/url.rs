@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use penstock_core::api::{Error, Result};
+use penstock_core::text;
 use penstock_tls::VerifyMode;
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
@@ -57,7 +58,7 @@ fn invalid(problem: impl fmt::Display) -> Error {
 
 impl Url {
     pub fn parse(url: &str) -> Result<Self> {
-        let (rest, extras) = split(url.trim_start_matches('\u{feff}').trim())?;
+        let (rest, extras) = split(text::trim(url))?;
         let parsed = rest.parse::<Config>();
         let mut config = parsed.map_err(|it| invalid(format!("is refused: {}", describe(&it))))?;
         if let (None, Some(password)) = (config.get_password(), std::env::var_os("PGPASSWORD")) {
@@ -162,5 +163,5 @@ impl Extras {
 
 fn read(parameter: &str, path: &str) -> Result<String> {
     let failed = |error| Error::invalid(format!("cannot read {parameter} {path}: {error}"));
-    std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).map_err(failed)
+    std::fs::read(path).map(|bytes| text::decode(&bytes).into_owned()).map_err(failed)
 }

@@ -11,6 +11,12 @@ fn a_url_names_its_hosts() {
 }
 
 #[test]
+fn a_url_may_come_from_a_file_with_a_byte_order_mark() {
+    let url = Url::parse("\u{feff}postgres://me@db/bus\r\n").unwrap();
+    assert_eq!(url.config.get_dbname(), Some("bus"));
+}
+
+#[test]
 fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
     for (url, cause) in [
         ("host=db password=secret", "must be like"),
