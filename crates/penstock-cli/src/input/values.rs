@@ -247,8 +247,7 @@ impl<R: Read> Values<R> {
     }
 }
 
-/// Files that were joined end to end have one at each joint.
-
+/// A byte-order mark counts, because files that were joined end to end have one at each joint.
 fn is_space(c: char) -> bool {
     matches!(c, ' ' | '\t' | '\r' | '\n' | BYTE_ORDER_MARK)
 }

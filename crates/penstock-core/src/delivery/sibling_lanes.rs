@@ -1,5 +1,5 @@
-//! What ties a subscription's lane and its replays', which are each other's *siblings*: no two lease
-//! one key at once, and how a replayed message ends is recorded at the subscription.
+//! What ties a subscription's lane and its replays', which are each other's *siblings*: no two
+//! lease one key at once, and how a replayed message ends is recorded at the subscription.
 
 use foldhash::HashSet;
 
@@ -63,7 +63,7 @@ impl Partition {
         lane.replay = Some(Replaying { permits: replay.permits - grants.len(), ..replay });
     }
 
-    /// Passes on to each lane's siblings the keys that it has freed and the messages that it has ended.
+    /// Tells each lane's siblings of the keys that it has freed and the messages that it has ended.
     pub(super) fn tell_siblings(&mut self) {
         while let Some(ending) = self.cx.endings.pop() {
             let owner = self.lanes[ending.lane].replay.and_then(|it| self.index_of(it.owner));
