@@ -4,13 +4,14 @@ use axum::body::{Body, HttpBody};
 use axum::response::Response;
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use penstock::{Bus, Error, ErrorKind, Purpose, Reservation, Result};
+use penstock::{Error, ErrorKind, Purpose, Reservation, Result};
 use penstock_core::limits;
 use penstock_core::payload::without_bom;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::outline;
+use crate::guard::Caller;
+use crate::json_limits;
 use crate::problem::json_text;
 use crate::request::{from_value, parse};
 
@@ -22,7 +23,7 @@ const USUAL_RECEIPTS_BYTES: usize = 1 << 20;
 
 /// Reads a body, and refuses one that is too long without reading it all.
 pub(crate) async fn read(
-    bus: &Bus,
+    caller: &Caller,
     mut body: Body,
     purpose: Purpose,
     what: &str,
@@ -34,24 +35,24 @@ pub(crate) async fn read(
     if announced > limit {
         return Err(too_large().at(format_args!("{announced} bytes")));
     }
-    let (mut bytes, mut memory) = (Vec::new(), Reservation::default());
-    bus.reserve(&mut memory, purpose, announced).await?;
+    let mut bytes = Vec::new();
+    let mut memory = Reservation::default();
+    caller.reserve(&mut memory, purpose, announced).await?;
     while let Some(data) = next_data(&mut body).await? {
         if bytes.is_empty() && data.len() == announced && body.is_end_stream() {
-            return bus.check_token().map(|()| (data, memory));
+            return Ok((data, memory));
         }
         let length = bytes.len() + data.len();
         if length > limit {
             return Err(too_large());
         }
         if length > announced {
-            bus.reserve(&mut memory, purpose, length).await?;
+            caller.reserve(&mut memory, purpose, length).await?;
         }
         bytes.reserve(announced.saturating_sub(bytes.len()));
         bytes.extend_from_slice(&data);
     }
-    // The token may have been revoked while the body was on its way.
-    bus.check_token().map(|()| (bytes.into(), memory))
+    Ok((bytes.into(), memory))
 }
 
 async fn next_data(body: &mut Body) -> Result<Option<Bytes>> {
@@ -62,29 +63,30 @@ async fn next_data(body: &mut Body) -> Result<Option<Bytes>> {
 
 /// Reads settings, or the like. The reservation is to be held for as long as they are.
 pub(crate) async fn read_settings<T: Serialize + DeserializeOwned>(
-    bus: &Bus,
+    caller: &Caller,
     body: Body,
 ) -> Result<(T, Reservation)> {
-    let (bytes, memory) = read(bus, body, Purpose::Settings, REQUEST_BODY, SETTINGS_BYTES).await?;
+    let (bytes, memory) =
+        read(caller, body, Purpose::Settings, REQUEST_BODY, SETTINGS_BYTES).await?;
     Ok((parse_bounded(&without_bom(bytes))?, memory))
 }
 
 /// Reads a pull or an ack. A very large one keeps its reservation, to be held until its reply is
 /// sent, since that can repeat all of it as stale.
 pub(crate) async fn read_receipts<T: Serialize + DeserializeOwned>(
-    bus: &Bus,
+    caller: &Caller,
     body: Body,
 ) -> Result<(T, Option<Reservation>)> {
     let (bytes, memory) =
-        read(bus, body, Purpose::Request, REQUEST_BODY, limits::REQUEST_BYTES).await?;
+        read(caller, body, Purpose::Request, REQUEST_BODY, limits::REQUEST_BYTES).await?;
     let kept = (bytes.len() > USUAL_RECEIPTS_BYTES).then_some(memory);
     Ok((parse_bounded(&without_bom(bytes))?, kept))
 }
 
 fn parse_bounded<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     penstock_core::payload::check_depth(bytes)?;
-    outline::check_counts(bytes)?;
-    outline::without_long_strings(bytes).map(|short| parse::<T>(&short)).transpose()?;
+    json_limits::check_counts(bytes)?;
+    json_limits::without_long_strings(bytes).map(|short| parse::<T>(&short)).transpose()?;
     // The direct way is quick, but reads no `10.0` as a count.
     match parse(bytes) {
         Err(error)

@@ -1,5 +1,5 @@
 //! The web console's files, which are built into the binary. They hold no data, so they need no
-//! token, and their handlers are given no bus.
+//! token, and their handlers never call the bus.
 
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -92,9 +92,10 @@ fn reply(name: &str, text: &'static str, request: &HeaderMap) -> Response {
         (header::CACHE_CONTROL, "no-cache"),
         (header::ETAG, &tag),
     ];
-    match request.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag) {
-        true => (StatusCode::NOT_MODIFIED, headers).into_response(),
-        false => (headers, text).into_response(),
+    if request.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag) {
+        (StatusCode::NOT_MODIFIED, headers).into_response()
+    } else {
+        (headers, text).into_response()
     }
 }
 

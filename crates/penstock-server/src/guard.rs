@@ -1,131 +1,103 @@
-//! The one way in. A handler is reached only through [`Routes`], which takes its [`Need`] with it,
-//! and the only bus that it can get is the one for its caller's token.
+//! The one way in. A handler is reached only through [`Routes`], and all that it is given of the
+//! bus is the [`Caller`] for its request's token.
+//!
+//! A `Caller` checks each call for itself. The check here is the same one, made early, so that a
+//! request without the right is refused before its body is read.
 
-use std::borrow::Cow;
+use std::fmt;
 use std::sync::Arc;
 
 use axum::extract::{FromRef, Request};
 use axum::handler::Handler;
-use axum::http::{HeaderMap, Method, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use penstock::{Action, Bus, Error, ErrorKind, Result};
-use penstock_core::access::Kind;
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use penstock::Gate;
+use penstock_core::access::Operation;
 
-use crate::auth::AdminToken;
 use crate::openapi::About;
-use crate::problem::Problem;
+use crate::problem::Reply;
 use crate::request::check_encoding;
 use crate::router::Router;
 
 /// How much of a refused request's path its event keeps.
 const PATH_BYTES: usize = 400;
 
-/// What a route asks of a request's token.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Need {
-    /// Nothing, not even that there is one.
-    Nothing,
-    /// Only that it is valid. The bus lists what the token may see.
-    Token,
-    /// The action on the topic or subscription that the path names, whether or not it exists.
-    Named(Action, Kind),
-    /// The action on something. The bus finds what the request touches, and checks that.
-    Touched(Action, Kind),
-    /// The action on `*`.
-    Everywhere(Action),
+pub(crate) type Caller = penstock::Caller<RequestLine>;
+
+/// What the event of a denial says of the request.
+#[derive(Clone)]
+pub(crate) struct RequestLine {
+    method: Method,
+    uri: Uri,
 }
 
-impl Need {
-    fn check(self, caller: &Bus, name: &str) -> Result<()> {
-        caller.check_token()?;
-        let rights = caller.rights();
-        match self {
-            Self::Nothing | Self::Token => Ok(()),
-            Self::Named(action, kind) => rights.check(action, kind, name),
-            Self::Touched(action, kind) => rights.check_somewhere(action, kind),
-            Self::Everywhere(action) => rights.check_everywhere(action),
-        }
+impl RequestLine {
+    fn of(request: &Request) -> Self {
+        Self { method: request.method().clone(), uri: request.uri().clone() }
+    }
+}
+
+impl fmt::Display for RequestLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.uri.path();
+        write!(f, "{} {}", self.method, &path[..path.floor_char_boundary(PATH_BYTES)])
     }
 }
 
 /// What a handler is given beside the request.
 #[derive(Clone)]
 pub(crate) struct Call {
-    bus: Bus,
+    caller: Caller,
     /// The variable part of the path.
     pub name: String,
 }
 
-impl FromRef<Call> for Bus {
+impl FromRef<Call> for Caller {
     fn from_ref(call: &Call) -> Self {
-        call.bus.clone()
+        call.caller.clone()
     }
 }
 
-struct Gate {
-    admin_token: AdminToken,
-    admin: Bus,
-    anonymous: Bus,
+fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
+    let value = headers.get(header::AUTHORIZATION)?.as_bytes();
+    let (scheme, token) = value.split_at_checked("bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
 }
 
-impl Gate {
-    fn caller(&self, headers: &HeaderMap) -> Result<Cow<'_, Bus>> {
-        let refused = |detail| Error::new(ErrorKind::Unauthenticated, detail);
-        let value = headers.get(header::AUTHORIZATION).map(|value| value.as_bytes());
-        let token = value
-            .and_then(|value| value.split_at_checked("bearer ".len()))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))
-            .map(|(_, token)| token.trim_ascii())
-            .ok_or_else(|| {
-                refused("this needs a token, in the header Authorization: Bearer TOKEN")
-            })?;
-        if self.admin_token.is(token) {
-            return Ok(Cow::Borrowed(&self.admin));
-        }
-        self.anonymous
-            .for_token(token)
-            .map(Cow::Owned)
-            .ok_or_else(|| refused("the token is not valid"))
+async fn serve<T>(
+    gate: &Gate,
+    route: &'static str,
+    operation: Option<Operation>,
+    handler: impl Handler<T, Call>,
+    request: Request,
+    name: String,
+) -> Reply {
+    let line = RequestLine::of(&request);
+    let Some(operation) = operation else {
+        let caller = gate.anonymous(route, line);
+        return Ok(handler.call(request, Call { caller, name }).await);
+    };
+    let caller = match bearer_token(request.headers()) {
+        Some(token) => gate.caller(token, route, line)?,
+        None => gate.anonymous(route, line),
+    };
+    caller.authorize(operation, &name)?;
+    check_encoding(&request)?;
+    let response = handler.call(request, Call { caller: caller.clone(), name }).await;
+    // A body that cannot be parsed never reaches the operation's own check. A token that ended
+    // while the body was on its way is still told that, and not what is wrong with the body.
+    if matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) {
+        caller.authenticate()?;
     }
-
-    async fn serve<T>(
-        self: Arc<Self>,
-        (route, need): (&'static str, Need),
-        handler: impl Handler<T, Call>,
-        request: Request,
-        name: String,
-    ) -> Response {
-        if matches!(need, Need::Nothing) {
-            return handler.call(request, Call { bus: self.anonymous.clone(), name }).await;
-        }
-        let (method, uri) = (request.method().clone(), request.uri().clone());
-        let caller = self.caller(request.headers());
-        let allowed = caller.as_deref().map_err(Error::clone).and_then(|bus| {
-            need.check(bus, &name)?;
-            check_encoding(&request).map(|()| bus.clone())
-        });
-        let response = match allowed {
-            Ok(bus) => handler.call(request, Call { bus, name }).await,
-            Err(error) => Problem::from(error).into_response(),
-        };
-        let Some(error) = response.extensions().get::<Error>() else { return response };
-        let caller = caller.as_deref().unwrap_or(&self.anonymous);
-        if matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            let path = &uri.path()[..uri.path().floor_char_boundary(PATH_BYTES)];
-            caller.record_denial(route, &format!("{method} {path}"), error.detail());
-        }
-        match error.nameless().filter(|_| !caller.rights().allows_everywhere(Action::Inspect)) {
-            Some(error) => Problem::from(error).into_response(),
-            None => response,
-        }
-    }
+    Ok(response)
 }
 
 /// A route, with what the OpenAPI document says of it.
 pub(crate) struct Route {
     pub method: Method,
     pub path: &'static str,
-    pub need: Need,
+    /// `None` if it needs no token.
+    pub operation: Option<Operation>,
     pub about: About,
     mount: Box<Mount>,
 }
@@ -138,32 +110,60 @@ type Mount = dyn FnOnce(&mut Router, Arc<Gate>);
 pub(crate) struct Routes(Vec<Route>);
 
 impl Routes {
+    /// Adds a route whose handler performs an operation.
     pub fn add<T: 'static>(
         &mut self,
         method: Method,
         path: &'static str,
-        need: Need,
+        operation: Operation,
+        handler: impl Handler<T, Call>,
+        about: About,
+    ) {
+        self.push(method, path, Some(operation), handler, about);
+    }
+
+    /// Adds a route that needs no token. Its handler gets the anonymous caller, which has no rights.
+    pub fn add_open<T: 'static>(
+        &mut self,
+        method: Method,
+        path: &'static str,
+        handler: impl Handler<T, Call>,
+        about: About,
+    ) {
+        self.push(method, path, None, handler, about);
+    }
+
+    fn push<T: 'static>(
+        &mut self,
+        method: Method,
+        path: &'static str,
+        operation: Option<Operation>,
         handler: impl Handler<T, Call>,
         about: About,
     ) {
         let routed = method.clone();
         let mount = Box::new(move |router: &mut Router, gate: Arc<Gate>| {
             router.add(routed, path, move |request, name| {
-                Box::pin(Arc::clone(&gate).serve((path, need), handler.clone(), request, name))
+                let gate = Arc::clone(&gate);
+                let handler = handler.clone();
+                Box::pin(async move {
+                    serve(&gate, path, operation, handler, request, name).await.into_response()
+                })
             });
         });
-        self.0.push(Route { method, path, need, about, mount });
+        self.0.push(Route { method, path, operation, about, mount });
     }
 
     pub fn listed(&self) -> &[Route] {
         &self.0
     }
 
-    pub fn into_router(self, bus: &Bus, admin_token: AdminToken) -> Router {
-        let (admin, anonymous) = (bus.acting_as("admin"), bus.acting_as("anonymous"));
-        let (gate, mut router) =
-            (Arc::new(Gate { admin_token, admin, anonymous }), Router::default());
-        self.0.into_iter().for_each(|route| (route.mount)(&mut router, Arc::clone(&gate)));
+    pub fn into_router(self, gate: Gate) -> Router {
+        let gate = Arc::new(gate);
+        let mut router = Router::default();
+        for route in self.0 {
+            (route.mount)(&mut router, Arc::clone(&gate));
+        }
         router
     }
 }

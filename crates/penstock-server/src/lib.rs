@@ -1,27 +1,27 @@
-//! The HTTP API of the Penstock event bus. It parses a request, calls the [`Bus`], and writes the
-//! answer; the rules are the bus's own.
+//! The HTTP API of the Penstock event bus. It parses a request, calls the [`Bus`] as the holder of
+//! the request's token, and writes the answer. The rules, and the checks of rights, are the bus's own.
 
 mod auth;
 mod body;
 mod certificate;
 mod console;
 mod guard;
+mod json_limits;
 mod listener;
 mod metrics;
 mod nodes;
 mod openapi;
-mod outline;
-mod patience;
 mod problem;
 mod repoll;
 mod request;
 mod router;
 mod routes;
+mod slow_client;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock::Bus;
+use penstock::{Bus, Gate, NodeGate};
 use tokio::net::TcpListener;
 
 pub use auth::AdminToken;
@@ -72,15 +72,16 @@ impl Server {
     /// Serves until `shutdown` is ready. Then it hands any partitions over to other nodes, ends
     /// long polls and lets other requests finish. The bus is left open.
     pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-        let bus = self.bus.clone();
+        let Self { bus, admin_token, settings } = self;
+        let gate = Gate::new(&bus, move |token| admin_token.is(token));
+        let mut router = routes::all().into_router(gate);
+        nodes::add_to(&mut router, NodeGate::new(&bus), settings.client_timeout);
         let drain = async move {
             shutdown.await;
             bus.hand_over().await;
             bus.drain();
         };
-        let mut router = routes::all().into_router(&self.bus, self.admin_token);
-        nodes::add_to(&mut router, self.bus, self.settings.client_timeout);
-        listener::serve(listener, router, self.settings, drain).await;
+        listener::serve(listener, router, settings, drain).await;
     }
 
     /// The method and path of every route, for tests that must cover them all.

@@ -20,9 +20,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use crate::certificate::Certificate;
-use crate::patience::{TimedBody, TimedStream};
 use crate::repoll::repolled;
 use crate::router::Router;
+use crate::slow_client::{TimedBody, TimedStream};
 
 /// How long requests in progress get to finish.
 const GRACE: Duration = Duration::from_secs(10);
@@ -101,27 +101,27 @@ impl Offer {
     }
 }
 
-/// Room for some connections, and what they are given.
-struct Door {
-    room: Arc<Semaphore>,
+/// A cap on some connections, and what they are given.
+struct ConnectionLimit {
+    free: Arc<Semaphore>,
     offer: Arc<Offer>,
 }
 
-impl Door {
-    fn new(room: usize, offer: Offer) -> Self {
-        let room = Semaphore::new(room.min(Semaphore::MAX_PERMITS));
-        Self { room: Arc::new(room), offer: Arc::new(offer) }
+impl ConnectionLimit {
+    fn new(most: usize, offer: Offer) -> Self {
+        let free = Semaphore::new(most.min(Semaphore::MAX_PERMITS));
+        Self { free: Arc::new(free), offer: Arc::new(offer) }
     }
 
-    fn enter(&self) -> Option<(OwnedSemaphorePermit, Arc<Offer>)> {
-        Some((Arc::clone(&self.room).try_acquire_owned().ok()?, Arc::clone(&self.offer)))
+    fn try_acquire(&self) -> Option<(OwnedSemaphorePermit, Arc<Offer>)> {
+        Some((Arc::clone(&self.free).try_acquire_owned().ok()?, Arc::clone(&self.offer)))
     }
 }
 
 struct Connections {
     certificate: Option<Arc<Certificate>>,
-    served: Door,
-    refused: Door,
+    served: ConnectionLimit,
+    refused: ConnectionLimit,
     /// Why one is refused.
     full: String,
     warned_at: Option<Instant>,
@@ -134,8 +134,14 @@ impl Connections {
         let full = format!("the server is at its limit of {max_connections} connections");
         Self {
             certificate,
-            served: Door::new(max_connections, Offer { router, timeout, keep_alive: true }),
-            refused: Door::new(REFUSALS, Offer::refusal(Error::new(ErrorKind::Overloaded, &full))),
+            served: ConnectionLimit::new(
+                max_connections,
+                Offer { router, timeout, keep_alive: true },
+            ),
+            refused: ConnectionLimit::new(
+                REFUSALS,
+                Offer::refusal(Error::new(ErrorKind::Overloaded, &full)),
+            ),
             full,
             warned_at: None,
             closing: watch::Sender::new(()),
@@ -144,17 +150,20 @@ impl Connections {
 
     /// Starts a task for a connection, and waits for nothing.
     fn admit(&mut self, stream: TcpStream) {
-        let Some((place, offer)) = self.served.enter().or_else(|| self.refuse()) else { return };
+        let Some((permit, offer)) = self.served.try_acquire().or_else(|| self.refuse()) else {
+            return;
+        };
         // Failing means that the peer has gone, which serving it will find out.
         let _ = stream.set_nodelay(true);
-        let (closing, tls) = (self.closing.subscribe(), self.certificate.clone());
+        let closing = self.closing.subscribe();
+        let tls = self.certificate.clone();
         tokio::spawn(repolled(async move {
             match tls {
                 None => offer.serve(TimedStream::new(stream, offer.timeout), closing).await,
                 // Boxed, so that plain connections do not carry its size.
                 Some(tls) => Box::pin(serve_tls(stream, &tls, &offer, closing)).await,
             }
-            drop(place);
+            drop(permit);
         }));
     }
 
@@ -163,7 +172,7 @@ impl Connections {
             self.warned_at = Some(Instant::now());
             tracing::warn!("{}", self.full);
         }
-        self.refused.enter()
+        self.refused.try_acquire()
     }
 }
 
@@ -202,7 +211,8 @@ pub(crate) async fn serve(
     settings: Settings,
     shutdown: impl Future<Output = ()>,
 ) {
-    let (mut connections, mut shutdown) = (Connections::new(router, settings), pin!(shutdown));
+    let mut connections = Connections::new(router, settings);
+    let mut shutdown = pin!(shutdown);
     // Dropping the set ends its task.
     let _reloading: JoinSet<()> =
         connections.certificate.clone().map(Certificate::follow_files).into_iter().collect();

@@ -6,12 +6,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use penstock::{BreakerState, Bus, Error, PressureLevel, Readings, Result, SubscriptionReading};
+use penstock::{BreakerState, Error, PressureLevel, Readings, Result, SubscriptionReading};
 use penstock::{ReplayInfo, ReplayState, SyncTimes, TopicReading};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
+
+use crate::guard::Caller;
 
 /// A name, a type, a line of help, and the value for one thing if it has any.
 type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> Option<f64>);
@@ -61,9 +63,10 @@ struct Scrape {
     is_ready: bool,
 }
 
-pub(crate) async fn scrape(bus: &Bus) -> Result<String> {
-    let scrape = Scrape { readings: bus.readings().await?, is_ready: bus.readiness().is_ok() };
-    let (mut registry, mut text) = (Registry::with_prefix("penstock"), String::new());
+pub(crate) async fn scrape(caller: &Caller) -> Result<String> {
+    let scrape = Scrape { readings: caller.readings().await?, is_ready: caller.is_ready() };
+    let mut registry = Registry::with_prefix("penstock");
+    let mut text = String::new();
     registry.register_collector(Box::new(scrape));
     prometheus_text::encode(&mut text, &registry)
         .map_err(|_| Error::unavailable("the metrics cannot be written"))?;
@@ -72,7 +75,8 @@ pub(crate) async fn scrape(bus: &Bus) -> Result<String> {
 
 impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
-        let (out, readings) = (&mut out, &self.readings);
+        let out = &mut out;
+        let readings = &self.readings;
         table(out, OF_TOPIC, &readings.topics, |it| [("topic", &it.name)])?;
         table(out, OF_SUBSCRIPTION, &readings.subscriptions, |it| [("subscription", &it.name)])?;
 

@@ -7,7 +7,7 @@ use axum::http::Method;
 use axum::http::header::AUTHORIZATION;
 use axum::response::IntoResponse;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use penstock::{Bus, Error, ErrorKind};
+use penstock::{Error, ErrorKind, NodeGate};
 
 use crate::problem::Reply;
 use crate::router::Router;
@@ -15,25 +15,25 @@ use crate::router::Router;
 /// The node that calls has counted the body against its own memory budget.
 const BODY_BYTES: usize = 64 << 20;
 
-pub(crate) fn add_to(router: &mut Router, bus: Bus, idle_time: Duration) {
+pub(crate) fn add_to(router: &mut Router, gate: NodeGate, idle_time: Duration) {
     router.add(Method::POST, "/nodes/v1", move |request, _| {
-        let bus = bus.clone();
-        Box::pin(async move { answer(&bus, request, idle_time).await.into_response() })
+        let gate = gate.clone();
+        Box::pin(async move { answer(&gate, request, idle_time).await.into_response() })
     });
 }
 
-async fn answer(bus: &Bus, request: Request, idle_time: Duration) -> Reply {
+async fn answer(gate: &NodeGate, request: Request, idle_time: Duration) -> Reply {
     let header = request.headers().get(AUTHORIZATION);
     let pass = header.and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
-    if !pass.is_some_and(|pass| bus.admits_node(pass)) {
-        let detail = "this is only for the other nodes of this bus";
-        return Err(Error::new(ErrorKind::Unauthenticated, detail).into());
-    }
+    let node = gate.admit(pass)?;
     let body = Limited::new(request.into_body(), BODY_BYTES).collect().await;
-    let body = body.map_err(|error| match error.is::<LengthLimitError>() {
-        true => Error::new(ErrorKind::TooLarge, format!("a call is over {BODY_BYTES} bytes")),
-        false => Error::invalid(format!("cannot read the body: {error}")),
+    let body = body.map_err(|error| {
+        if error.is::<LengthLimitError>() {
+            Error::new(ErrorKind::TooLarge, format!("a call is over {BODY_BYTES} bytes"))
+        } else {
+            Error::invalid(format!("cannot read the body: {error}"))
+        }
     })?;
     let keep_alive = [("keep-alive", format!("timeout={}", idle_time.as_secs()))];
-    Ok((keep_alive, bus.answer_node(body.to_bytes()).await).into_response())
+    Ok((keep_alive, node.answer(&body.to_bytes()).await).into_response())
 }

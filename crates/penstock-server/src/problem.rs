@@ -59,8 +59,6 @@ impl IntoResponse for Problem {
             _ if error.is_transient() => set(header::RETRY_AFTER, "1"),
             _ => None,
         };
-        // The guard reads it.
-        response.extensions_mut().insert(error);
         response
     }
 }

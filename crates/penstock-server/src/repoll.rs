@@ -36,7 +36,8 @@ impl Wake for Signal {
 }
 
 pub(crate) fn repolled<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
-    let (mut work, signal) = (Box::pin(work), Arc::new(Signal::default()));
+    let mut work = Box::pin(work);
+    let signal = Arc::new(Signal::default());
     let waker = Waker::from(Arc::clone(&signal));
     poll_fn(move |cx| {
         let Signal { state, task } = &*signal;
@@ -73,10 +74,13 @@ mod tests {
 
     /// The polls made and the wakes passed on, for work that wakes itself so many times.
     fn polls_and_wakes(own_wakes: usize, is_woken_later: bool) -> (usize, usize) {
-        let (wakes, mut polls, mut given) = (Arc::new(Wakes::default()), 0, None);
+        let wakes = Arc::new(Wakes::default());
+        let mut polls = 0;
+        let mut given = None;
         let waker = Waker::from(Arc::clone(&wakes));
         let work = poll_fn(|cx| {
-            (polls, given) = (polls + 1, Some(cx.waker().clone()));
+            polls += 1;
+            given = Some(cx.waker().clone());
             if polls <= own_wakes {
                 cx.waker().wake_by_ref();
             }

@@ -80,8 +80,8 @@ impl Query {
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Option<T>> {
         let mut values = self.0.extract_if(.., |(given, _)| given == name);
-        let (Some((_, value)), again) = (values.next(), values.next()) else { return Ok(None) };
-        if again.is_some() {
+        let Some((_, value)) = values.next() else { return Ok(None) };
+        if values.next().is_some() {
             return Err(Error::invalid(format!("query parameter {name} is given twice")));
         }
         let invalid =

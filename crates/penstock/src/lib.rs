@@ -78,6 +78,7 @@ pub use {
 #[cfg(feature = "bus")]
 #[doc(hidden)]
 pub use {
+    bus::{Caller, Gate, NodeCaller, NodeGate, PauseReply},
     engine::{Readings, SubscriptionReading, TopicReading},
     store::files::SyncTimes,
 };

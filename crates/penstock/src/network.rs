@@ -27,7 +27,7 @@ pub(crate) trait Network: Send + Sync + 'static {
     /// This node's card as it is now. A new certificate changes it.
     fn card(&self) -> Card;
 
-    /// Gives `pass` to the other node's `Bus::admits_node`, and then `body` to its
-    /// `Bus::answer_node`. Only connecting has a time limit. Dropping the future hangs up.
+    /// Gives `pass` to the other node's `NodeGate::admit`, and then `body` to its
+    /// `NodeCaller::answer`. Only connecting has a time limit. Dropping the future hangs up.
     async fn call(&self, to: &Card, pass: &str, body: Vec<u8>) -> Result<Bytes, Unanswered>;
 }

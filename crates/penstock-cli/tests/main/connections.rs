@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use penstock_client::Action::Publish;
+use penstock_client::Action::{Admin, Publish};
 use penstock_client::{Message, Rule};
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
@@ -101,6 +102,48 @@ async fn a_token_revoked_while_its_body_arrives_publishes_nothing() {
     peer.0.write_all(b"1").await.unwrap();
     assert!(peer.rest().await.contains("HTTP/1.1 401"));
     assert_eq!(server.stored().await, 0);
+}
+
+#[tokio::test]
+async fn a_denial_before_or_after_the_body_is_one_event_whatever_the_body_is() {
+    let mut server = Server::start().with_orders(quick()).await;
+    let mut expected = Vec::new();
+    for path in [
+        "/v1/topics/orders/messages",
+        "/v1/topics/orders/batch",
+        "/v1/subscriptions/s/pull",
+        "/v1/subscriptions/s/ack",
+        "/v1/subscriptions/s/secret/rotate",
+    ] {
+        let head = |token: &str| {
+            post(path, token, 2) + "expect: 100-continue\r\nconnection: close\r\n\r\n"
+        };
+        let mut expect_event = |token: &str| {
+            expected.push(json!([token, format!("POST {path}"), 1]));
+        };
+        let stranger = server.token([Rule::allow([Publish], ["topic:other"])]).await;
+        let mut peer = server.send_raw(&head(&stranger.token)).await;
+        assert_eq!(peer.status().await, "403", "{path} asked for the body");
+        expect_event(&stranger.info.id);
+
+        for body in [b"{}", b"{x"] {
+            let token = server.token([Rule::allow([Admin], ["*"])]).await;
+            let mut peer = server.send_raw(&head(&token.token)).await;
+            assert_eq!(peer.status().await, "100");
+            server.client.revoke_token(&token.info.id).await.unwrap();
+            peer.0.write_all(body).await.unwrap();
+            let reply = peer.rest().await;
+            assert!(reply.contains("HTTP/1.1 401") && reply.contains("revoked"), "{path}: {reply}");
+            expect_event(&token.info.id);
+        }
+    }
+    // Stopping stores any repeats that are held back.
+    server.terminate().succeeded();
+    server.restart();
+    let events = server.request("GET", "/v1/events?type=access_denied", "").await.json();
+    let details = events["items"].as_array().unwrap().iter().map(|event| &event["detail"]);
+    let found = details.map(|detail| json!([detail["token"], detail["request"], detail["count"]]));
+    assert_eq!(Vec::from_iter(found), expected);
 }
 
 #[tokio::test]

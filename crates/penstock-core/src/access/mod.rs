@@ -1,8 +1,11 @@
 //! What a token's rules let it do. Deny wins, and the default is deny.
 
+mod operation;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+
+pub use operation::{Need, Operation};
 
 use crate::api::{Action, Effect, Error, ErrorKind, Result, Rule};
 use crate::limits::{self, quote};

@@ -47,7 +47,8 @@ impl Components {
         let mut inputs = tidied(&mut self.inputs, refuse_unknown_fields);
         bounds::add(&mut inputs);
         for name in SETTINGS {
-            let (put, patch) = (inputs[name].clone(), merge_patch(&inputs[name], &inputs));
+            let put = inputs[name].clone();
+            let patch = merge_patch(&inputs[name], &inputs);
             inputs.insert(format!("{name}Put"), with_read_only(put));
             inputs.insert(format!("{name}Patch"), with_read_only(patch));
         }
@@ -55,9 +56,12 @@ impl Components {
             .filter(|name| schemas.get(*name).is_some_and(|it| it.get("properties").is_some()))
             .cloned()
             .collect();
-        let final_name = |name: &str| match both_ways.iter().any(|it| it == name) {
-            true => format!("{name}Input"),
-            false => name.to_owned(),
+        let final_name = |name: &str| {
+            if both_ways.iter().any(|it| it == name) {
+                format!("{name}Input")
+            } else {
+                name.to_owned()
+            }
         };
         schemas.extend(inputs.into_iter().map(|(name, schema)| (final_name(&name), schema)));
         document["components"]["schemas"] = schemas.into();
@@ -134,10 +138,8 @@ fn merge_patch(object: &Value, named: &Named) -> Value {
         let reference = field.get("$ref").or(field.pointer("/anyOf/0/$ref"));
         let name = reference.and_then(|it| it.as_str()?.strip_prefix(INPUT_REFERENCE));
         let target = name.map_or(field, |name| &named[name]);
-        let mut patch = match target["type"] == "object" {
-            true => merge_patch(target, named),
-            false => field.clone(),
-        };
+        let mut patch =
+            if target["type"] == "object" { merge_patch(target, named) } else { field.clone() };
         if let Some(keywords) = patch.as_object_mut() {
             keywords.retain(|keyword, _| !["default", "description"].contains(&keyword.as_str()));
         }

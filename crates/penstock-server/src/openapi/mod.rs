@@ -8,22 +8,24 @@ pub(crate) mod shapes;
 use std::collections::BTreeSet;
 
 use axum::http::{Method, StatusCode};
-use penstock_core::access::Kind;
+use penstock_core::access::{Kind, Need};
 use serde_json::{Map, Value, json};
 
 pub(crate) use about::About;
 use components::Components;
 
-use crate::guard::{Need, Route};
+use crate::guard::Route;
 
 const OVERVIEW: &str = "A durable, ordered event bus. An unknown field or query parameter is an \
     error that names it. Replies may gain fields, and enumerations may gain values. Lengths of text \
     are limited in bytes of UTF-8.";
 
 pub(crate) fn document(routes: &[Route]) -> Value {
-    let (mut components, mut paths) = (Components::new(), json!({}));
+    let mut components = Components::new();
+    let mut paths = json!({});
     for route in routes {
-        let (path, method) = (route.path.replace("{*", "{"), route.method.as_str().to_lowercase());
+        let path = route.path.replace("{*", "{");
+        let method = route.method.as_str().to_lowercase();
         paths[path][method] = operation(route, &mut components);
     }
     let statuses: BTreeSet<_> = routes.iter().flat_map(errors).collect();
@@ -49,14 +51,15 @@ pub(crate) fn document(routes: &[Route]) -> Value {
 }
 
 fn operation(route: &Route, components: &mut Components) -> Value {
-    let Route { path, need, about, .. } = route;
-    let description = format!("{}\n\n{}", about.details, token_rule(*need));
+    let Route { path, about, .. } = route;
+    let need = route.operation.map(|operation| operation.need());
+    let description = format!("{}\n\n{}", about.details, token_rule(need));
     let mut operation = json!({
         "operationId": about.id,
         "summary": about.summary,
         "description": description.trim(),
         "tags": [tag(path)],
-        "security": if matches!(need, Need::Nothing) { json!([]) } else { json!([{"token": []}]) },
+        "security": if need.is_none() { json!([]) } else { json!([{"token": []}]) },
         "parameters": parameters(route, components),
     });
     for &(media_type, shape) in &about.bodies {
@@ -101,10 +104,10 @@ fn tag(path: &str) -> &str {
     }
 }
 
-fn token_rule(need: Need) -> String {
+fn token_rule(need: Option<Need>) -> String {
+    let Some(need) = need else { return "Needs no token.".to_owned() };
     let noun = |kind| if kind == Kind::Topic { "topic" } else { "subscription" };
     match need {
-        Need::Nothing => "Needs no token.".to_owned(),
         Need::Token => "Needs a token, and shows only what that may see.".to_owned(),
         Need::Named(action, kind) => format!("Needs `{action}` on the {}.", noun(kind)),
         Need::Touched(action, kind) => {
@@ -114,8 +117,8 @@ fn token_rule(need: Need) -> String {
     }
 }
 
-fn errors(Route { method, path, need, about, .. }: &Route) -> Vec<u16> {
-    let is_guarded = !matches!(need, Need::Nothing);
+fn errors(Route { method, path, operation, about, .. }: &Route) -> Vec<u16> {
+    let is_guarded = operation.is_some();
     let implied = [
         (400, is_guarded),
         (401, is_guarded),

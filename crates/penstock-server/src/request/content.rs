@@ -72,9 +72,12 @@ fn array_for_object<'a>(given: &'a Value, read: &Value) -> Option<&'a str> {
             (Value::Array(given), Value::Array(read)) => given.iter().zip(read).collect(),
             pair => vec![pair],
         };
-        pairs.into_iter().find_map(|(given, read)| match given.is_array() && read.is_object() {
-            true => Some(field.as_str()),
-            false => array_for_object(given, read),
+        pairs.into_iter().find_map(|(given, read)| {
+            if given.is_array() && read.is_object() {
+                Some(field.as_str())
+            } else {
+                array_for_object(given, read)
+            }
         })
     })
 }

@@ -2,34 +2,27 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use penstock::{Bus, Delivery, Pull, Purpose, Reservation, Settle};
+use penstock::{Delivery, Pull};
 
 use crate::body::{read_receipts, reserved_json};
+use crate::guard::Caller;
 use crate::problem::{Reply, json};
 use crate::request::{Name, NoQuery};
 
 pub(super) async fn pull(
-    State(bus): State<Bus>,
+    State(caller): State<Caller>,
     Name(name): Name,
     _: NoQuery,
     body: Body,
 ) -> Reply {
-    let (mut pull, kept): (Pull, _) = read_receipts(&bus, body).await?;
+    let (mut pull, kept): (Pull, _) = read_receipts(&caller, body).await?;
     if kept.is_some() {
         // Others wait for its memory.
         pull.validate()?;
         pull.wait = std::time::Duration::ZERO;
     }
-    let pulled = bus.pull(&name, pull).await?;
+    let (pulled, memory) = caller.pull(&name, pull).await?;
     let size: usize = pulled.messages.iter().map(Delivery::json_bytes).sum();
-    let mut memory = Reservation::default();
-    let reserved = bus.reserve(&mut memory, Purpose::Reply, size).await;
-    if let Err(error) = reserved.and_then(|()| bus.check_token()) {
-        let mut unsent = Settle::default();
-        unsent.release = pulled.messages.iter().map(Delivery::receipt).collect();
-        bus.settle(&name, unsent).await?;
-        return Err(error.into());
-    }
     let mut out = Vec::with_capacity(size + 32);
     out.extend_from_slice(br#"{"messages":["#);
     for delivery in &pulled.messages {
@@ -44,13 +37,13 @@ pub(super) async fn pull(
 }
 
 pub(super) async fn settle(
-    State(bus): State<Bus>,
+    State(caller): State<Caller>,
     Name(name): Name,
     _: NoQuery,
     body: Body,
 ) -> Reply {
-    let (settle, kept) = read_receipts(&bus, body).await?;
-    let settled = bus.settle(&name, settle).await?;
+    let (settle, kept) = read_receipts(&caller, body).await?;
+    let settled = caller.settle(&name, settle).await?;
     Ok(match kept {
         Some(kept) => reserved_json(serde_json::to_vec(&settled).expect("it is plain data"), kept),
         None => json(&settled),

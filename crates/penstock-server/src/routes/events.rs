@@ -1,16 +1,18 @@
 //! `/v1/events`
 
 use axum::extract::State;
-use penstock::{Bus, EventFilter};
+use penstock::EventFilter;
 
+use crate::guard::Caller;
 use crate::problem::{Reply, json};
 use crate::request::Query;
 
-pub(super) async fn list(State(bus): State<Bus>, mut query: Query) -> Reply {
-    let (paging, mut filter) = (query.paging()?, EventFilter::default());
+pub(super) async fn list(State(caller): State<Caller>, mut query: Query) -> Reply {
+    let paging = query.paging()?;
+    let mut filter = EventFilter::default();
     filter.kind = query.take("type")?;
     filter.subscription = query.take("subscription")?;
     filter.since = query.time("since")?;
     query.finish()?;
-    Ok(json(&bus.events(&filter, &paging).await?))
+    Ok(json(&caller.events(&filter, &paging).await?))
 }

@@ -1,21 +1,28 @@
 //! Reading stored messages.
 
 use axum::extract::State;
-use penstock::{Browse, Bus};
+use penstock::Browse;
 
+use crate::guard::Caller;
 use crate::problem::{Reply, json, json_text};
 use crate::request::{Name, NoQuery, Query};
 
-pub(super) async fn browse(State(bus): State<Bus>, Name(topic): Name, mut query: Query) -> Reply {
-    let (paging, mut browse) = (query.paging()?, Browse::default());
-    (browse.since, browse.key) = (query.time("since")?, query.take("key")?);
+pub(super) async fn browse(
+    State(caller): State<Caller>,
+    Name(topic): Name,
+    mut query: Query,
+) -> Reply {
+    let paging = query.paging()?;
+    let mut browse = Browse::default();
+    browse.since = query.time("since")?;
+    browse.key = query.take("key")?;
     browse.follow = query.take("follow")?.unwrap_or(false);
     query.finish()?;
-    Ok(json(&bus.browse(&topic, &browse, &paging).await?))
+    Ok(json(&caller.browse(&topic, &browse, &paging).await?))
 }
 
-pub(super) async fn trace(State(bus): State<Bus>, Name(id): Name, _: NoQuery) -> Reply {
-    let trace = bus.trace(&id).await?;
+pub(super) async fn trace(State(caller): State<Caller>, Name(id): Name, _: NoQuery) -> Reply {
+    let trace = caller.trace(&id).await?;
     let mut out = vec![b'{'];
     trace.message.write_json_members(&mut out);
     out.extend_from_slice(br#","trace":"#);

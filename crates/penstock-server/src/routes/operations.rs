@@ -5,24 +5,25 @@ use axum::extract::State;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use futures_util::stream::try_unfold;
-use penstock::{Bus, Error};
+use penstock::Error;
 
+use crate::guard::Caller;
 use crate::problem::{Reply, json};
 
-pub(super) async fn backup(State(bus): State<Bus>) -> Reply {
+pub(super) async fn backup(State(caller): State<Caller>) -> Reply {
     // After an error the connection is dropped, and the client sees a body with no end.
-    let chunks = try_unfold(bus.backup().await?, async |mut backup| {
+    let chunks = try_unfold(caller.backup().await?, async |mut backup| {
         Ok::<_, Error>(backup.chunk().await?.map(|chunk| (chunk, backup)))
     });
     let headers = [(CONTENT_TYPE, "application/octet-stream"), (CACHE_CONTROL, "no-store")];
     Ok((headers, Body::from_stream(chunks)).into_response())
 }
 
-pub(super) async fn cluster(State(bus): State<Bus>) -> Reply {
-    Ok(json(&bus.cluster().await?))
+pub(super) async fn cluster(State(caller): State<Caller>) -> Reply {
+    Ok(json(&caller.cluster().await?))
 }
 
-pub(super) async fn metrics(State(bus): State<Bus>) -> Reply {
-    let text = crate::metrics::scrape(&bus).await?;
+pub(super) async fn metrics(State(caller): State<Caller>) -> Reply {
+    let text = crate::metrics::scrape(&caller).await?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }

@@ -10,7 +10,7 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use penstock::{Bus, Error, ErrorKind, Message, Published, Purpose, Result};
+use penstock::{Error, ErrorKind, Message, Published, Purpose, Result};
 use penstock_core::payload::{JSON_TYPE, without_bom};
 use penstock_core::{limits, plain_batch, units};
 use serde::Deserialize;
@@ -18,30 +18,32 @@ use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::cloudevents;
+use crate::guard::Caller;
 use crate::problem::{Reply, json_text};
 use crate::request::{Name, NoQuery, Query, header_text, parse, stated_type};
-use crate::{body, outline};
+use crate::{body, json_limits};
 
 const HEADER_PREFIX: &str = "penstock-header-";
 /// About how long one message's result is.
 const RESULT_BYTES: usize = 96;
 
 pub(super) async fn one(
-    State(bus): State<Bus>,
+    State(caller): State<Caller>,
     Name(topic): Name,
     query: Query,
     request: Request,
 ) -> Reply {
     let (Parts { headers, .. }, body) = request.into_parts();
     if let Some(mode) = cloudevents::Mode::of(&headers) {
-        return Box::pin(cloudevents::publish(&bus, &topic, mode, query, &headers, body)).await;
+        return Box::pin(cloudevents::publish(&caller, &topic, mode, query, &headers, body)).await;
     }
     let content_type = stated_type(&headers)?.unwrap_or(JSON_TYPE);
     let (payload, memory) =
-        body::read(&bus, body, Purpose::Publish, "the payload", bus.max_message_bytes()).await?;
+        body::read(&caller, body, Purpose::Publish, "the payload", caller.max_message_bytes())
+            .await?;
     let message = with_metadata(Message::bytes(payload, content_type)?, query, &headers)?;
     let mut reply = Vec::with_capacity(RESULT_BYTES);
-    write_result(&bus.publish_reserved(&topic, message, Some(memory)).await?, &mut reply);
+    write_result(&caller.publish(&topic, message, memory).await?, &mut reply);
     Ok(json_text(reply))
 }
 
@@ -51,7 +53,8 @@ pub(super) fn with_metadata(
     headers: &HeaderMap,
 ) -> Result<Message> {
     let header = |name: &str| headers.get(name).map(|value| header_text(name, value)).transpose();
-    (message.key, message.event_type) = (query.take("key")?, query.take("event_type")?);
+    message.key = query.take("key")?;
+    message.event_type = query.take("event_type")?;
     message.ttl = query.read("ttl", units::parse_duration)?;
     message.delay = query.read("delay", units::parse_duration)?;
     query.finish()?;
@@ -66,14 +69,15 @@ pub(super) fn with_metadata(
 }
 
 pub(super) async fn batch(
-    State(bus): State<Bus>,
+    State(caller): State<Caller>,
     Name(topic): Name,
     _: NoQuery,
     body: Body,
 ) -> Reply {
     let (body, memory) =
-        body::read(&bus, body, Purpose::Publish, "the request body", limits::REQUEST_BYTES).await?;
-    let results = bus.publish_batch_reserved(&topic, read_batch(body)?, memory).await?;
+        body::read(&caller, body, Purpose::Publish, "the request body", limits::REQUEST_BYTES)
+            .await?;
+    let results = caller.publish_batch(&topic, read_batch(body)?, memory).await?;
     let mut reply = Vec::with_capacity(16 + RESULT_BYTES * results.len());
     reply.extend_from_slice(br#"{"results":["#);
     for result in &results {
@@ -90,7 +94,7 @@ fn read_batch(body: Bytes) -> Result<Vec<Message>> {
     if let Some(messages) = plain_batch::read(&body) {
         return Ok(messages);
     }
-    outline::without_long_strings(&body)
+    json_limits::without_long_strings(&body)
         .map(|short| parse::<Batch>(&short).map(drop))
         .transpose()?;
     let Items(items) = parse::<Batch>(&body)?.messages;
@@ -196,9 +200,12 @@ impl Item<'_> {
             }
             _ => return Err(Error::invalid("a message has either payload or payload_base64")),
         };
-        (message.key, message.event_type) = (self.key, self.event_type);
-        (message.ttl, message.delay) = (self.ttl, self.delay);
-        (message.idempotency_key, message.traceparent) = (self.idempotency_key, self.traceparent);
+        message.key = self.key;
+        message.event_type = self.event_type;
+        message.ttl = self.ttl;
+        message.delay = self.delay;
+        message.idempotency_key = self.idempotency_key;
+        message.traceparent = self.traceparent;
         message.headers = self.headers.map(|headers| headers.0).unwrap_or_default();
         Ok(message)
     }

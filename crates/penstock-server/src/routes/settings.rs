@@ -4,12 +4,13 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use penstock::{Bus, Error, Reservation, Result, SubscriptionSettings, TopicSettings};
+use penstock::{Error, Reservation, Result, SubscriptionSettings, TopicSettings};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::body::read_settings;
+use crate::guard::Caller;
 use crate::problem::{Reply, json};
 use crate::request::{NoQuery, from_value, read_known};
 
@@ -72,13 +73,13 @@ impl Mode {
 
 impl Edit {
     pub async fn read(
-        bus: &Bus,
+        caller: &Caller,
         what: &'static str,
         name: &str,
         mode: Mode,
         body: Body,
     ) -> Result<(Self, Reservation)> {
-        let (mut fields, memory): (Map<String, Value>, _) = read_settings(bus, body).await?;
+        let (mut fields, memory): (Map<String, Value>, _) = read_settings(caller, body).await?;
         // With an id, it is a reply that is being sent back.
         if matches!(mode, Mode::Merge)
             && fields.contains_key("paused")
@@ -98,9 +99,10 @@ impl Edit {
         match (mode, existing) {
             (Mode::CreateOnly, Some(existing)) => {
                 let wanted: T = from_value(Value::Object(fields))?;
-                match wanted.repeats(&existing, &name) {
-                    true => Ok(wanted),
-                    false => Err(Error::conflict(format!("{what} {name} exists already"))),
+                if wanted.repeats(&existing, &name) {
+                    Ok(wanted)
+                } else {
+                    Err(Error::conflict(format!("{what} {name} exists already")))
                 }
             }
             (Mode::Merge, None) => Err(Error::not_found(what, &name)),
@@ -139,7 +141,7 @@ pub(super) fn saved((info, created): (impl Serialize, bool)) -> Response {
     (if created { StatusCode::CREATED } else { StatusCode::OK }, json(&info)).into_response()
 }
 
-pub(super) async fn apply(State(bus): State<Bus>, _: NoQuery, body: Body) -> Reply {
-    let (manifest, _memory) = read_settings(&bus, body).await?;
-    Ok(json(&bus.apply(from_value(manifest)?).await?))
+pub(super) async fn apply(State(caller): State<Caller>, _: NoQuery, body: Body) -> Reply {
+    let (manifest, _memory) = read_settings(&caller, body).await?;
+    Ok(json(&caller.apply(from_value(manifest)?).await?))
 }

@@ -1,7 +1,6 @@
 //! Several nodes.
 
-use bytes::Bytes;
-use penstock_core::api::{ClusterInfo, Result};
+use penstock_core::api::{ClusterInfo, Error, ErrorKind, Result};
 
 use super::Bus;
 
@@ -10,23 +9,44 @@ impl Bus {
     pub async fn cluster(&self) -> Result<ClusterInfo> {
         self.engine.describe_cluster().await
     }
-}
-
-/// For the server that other nodes reach this one through, and no promise.
-#[doc(hidden)]
-impl Bus {
-    /// Whether a caller is another node of this bus.
-    pub fn admits_node(&self, pass: &[u8]) -> bool {
-        self.engine.admits_node(pass)
-    }
-
-    /// Answers a node that has been admitted.
-    pub async fn answer_node(&self, request: Bytes) -> Vec<u8> {
-        self.engine.answer_node(&request).await
-    }
 
     /// Gives this node's partitions to the others, while it still serves.
+    #[doc(hidden)]
     pub async fn hand_over(&self) {
         self.engine.hand_over().await;
+    }
+
+    /// Fails while this node may have missed a change that another made, such as a revocation.
+    pub(super) fn check_in_touch(&self) -> Result<()> {
+        self.engine.check_touch()
+    }
+}
+
+/// All that the route by which nodes call each other is given of the bus.
+#[derive(Clone)]
+pub struct NodeGate(Bus);
+
+/// Another node of this bus, which has shown its pass.
+pub struct NodeCaller<'a>(&'a Bus);
+
+impl NodeGate {
+    /// A gate for the other nodes of this bus. If it has none, nobody is admitted.
+    pub fn new(bus: &Bus) -> Self {
+        Self(bus.clone())
+    }
+
+    /// Refuses whoever is not another node of this bus.
+    pub fn admit(&self, pass: Option<&[u8]>) -> Result<NodeCaller<'_>> {
+        if pass.is_some_and(|pass| self.0.engine.admits_node(pass)) {
+            return Ok(NodeCaller(&self.0));
+        }
+        Err(Error::new(ErrorKind::Unauthenticated, "this is only for the other nodes of this bus"))
+    }
+}
+
+impl NodeCaller<'_> {
+    /// Answers its call.
+    pub async fn answer(&self, request: &[u8]) -> Vec<u8> {
+        self.0.engine.answer_node(request).await
     }
 }

@@ -1,26 +1,28 @@
-//! The public face of the engine.
+//! The public face of the engine. A [`Bus`] may do anything, and a [`Caller`] what its token allows.
 
-mod access;
+mod caller;
 mod cluster;
 mod dead_letters;
 mod options;
 mod replays;
 mod serving;
 mod settings;
+mod tokens;
 
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
-use penstock_core::access::{Kind, Rights};
 use penstock_core::api::{
-    Action, Browse, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, Result,
-    Settle, Settled, Trace,
+    Browse, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, Result, Settle,
+    Settled, Trace,
 };
 
+pub use caller::{Caller, Gate, PauseReply};
+pub use cluster::{NodeCaller, NodeGate};
 pub use options::Options;
 
-use crate::engine::{Engine, Shape, Token, Worker};
+use crate::engine::{Engine, Worker};
 use crate::message::{Delivery, StoredMessage};
 
 /// A durable, ordered event bus. Clones share one bus, and it must be used inside a Tokio runtime.
@@ -31,9 +33,6 @@ use crate::message::{Delivery, StoredMessage};
 pub struct Bus {
     pub(crate) engine: Arc<Engine>,
     actor: Arc<str>,
-    /// Whose handle this is, if a server made it for a request.
-    token: Option<Arc<Token>>,
-    rights: Arc<Rights>,
     _stop_on_drop: Arc<[tokio_util::sync::DropGuard; 2]>,
 }
 
@@ -53,8 +52,6 @@ impl Bus {
         Self {
             _stop_on_drop: Arc::new(tokens.map(|token| token.clone().drop_guard())),
             actor: "library".into(),
-            token: None,
-            rights: Arc::new(Rights::all()),
             engine,
         }
     }
@@ -62,14 +59,19 @@ impl Bus {
     /// The same bus, with the changes made through it recorded as this actor's.
     #[must_use]
     pub fn acting_as(&self, actor: &str) -> Self {
-        Self { actor: actor.into(), ..self.clone() }
+        self.with_actor(actor.into())
+    }
+
+    fn with_actor(&self, actor: Arc<str>) -> Self {
+        let _stop_on_drop = Arc::clone(&self._stop_on_drop);
+        Self { engine: Arc::clone(&self.engine), actor, _stop_on_drop }
     }
 
     async fn change<T: Send + 'static>(
         &self,
         change: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        self.check_token()?;
+        self.check_in_touch()?;
         self.engine.to_completion(Arc::clone(&self.actor), change).await
     }
 
@@ -84,7 +86,7 @@ impl Bus {
         topic: &str,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Published>> {
-        self.engine.publish(topic, messages.into_iter().collect(), Shape::Batch, None).await
+        self.publish_batch_reserved(topic, messages.into_iter().collect(), None).await
     }
 
     /// Lists a topic's stored messages, oldest first, and consumes nothing.
@@ -99,16 +101,12 @@ impl Bus {
 
     /// Says what became of a retained message at each subscription, and why.
     pub async fn trace(&self, message_id: &str) -> Result<Trace<StoredMessage>> {
-        let mut trace = self.engine.trace(message_id).await?;
-        let (topic, what) = (trace.message.topic(), "this message's topic");
-        self.rights.check_unnamed(Action::Read, Kind::Topic, topic, what)?;
-        trace.steps.retain(|step| self.may_inspect(Kind::Subscription, &step.subscription));
-        Ok(trace)
+        self.engine.trace(message_id).await
     }
 
     /// Leases messages, waiting for the first. Dropping the future leases nothing.
     pub async fn pull(&self, subscription: &str, pull: Pull) -> Result<Pulled<Delivery>> {
-        self.while_token_lasts(self.engine.pull(subscription, pull)).await
+        self.engine.pull(subscription, pull).await
     }
 
     /// Acks, nacks, extends or releases leases, and returns once that is on disk.

@@ -26,7 +26,8 @@ impl Bus {
 
     /// Stops a replay, and ends its open leases. It does nothing to one that has ended.
     pub async fn cancel_replay(&self, id: &str) -> Result<()> {
-        let (engine, id) = (Arc::clone(&self.engine), id.to_owned());
+        let engine = Arc::clone(&self.engine);
+        let id = id.to_owned();
         self.change(async move { engine.cancel_replay(&id).await }).await
     }
 }

@@ -1,18 +1,23 @@
-//! What a server needs so that the requests that it is still reading count against the budget.
+//! What a [`Caller`](super::Caller) needs beyond the public methods: memory for the requests that
+//! are still being read, a record of denials, and the readings behind metrics.
 
-use penstock_core::api::{Error, Message, Published, Result};
+use penstock_core::api::{Error, Event, Message, Published, Result};
 
 use super::Bus;
-use crate::engine::{Purpose, Reservation, Shape};
+use crate::engine::{Purpose, Readings, Reservation, Shape};
 
-/// For the server, and no promise.
-#[doc(hidden)]
 impl Bus {
-    pub async fn readings(&self) -> Result<crate::Readings> {
+    pub(super) async fn readings(&self) -> Result<Readings> {
         self.engine.readings().await
     }
 
-    pub async fn reserve(
+    /// Records an event of this actor's. Repeats with the same `subject` become one.
+    pub(super) fn record_coalesced(&self, subject: &str, mut event: Event) {
+        event.actor = self.actor.to_string();
+        self.engine.services.events.coalesce(subject, event);
+    }
+
+    pub(crate) async fn reserve(
         &self,
         held: &mut Reservation,
         purpose: Purpose,
@@ -21,7 +26,7 @@ impl Bus {
         self.engine.intake.reserve(held, purpose, bytes).await
     }
 
-    pub async fn publish_reserved(
+    pub(super) async fn publish_reserved(
         &self,
         topic: &str,
         message: Message,
@@ -32,12 +37,12 @@ impl Bus {
         published.ok_or_else(|| Error::unavailable("the writer gave no result"))
     }
 
-    pub async fn publish_batch_reserved(
+    pub(super) async fn publish_batch_reserved(
         &self,
         topic: &str,
         messages: Vec<Message>,
-        memory: Reservation,
+        memory: Option<Reservation>,
     ) -> Result<Vec<Published>> {
-        self.engine.publish(topic, messages, Shape::Batch, Some(memory)).await
+        self.engine.publish(topic, messages, Shape::Batch, memory).await
     }
 }

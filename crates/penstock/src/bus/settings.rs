@@ -1,8 +1,11 @@
 //! Topics, subscriptions and subscribers.
+//!
+//! A method that ends in `_where` lists only the names that pass a test. One that ends in `_within`
+//! is refused if it would touch anything beyond the rights that it is given.
 
 use std::sync::Arc;
 
-use penstock_core::access::Kind;
+use penstock_core::access::Rights;
 use penstock_core::api::{
     Applied, Checkpoint, Manifest, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
     SubscriptionInfo, SubscriptionSettings, TopicInfo, TopicSettings,
@@ -24,7 +27,8 @@ impl Bus {
         name: &str,
         edit: impl FnOnce(Option<TopicSettings>) -> Result<TopicSettings> + Send + 'static,
     ) -> Result<(TopicInfo, bool)> {
-        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
+        let engine = Arc::clone(&self.engine);
+        let name = name.to_owned();
         let (topic, created) =
             self.change(async move { engine.edit_topic(&name, edit).await }).await?;
         Ok((self.engine.describe_topic(&topic).await?, created))
@@ -37,7 +41,15 @@ impl Bus {
 
     /// Lists topics by name.
     pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
-        let page = self.engine.topic_page(paging, |name| self.may_inspect(Kind::Topic, name))?;
+        self.topics_where(paging, |_| true).await
+    }
+
+    pub(super) async fn topics_where(
+        &self,
+        paging: &Paging,
+        is_shown: impl Fn(&str) -> bool,
+    ) -> Result<Page<TopicInfo>> {
+        let page = self.engine.topic_page(paging, is_shown)?;
         let mut items = Vec::new();
         for topic in &page.items {
             items.push(self.engine.describe_topic(topic).await?);
@@ -48,7 +60,8 @@ impl Bus {
     /// Deletes a topic and its messages; its dead letters stay. Without `force`, it is refused
     /// while a message is unsettled.
     pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
-        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
+        let engine = Arc::clone(&self.engine);
+        let name = name.to_owned();
         self.change(async move { engine.delete_topic(&name, force).await }).await
     }
 
@@ -70,13 +83,24 @@ impl Bus {
         force: bool,
         edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
     ) -> Result<(SubscriptionInfo, bool)> {
-        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
-        let rights = Arc::clone(&self.rights);
+        self.edit_subscription_within(Rights::all().into(), name, force, edit).await
+    }
+
+    pub(super) async fn edit_subscription_within(
+        &self,
+        rights: Arc<Rights>,
+        name: &str,
+        force: bool,
+        edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
+    ) -> Result<(SubscriptionInfo, bool)> {
+        let engine = Arc::clone(&self.engine);
+        let name = name.to_owned();
         let edit = async move { engine.edit_subscription(&name, force, &rights, edit).await };
         let (subscription, secret) = self.change(edit).await?;
-        let (mut info, created) = (self.engine.describe(subscription).await?, secret.is_some());
+        let mut info = self.engine.describe(subscription).await?;
+        let created = secret.is_some();
         info.secret = secret;
-        Ok((self.redact(info), created))
+        Ok((info, created))
     }
 
     /// Creates or replaces a manifest's topics and subscriptions, once all of them have been
@@ -86,28 +110,52 @@ impl Bus {
     /// Should something fail after the checks, such as the disk, the error says so, and the changes
     /// before it stay.
     pub async fn apply(&self, manifest: Manifest) -> Result<Applied> {
-        let (engine, rights) = (Arc::clone(&self.engine), Arc::clone(&self.rights));
+        self.apply_within(Rights::all().into(), manifest).await
+    }
+
+    pub(super) async fn apply_within(
+        &self,
+        rights: Arc<Rights>,
+        manifest: Manifest,
+    ) -> Result<Applied> {
+        let engine = Arc::clone(&self.engine);
         self.change(async move { engine.apply_manifest(&manifest, &rights).await }).await
     }
 
     /// A subscription's settings and stats.
     pub async fn subscription(&self, name: &str) -> Result<SubscriptionInfo> {
-        Ok(self.redact(self.engine.describe(self.engine.subscription(name)?).await?))
+        self.engine.describe(self.engine.subscription(name)?).await
     }
 
     /// Lists subscriptions by name.
     pub async fn subscriptions(&self, paging: &Paging) -> Result<Page<SubscriptionInfo>> {
-        let shown = |name: &str| self.may_inspect(Kind::Subscription, name);
-        let page = self.engine.subscription_page(paging, shown)?;
+        self.subscriptions_where(paging, |_| true).await
+    }
+
+    pub(super) async fn subscriptions_where(
+        &self,
+        paging: &Paging,
+        is_shown: impl Fn(&str) -> bool,
+    ) -> Result<Page<SubscriptionInfo>> {
+        let page = self.engine.subscription_page(paging, is_shown)?;
         let items = self.engine.describe_all(&page.items).await?;
-        Ok(Page::new(items.into_iter().map(|info| self.redact(info)).collect(), page.next))
+        Ok(Page::new(items, page.next))
     }
 
     /// Deletes a subscription, its backlog and every edge that names it; its dead letters stay.
     /// Without `force`, it is refused while a message waits for it as a prerequisite.
     pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
-        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
-        let rights = Arc::clone(&self.rights);
+        self.delete_subscription_within(Rights::all().into(), name, force).await
+    }
+
+    pub(super) async fn delete_subscription_within(
+        &self,
+        rights: Arc<Rights>,
+        name: &str,
+        force: bool,
+    ) -> Result<()> {
+        let engine = Arc::clone(&self.engine);
+        let name = name.to_owned();
         self.change(async move { engine.delete_subscription(&name, force, &rights).await }).await
     }
 
@@ -122,14 +170,10 @@ impl Bus {
     }
 
     async fn set_paused(&self, name: &str, paused: bool) -> Result<SubscriptionInfo> {
-        let (engine, name) = (Arc::clone(&self.engine), name.to_owned());
+        let engine = Arc::clone(&self.engine);
+        let name = name.to_owned();
         let change = async move { engine.set_paused(&name, paused, None).await };
-        Ok(self.redact(self.engine.describe(self.change(change).await?).await?))
-    }
-
-    fn redact(&self, mut info: SubscriptionInfo) -> SubscriptionInfo {
-        info.matching_topics.retain(|topic| self.may_inspect(Kind::Topic, topic));
-        info
+        self.engine.describe(self.change(change).await?).await
     }
 
     /// The secret that signs a subscription's webhooks and notices.
@@ -139,19 +183,26 @@ impl Bus {
 
     /// Replaces a subscription's secret, and returns the new one. Both sign during the overlap.
     pub async fn rotate_secret(&self, subscription: &str, rotation: Rotation) -> Result<Secret> {
-        let (engine, name) = (Arc::clone(&self.engine), subscription.to_owned());
+        let engine = Arc::clone(&self.engine);
+        let name = subscription.to_owned();
         self.change(async move { engine.rotate_secret(&name, rotation).await }).await
     }
 
     /// How far a subscription has come in each partition that it reads.
     pub async fn checkpoints(&self, subscription: &str) -> Result<Vec<Checkpoint>> {
-        let mut checkpoints = self.engine.checkpoints(subscription).await?;
-        checkpoints.retain(|it| self.may_inspect(Kind::Topic, &it.topic));
-        Ok(checkpoints)
+        self.engine.checkpoints(subscription).await
     }
 
     /// A subscriber's cumulative counts.
     pub async fn subscriber(&self, name: &str) -> Result<SubscriberInfo> {
-        self.engine.subscriber(name, &self.rights).await
+        self.subscriber_within(&Rights::all(), name).await
+    }
+
+    pub(super) async fn subscriber_within(
+        &self,
+        rights: &Rights,
+        name: &str,
+    ) -> Result<SubscriberInfo> {
+        self.engine.subscriber(name, rights).await
     }
 }

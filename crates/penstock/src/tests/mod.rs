@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod browse;
+mod caller;
 mod damage;
 mod dead_letters;
 mod events;

@@ -53,7 +53,8 @@ fn decode(value: &[u8]) -> Option<String> {
 
 /// The content of an HTTP quoted string, if the whole text is one.
 fn unquoted(text: &str) -> Option<String> {
-    let (mut rest, mut content) = (text.strip_prefix('"')?.chars(), String::new());
+    let mut rest = text.strip_prefix('"')?.chars();
+    let mut content = String::new();
     loop {
         match rest.next()? {
             '"' => return rest.as_str().is_empty().then_some(content),

@@ -56,7 +56,8 @@ impl Event {
         let mut message = self.data.take().map_or_else(|| Message::bytes("", OPAQUE_TYPE), Ok)?;
         message.key = self.agreed("partitionkey", "key", &request.key)?;
         message.event_type = self.agreed("type", "event_type", &request.event_type)?;
-        (message.ttl, message.delay) = (request.ttl, request.delay);
+        message.ttl = request.ttl;
+        message.delay = request.delay;
         message.idempotency_key = Some(self.identity());
         let traceparent = self.get("traceparent").or(request.traceparent.as_deref());
         message.traceparent = traceparent.map(str::to_owned);

@@ -6,13 +6,14 @@ mod structured;
 
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
-use penstock::{Bus, Error, ErrorKind, Message, Purpose, Result};
+use penstock::{Error, ErrorKind, Message, Purpose, Result};
 use penstock_core::limits;
 use penstock_core::payload::{media_type, without_bom};
 
 use self::event::{OPAQUE_TYPE, PREFIX};
 use super::publish::with_metadata;
 use crate::body;
+use crate::guard::Caller;
 use crate::problem::{Reply, json};
 use crate::request::Query;
 
@@ -43,7 +44,7 @@ impl Mode {
 }
 
 pub(super) async fn publish(
-    bus: &Bus,
+    caller: &Caller,
     topic: &str,
     mode: Mode,
     query: Query,
@@ -51,10 +52,10 @@ pub(super) async fn publish(
     body: Body,
 ) -> Reply {
     let (what, limit) = match mode {
-        Mode::Binary => ("the payload", bus.max_message_bytes()),
+        Mode::Binary => ("the payload", caller.max_message_bytes()),
         Mode::Structured | Mode::Batch => ("the request body", limits::REQUEST_BYTES),
     };
-    let (body, mut memory) = body::read(bus, body, Purpose::Publish, what, limit).await?;
+    let (body, mut memory) = body::read(caller, body, Purpose::Publish, what, limit).await?;
     let request = with_metadata(Message::bytes("", OPAQUE_TYPE)?, query, headers)?;
     let event = match mode {
         Mode::Binary => binary::read(headers, body)?,
@@ -64,14 +65,14 @@ pub(super) async fn publish(
             let size = size_with_copies(&body, &request)?;
             // The reservation has room for small copies, and waiting for more holds up others.
             if size > 2 * body.len() {
-                bus.reserve(&mut memory, Purpose::Publish, size).await?;
+                caller.reserve(&mut memory, Purpose::Publish, size).await?;
             }
             let messages = structured::read_batch(&body, &request)?;
-            let results = bus.publish_batch_reserved(topic, messages, memory).await?;
+            let results = caller.publish_batch(topic, messages, memory).await?;
             return Ok(json(&serde_json::json!({"results": results})));
         }
     };
-    Ok(json(&bus.publish_reserved(topic, event.into_message(&request)?, Some(memory)).await?))
+    Ok(json(&caller.publish(topic, event.into_message(&request)?, memory).await?))
 }
 
 /// A batch's size once each of its events has a copy of the request's own metadata.
@@ -81,7 +82,8 @@ fn size_with_copies(body: &[u8], request: &Message) -> Result<usize> {
     let headers = request.headers.iter().flat_map(|(name, value)| [name, value]);
     let each: usize = labels.chain(headers).map(String::len).sum();
     let events = if each > 0 { structured::split_batch(body)?.len() } else { 0 };
-    let (size, limit) = (body.len() + events * each, limits::REQUEST_BYTES);
+    let size = body.len() + events * each;
+    let limit = limits::REQUEST_BYTES;
     if size <= limit {
         return Ok(size);
     }

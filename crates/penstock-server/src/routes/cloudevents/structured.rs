@@ -32,9 +32,10 @@ pub(super) fn split_batch(body: &[u8]) -> Result<Vec<&RawValue>> {
 
 pub(super) fn read_batch(body: &Bytes, request: &Message) -> Result<Vec<Message>> {
     let message = |(index, text): (usize, &RawValue)| {
-        let members = match text.get().starts_with('{') {
-            true => serde_json::from_str(text.get()).map_err(|error| shorten(&error)),
-            false => Err(Error::invalid("a CloudEvent must be a JSON object")),
+        let members = if text.get().starts_with('{') {
+            serde_json::from_str(text.get()).map_err(|error| shorten(&error))
+        } else {
+            Err(Error::invalid("a CloudEvent must be a JSON object"))
         };
         let message = members.and_then(|it| event(it, body)?.into_message(request));
         message.map_err(|error| error.at(format_args!("messages[{index}]")))
@@ -43,7 +44,8 @@ pub(super) fn read_batch(body: &Bytes, request: &Message) -> Result<Vec<Message>
 }
 
 fn event(Members(members): Members, body: &Bytes) -> Result<Event> {
-    let (mut event, mut data) = (Event::default(), None);
+    let mut event = Event::default();
+    let mut data = None;
     for (name, value) in members {
         match name.as_str() {
             // Null is unset, except as data.
@@ -98,7 +100,8 @@ fn canonical(name: &str, value: &RawValue) -> Result<String> {
         "datacontenttype",
         "partitionkey",
     ];
-    let (text, is_extension) = (value.get(), !STRINGS.contains(&name));
+    let text = value.get();
+    let is_extension = !STRINGS.contains(&name);
     let is_integer = text.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit());
     if is_extension && (is_integer || matches!(text, "true" | "false")) {
         return Ok(text.to_owned());

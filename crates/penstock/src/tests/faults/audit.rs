@@ -78,7 +78,7 @@ impl Driver {
         }
         for (name, text) in &model.tokens {
             let is_listed = found.contains_key(&format!("token {name}"));
-            assert_eq!(bus.for_token(text.as_bytes()).is_some(), is_listed, "token {name}");
+            assert_eq!(bus.find_token(text.as_bytes()).is_some(), is_listed, "token {name}");
         }
         Ok(found)
     }

@@ -28,14 +28,17 @@ pub(crate) fn check_counts(json: &[u8]) -> Result<()> {
             if seen > 2 * MOST_VALUES {
                 break;
             }
-            let inside = objects_and_values(&json[string]);
-            (objects, values) = (objects - inside.0, values - inside.1);
+            let (quoted_objects, quoted_values) = objects_and_values(&json[string]);
+            objects -= quoted_objects;
+            values -= quoted_values;
         }
     }
-    let (most, what) = match (objects > MOST_OBJECTS, values > MOST_VALUES) {
-        (_, true) => (MOST_VALUES, "values"),
-        (true, _) => (MOST_OBJECTS, "objects"),
-        _ => return Ok(()),
+    let (most, what) = if values > MOST_VALUES {
+        (MOST_VALUES, "values")
+    } else if objects > MOST_OBJECTS {
+        (MOST_OBJECTS, "objects")
+    } else {
+        return Ok(());
     };
     Err(Error::new(ErrorKind::TooLarge, format!("the request body has over {most} JSON {what}")))
 }

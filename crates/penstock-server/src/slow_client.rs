@@ -16,13 +16,13 @@ const SLOWEST_BYTES_PER_SECOND: u32 = 8 << 10;
 
 /// Time that waiting for the peer uses up, and that its bytes earn back. So a stall ends a
 /// transfer, and so does a trickle. Time that the server takes is not counted.
-struct Patience {
+struct Allowance {
     most: Duration,
     left: Duration,
     waiting: Option<Pin<Box<Sleep>>>,
 }
 
-impl Patience {
+impl Allowance {
     fn new(most: Duration) -> Self {
         Self { most, left: most, waiting: None }
     }
@@ -42,12 +42,15 @@ impl Patience {
     }
 }
 
-/// A request's body, which fails when patience runs out.
-pub(crate) struct TimedBody(Incoming, Patience);
+/// A request's body, which fails when the peer is too slow.
+pub(crate) struct TimedBody {
+    body: Incoming,
+    allowance: Allowance,
+}
 
 impl TimedBody {
     pub fn new(body: Incoming, timeout: Duration) -> Self {
-        Self(body, Patience::new(timeout))
+        Self { body, allowance: Allowance::new(timeout) }
     }
 }
 
@@ -59,39 +62,42 @@ impl Body for TimedBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Poll::Ready(frame) = Pin::new(&mut self.0).poll_frame(cx) else {
-            return self.1.poll_run_out(cx).map(|error| Some(Err(error)));
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            return self.allowance.poll_run_out(cx).map(|error| Some(Err(error)));
         };
         if let Some(Ok(frame)) = &frame {
-            self.1.progress(frame.data_ref().map_or(0, Bytes::len));
+            self.allowance.progress(frame.data_ref().map_or(0, Bytes::len));
         }
         Poll::Ready(frame.map(|frame| frame.map_err(io::Error::other)))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
+        self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
+        self.body.size_hint()
     }
 }
 
-/// A connection whose writes fail when patience runs out. Reads have no limit here, since a
+/// A connection whose writes fail when the peer is too slow. Reads have no limit here, since a
 /// long poll's peer is rightly silent.
-pub(crate) struct TimedStream(TcpStream, Patience);
+pub(crate) struct TimedStream {
+    stream: TcpStream,
+    allowance: Allowance,
+}
 
 type Polled<T> = Poll<io::Result<T>>;
 
 impl TimedStream {
     pub fn new(stream: TcpStream, timeout: Duration) -> Self {
-        Self(stream, Patience::new(timeout))
+        Self { stream, allowance: Allowance::new(timeout) }
     }
 
     fn note(&mut self, cx: &mut Context, written: Polled<usize>) -> Polled<usize> {
         match written {
-            Poll::Pending => return self.1.poll_run_out(cx).map(Err),
-            Poll::Ready(Ok(bytes)) => self.1.progress(bytes),
+            Poll::Pending => return self.allowance.poll_run_out(cx).map(Err),
+            Poll::Ready(Ok(bytes)) => self.allowance.progress(bytes),
             Poll::Ready(Err(_)) => {}
         }
         written
@@ -100,13 +106,13 @@ impl TimedStream {
 
 impl AsyncRead for TimedStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, into: &mut ReadBuf) -> Polled<()> {
-        Pin::new(&mut self.0).poll_read(cx, into)
+        Pin::new(&mut self.stream).poll_read(cx, into)
     }
 }
 
 impl AsyncWrite for TimedStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Polled<usize> {
-        let written = Pin::new(&mut self.0).poll_write(cx, bytes);
+        let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.note(cx, written)
     }
 
@@ -115,20 +121,20 @@ impl AsyncWrite for TimedStream {
         cx: &mut Context,
         parts: &[io::IoSlice],
     ) -> Polled<usize> {
-        let written = Pin::new(&mut self.0).poll_write_vectored(cx, parts);
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
         self.note(cx, written)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled<()> {
-        Pin::new(&mut self.0).poll_flush(cx)
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled<()> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
 
@@ -138,13 +144,13 @@ mod tests {
 
     /// How many of 100 waits pass, when each ends with some bytes.
     async fn waits_survived(wait: Duration, bytes: usize) -> usize {
-        let mut patience = Patience::new(Duration::from_secs(30));
+        let mut allowance = Allowance::new(Duration::from_secs(30));
         for count in 0..100 {
-            let run_out = std::future::poll_fn(|cx| patience.poll_run_out(cx));
+            let run_out = std::future::poll_fn(|cx| allowance.poll_run_out(cx));
             if tokio::time::timeout(wait, run_out).await.is_ok() {
                 return count;
             }
-            patience.progress(bytes);
+            allowance.progress(bytes);
         }
         100
     }

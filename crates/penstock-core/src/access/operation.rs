@@ -1,0 +1,113 @@
+//! What each operation needs of a token.
+//!
+//! This is the only list of that. The bus checks it when an operation runs, a front end has the bus
+//! check it before it reads a request's body, and the OpenAPI document quotes it.
+
+use super::Kind::{self, Subscription, Topic};
+use super::Rights;
+use crate::api::Action::{self, Admin, Consume, Inspect, Operate, Publish, Read, Subscribe};
+use crate::api::Result;
+
+/// Something that a token's holder can ask of the bus.
+#[allow(missing_docs)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    ListTopics,
+    GetTopic,
+    EditTopic,
+    DeleteTopic,
+    Publish,
+    Browse,
+    Trace,
+
+    ListSubscriptions,
+    GetSubscription,
+    EditSubscription,
+    DeleteSubscription,
+    Pause,
+    Resume,
+    GetSecret,
+    RotateSecret,
+    ListCheckpoints,
+    Pull,
+    Settle,
+    GetSubscriber,
+    Apply,
+
+    ListDeadLetters,
+    ListCauses,
+    GetDeadLetter,
+    ActOnDeadLetters,
+
+    ListReplays,
+    StartReplay,
+    GetReplay,
+    CancelReplay,
+
+    ListTokens,
+    CreateToken,
+    RevokeToken,
+    ListEvents,
+    Backup,
+    GetCluster,
+    GetMetrics,
+}
+
+/// What a valid token must have for an operation to begin.
+#[derive(Debug, Clone, Copy)]
+pub enum Need {
+    /// Nothing more. The bus lists what the token may see.
+    Token,
+    /// The action on the topic or subscription that the request names, whether or not it exists.
+    Named(Action, Kind),
+    /// The action on something. The bus finds what the request touches, and checks that.
+    Touched(Action, Kind),
+    /// The action on `*`.
+    Everywhere(Action),
+}
+
+impl Operation {
+    /// What it needs.
+    pub const fn need(self) -> Need {
+        use Need::{Everywhere, Named, Token, Touched};
+        match self {
+            Self::ListTopics => Token,
+            Self::GetTopic => Named(Inspect, Topic),
+            Self::EditTopic | Self::DeleteTopic => Named(Admin, Topic),
+            Self::Publish => Named(Publish, Topic),
+            Self::Browse => Named(Read, Topic),
+            Self::Trace => Touched(Read, Topic),
+
+            Self::ListSubscriptions => Token,
+            Self::GetSubscription | Self::ListCheckpoints => Named(Inspect, Subscription),
+            Self::EditSubscription | Self::DeleteSubscription => Named(Subscribe, Subscription),
+            Self::GetSecret | Self::RotateSecret => Named(Subscribe, Subscription),
+            Self::Pause | Self::Resume => Named(Operate, Subscription),
+            Self::Pull | Self::Settle => Named(Consume, Subscription),
+            Self::GetSubscriber => Touched(Inspect, Subscription),
+            Self::Apply => Touched(Subscribe, Subscription),
+
+            Self::ListDeadLetters | Self::ListCauses => Token,
+            Self::GetDeadLetter => Touched(Read, Subscription),
+            Self::ActOnDeadLetters => Touched(Operate, Subscription),
+
+            Self::ListReplays | Self::GetReplay => Everywhere(Admin),
+            Self::StartReplay | Self::CancelReplay => Everywhere(Admin),
+            Self::ListTokens | Self::CreateToken | Self::RevokeToken => Everywhere(Admin),
+            Self::ListEvents | Self::Backup => Everywhere(Admin),
+            Self::GetCluster | Self::GetMetrics => Everywhere(Inspect),
+        }
+    }
+}
+
+impl Rights {
+    /// Refuses an operation whose need is not met. Only [`Need::Named`] looks at `name`.
+    pub fn check_operation(&self, operation: Operation, name: &str) -> Result<()> {
+        match operation.need() {
+            Need::Token => Ok(()),
+            Need::Named(action, kind) => self.check(action, kind, name),
+            Need::Touched(action, kind) => self.check_somewhere(action, kind),
+            Need::Everywhere(action) => self.check_everywhere(action),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Topics, subscriptions and subscribers.
+
+use std::fmt::Display;
+
+use penstock_core::access::{Kind, Operation};
+use penstock_core::api::{
+    Applied, Checkpoint, Manifest, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
+    SubscriptionInfo, SubscriptionSettings, Timestamp, TopicInfo, TopicSettings,
+};
+
+use super::{Caller, NO_NAME};
+
+/// What a token is shown of a subscription that it has paused or resumed.
+#[derive(Debug)]
+pub enum PauseReply {
+    /// The token may inspect the subscription.
+    Full(Box<SubscriptionInfo>),
+    /// `operate` alone shows no settings or stats.
+    #[allow(missing_docs)]
+    Brief { name: String, id: String, created_at: Timestamp, paused: bool },
+}
+
+impl<R: Display> Caller<R> {
+    /// Lists the topics that the token may inspect.
+    pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
+        let is_shown = |name: &str| self.may_inspect(Kind::Topic, name);
+        self.run(Operation::ListTopics, NO_NAME, || self.bus.topics_where(paging, is_shown)).await
+    }
+
+    /// A topic's settings and stats.
+    pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
+        self.run(Operation::GetTopic, name, || self.bus.topic(name)).await
+    }
+
+    /// Creates or changes a topic, and says whether it was created.
+    pub async fn edit_topic(
+        &self,
+        name: &str,
+        edit: impl FnOnce(Option<TopicSettings>) -> Result<TopicSettings> + Send + 'static,
+    ) -> Result<(TopicInfo, bool)> {
+        self.run(Operation::EditTopic, name, || self.bus.edit_topic(name, edit)).await
+    }
+
+    /// Deletes a topic.
+    pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
+        self.run(Operation::DeleteTopic, name, || self.bus.delete_topic(name, force)).await
+    }
+
+    /// Lists the subscriptions that the token may inspect.
+    pub async fn subscriptions(&self, paging: &Paging) -> Result<Page<SubscriptionInfo>> {
+        let is_shown = |name: &str| self.may_inspect(Kind::Subscription, name);
+        let work = || self.bus.subscriptions_where(paging, is_shown);
+        let page = self.run(Operation::ListSubscriptions, NO_NAME, work).await?;
+        Ok(Page::new(page.items.into_iter().map(|info| self.redact(info)).collect(), page.next))
+    }
+
+    /// A subscription's settings and stats.
+    pub async fn subscription(&self, name: &str) -> Result<SubscriptionInfo> {
+        let info =
+            self.run(Operation::GetSubscription, name, || self.bus.subscription(name)).await?;
+        Ok(self.redact(info))
+    }
+
+    /// Creates or changes a subscription, and says whether it was created. It may reach no further
+    /// than the token, before the change or after.
+    pub async fn edit_subscription(
+        &self,
+        name: &str,
+        force: bool,
+        edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
+    ) -> Result<(SubscriptionInfo, bool)> {
+        let work = || self.bus.edit_subscription_within(self.rights.clone(), name, force, edit);
+        let (info, created) = self.run(Operation::EditSubscription, name, work).await?;
+        Ok((self.redact(info), created))
+    }
+
+    /// Deletes a subscription that reaches no further than the token.
+    pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
+        let work = || self.bus.delete_subscription_within(self.rights.clone(), name, force);
+        self.run(Operation::DeleteSubscription, name, work).await
+    }
+
+    /// Applies a manifest, if the token may make each of its changes.
+    pub async fn apply(&self, manifest: Manifest) -> Result<Applied> {
+        let work = || self.bus.apply_within(self.rights.clone(), manifest);
+        self.run(Operation::Apply, NO_NAME, work).await
+    }
+
+    /// Stops new deliveries.
+    pub async fn pause(&self, subscription: &str) -> Result<PauseReply> {
+        let info =
+            self.run(Operation::Pause, subscription, || self.bus.pause(subscription)).await?;
+        Ok(self.pause_reply(info))
+    }
+
+    /// Undoes [`Caller::pause`].
+    pub async fn resume(&self, subscription: &str) -> Result<PauseReply> {
+        let work = || self.bus.resume(subscription);
+        let info = self.run(Operation::Resume, subscription, work).await?;
+        Ok(self.pause_reply(info))
+    }
+
+    fn pause_reply(&self, info: SubscriptionInfo) -> PauseReply {
+        if self.may_inspect(Kind::Subscription, &info.name) {
+            return PauseReply::Full(Box::new(self.redact(info)));
+        }
+        let SubscriptionInfo { name, id, created_at, paused, .. } = info;
+        PauseReply::Brief { name, id, created_at, paused }
+    }
+
+    fn redact(&self, mut info: SubscriptionInfo) -> SubscriptionInfo {
+        info.matching_topics.retain(|topic| self.may_inspect(Kind::Topic, topic));
+        info
+    }
+
+    /// The secret that signs a subscription's webhooks and notices.
+    pub async fn secret(&self, subscription: &str) -> Result<Secret> {
+        self.run(Operation::GetSecret, subscription, || self.bus.secret(subscription)).await
+    }
+
+    /// Replaces a subscription's secret, and returns the new one.
+    pub async fn rotate_secret(&self, subscription: &str, rotation: Rotation) -> Result<Secret> {
+        let work = || self.bus.rotate_secret(subscription, rotation);
+        self.run(Operation::RotateSecret, subscription, work).await
+    }
+
+    /// How far a subscription has come in the topics that the token may inspect.
+    pub async fn checkpoints(&self, subscription: &str) -> Result<Vec<Checkpoint>> {
+        let work = || self.bus.checkpoints(subscription);
+        let mut checkpoints = self.run(Operation::ListCheckpoints, subscription, work).await?;
+        checkpoints.retain(|checkpoint| self.may_inspect(Kind::Topic, &checkpoint.topic));
+        Ok(checkpoints)
+    }
+
+    /// A subscriber's counts, if the token may inspect all its subscriptions.
+    pub async fn subscriber(&self, name: &str) -> Result<SubscriberInfo> {
+        let work = || self.bus.subscriber_within(&self.rights, name);
+        self.run(Operation::GetSubscriber, NO_NAME, work).await
+    }
+}
