@@ -39,6 +39,7 @@ mod postgres;
 mod publish;
 mod readme;
 mod receiver;
+mod released_api;
 mod replayed_webhooks;
 mod settings;
 mod tail;
