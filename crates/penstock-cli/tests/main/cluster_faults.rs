@@ -1,17 +1,16 @@
 //! Three nodes under load, while nodes and the database fail.
+//!
+//! No test can move these processes' clocks. So the time limits are checked by what the database
+//! holds and by which limit a node says that it reached, and not by a stopwatch.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use penstock_client::{ErrorKind, Message, TopicSettings};
+use penstock_client::{ErrorKind, Message, Published, Result, TopicSettings};
 use test_postgres::{Bouncer, Relay};
 
-use crate::harness::{Server, eventually};
+use crate::harness::{PATIENCE, Server, eventually};
 use crate::load::{Load, STEADY_PAIR, impatient};
 use crate::postgres::{Cluster, KeyFile, Postgres, settled};
-
-/// What the documentation promises.
-const TAKEOVER: Duration = Duration::from_secs(10);
-const PROMPTLY: Duration = Duration::from_secs(5);
 
 /// Enough keys to reach every partition.
 fn probes() -> Vec<Message> {
@@ -28,19 +27,41 @@ async fn with_probes(nodes: &[Server]) -> Load {
     load
 }
 
-/// Checks how soon every partition takes a publish through this node.
-async fn is_served_again(node: &Server) {
-    let (since, client) = (Instant::now(), impatient(&node.url, TAKEOVER));
-    eventually("a publish", async || client.publish_batch("probes", &probes()).await.is_ok()).await;
-    assert!(since.elapsed() < TAKEOVER, "it took {:?}", since.elapsed());
+async fn probe(node: &Server) -> Result<Vec<Published>> {
+    impatient(&node.url, PATIENCE).publish_batch("probes", &probes()).await
 }
 
+/// Waits until the term of the one lost node of three has run out.
+fn outlast_its_term(database: &Postgres) {
+    let longest = "SELECT max(due_at) <= clock_timestamp() + interval '5 s' FROM penstock.members";
+    assert_eq!(database.sql(longest), "t", "a term is longer than documented");
+    database.wait_for("SELECT count(*) < 3 FROM penstock.members WHERE due_at > now()");
+}
+
+/// Checks that every partition has an owner before a publish through this node gives up waiting.
+async fn has_taken_over(node: &Server) {
+    // A busy machine can make a node miss a renewal, which is the one excuse for a refusal.
+    let excuses = ["PostgreSQL", "out of touch with the database", "joining the cluster"];
+    eventually("a publish", async || {
+        let Err(error) = probe(node).await else { return true };
+        assert!(excuses.iter().any(|excuse| error.detail().contains(excuse)), "{error}");
+        false
+    })
+    .await;
+}
+
+async fn is_served_again(node: &Server) {
+    eventually("a publish", async || probe(node).await.is_ok()).await;
+}
+
+/// Checks that a publish is refused before any limit longer than the heartbeat's is reached.
 async fn is_refused_promptly(node: &Server) {
-    let since = Instant::now();
-    let error =
-        impatient(&node.url, TAKEOVER).publish_batch("probes", &probes()).await.unwrap_err();
-    assert!(since.elapsed() < PROMPTLY, "{error} took {:?}", since.elapsed());
+    let error = probe(node).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+    // These are the client's own limit, a statement's, and that on waiting for a connection.
+    for slow in ["did not answer within", "no answer within", "every connection is busy"] {
+        assert!(!error.detail().contains(slow), "{error}");
+    }
     let is_unready = async || node.request("GET", "/readyz", "").await.status == 503;
     eventually("it says that it is not ready", is_unready).await;
 }
@@ -52,20 +73,22 @@ async fn nothing_is_lost_or_out_of_order_as_nodes_are_killed_frozen_and_stopped(
     let load = with_probes(&cluster.nodes).await;
 
     cluster.nodes[0].kill();
-    is_served_again(&cluster.nodes[1]).await;
+    outlast_its_term(&cluster.database);
+    has_taken_over(&cluster.nodes[1]).await;
     load.progress().await;
     cluster.nodes[0].restart();
     cluster.settled().await;
 
     cluster.nodes[1].signal("STOP");
-    is_served_again(&cluster.nodes[2]).await;
+    outlast_its_term(&cluster.database);
+    has_taken_over(&cluster.nodes[2]).await;
     cluster.nodes[1].signal("CONT");
     cluster.settled().await;
     load.progress().await;
 
     cluster.nodes[2].terminate().succeeded();
     assert_eq!(cluster.database.sql("SELECT count(*) FROM penstock.members"), "2");
-    is_served_again(&cluster.nodes[1]).await;
+    has_taken_over(&cluster.nodes[1]).await;
     load.progress().await;
     load.check(&cluster.nodes[1].client).await;
 }
@@ -90,6 +113,9 @@ async fn requests_get_503_while_the_database_is_down_or_silent_and_nodes_recover
     relay.stall_all();
     for node in &nodes {
         is_refused_promptly(node).await;
+        let names_the_limit =
+            async || probe(node).await.unwrap_err().detail().contains("within 2 s");
+        eventually("it blames the heartbeat", names_the_limit).await;
     }
     database.wait_for("SELECT bool_and(due_at < now()) FROM penstock.members");
     relay.release();
@@ -107,7 +133,8 @@ async fn everything_holds_through_pgbouncer_in_transaction_mode() {
     let load = with_probes(&nodes).await;
     nodes[1].cli(&["backup", "b"]).succeeded();
     nodes[0].kill();
-    is_served_again(&nodes[1]).await;
+    outlast_its_term(&database);
+    has_taken_over(&nodes[1]).await;
     load.progress().await;
     load.check(&nodes[2].client).await;
 }

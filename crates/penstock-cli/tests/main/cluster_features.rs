@@ -203,6 +203,7 @@ async fn overflow_and_a_replay_take_in_every_node_and_outlive_the_leader() {
     let path =
         format!("/v1/replays/{}", c.ok("POST /v1/replays", request).await["id"].as_str().unwrap());
     let mut replayed = b.lease("late", 20).await;
+    // A busy machine can only make this take longer, so it cannot fail the test.
     assert!(began.elapsed().as_millis() >= 800, "20 came faster than the rate allows");
     c.ack("late", &replayed).await;
     cluster.nodes.remove(0).terminate();

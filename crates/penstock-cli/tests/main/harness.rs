@@ -16,7 +16,7 @@ use tempfile::TempDir;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_penstock");
 pub const TOKEN: &str = "test-admin-token-0123456789abcdef";
 /// Generous, since it only ends a test that has failed.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(10);
 
 /// Waits until `probe` is true, or fails naming `what`.

@@ -83,16 +83,6 @@ impl Server {
 
 #[tokio::test]
 async fn an_outage_with_ten_thousand_queued_leaves_no_dead_letter_and_keeps_order() {
-    outage_of_at_least(Duration::ZERO).await;
-}
-
-#[tokio::test]
-#[ignore = "takes a minute: scripts/test runs it"]
-async fn nor_does_an_outage_of_a_whole_minute() {
-    outage_of_at_least(Duration::from_secs(60)).await;
-}
-
-async fn outage_of_at_least(length: Duration) {
     // It refuses connections until it listens, and meanwhile nothing else can take its port.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
@@ -111,7 +101,6 @@ async fn outage_of_at_least(length: Duration) {
     server.client.publish("orders", &keyed(10_000)).await.unwrap();
     assert_eq!(server.dead(1).await, [("10000".to_owned(), Category::Connection, 20)]);
 
-    tokio::time::sleep(length).await;
     let listener = socket.listen(1024).unwrap().into_std().unwrap();
     listener.set_nonblocking(false).unwrap();
     let receiver = Receiver::on(listener, None, |_| 200.into());
@@ -235,18 +224,6 @@ async fn a_keys_run_stays_in_order_through_failed_batches() {
     let acked: Vec<_> = receiver.calls().iter().filter(|it| !fails(it)).map(batch_of).collect();
     assert_eq!(acked.concat(), Vec::from_iter(0..200));
     assert_eq!(acked.iter().map(Vec::len).max(), Some(10));
-}
-
-#[tokio::test]
-#[expect(clippy::await_holding_lock, reason = "the lock is what makes the receiver hang")]
-async fn a_request_that_times_out_costs_exactly_one_attempt() {
-    let (receiver, gate) = gated();
-    let _shut = gate.write();
-    let settings = pushing(receiver.settings()).ack_timeout(Duration::from_millis(500));
-    let server = Server::in_memory().with_orders(settings).await;
-    server.publish_numbers(1, None).await;
-    assert_eq!(server.dead(1).await, [("0".to_owned(), Category::Timeout, 3)]);
-    assert_eq!(receiver.wait(3).await.len(), 3);
 }
 
 #[tokio::test]

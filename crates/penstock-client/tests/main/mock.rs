@@ -1,13 +1,15 @@
-//! A server that records each request and answers as a test's script says.
+//! A server that records each request and answers as a test's script says. It runs on the test's
+//! own thread, so that it keeps pace with Tokio's clock when a test has paused that.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::Duration;
 
 use penstock_client::{Client, Message};
 use serde_json::json;
 use serde_json::value::RawValue;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, sleep};
 
 #[derive(Clone)]
 pub struct Seen {
@@ -64,22 +66,31 @@ pub struct Mock {
 impl Mock {
     /// `script` is given each request and its number, from 0.
     pub fn start(script: impl Fn(usize, &Seen) -> Answer + Send + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::slow(Duration::ZERO, script)
+    }
+
+    /// The same, but it takes `delay` over each request.
+    pub fn slow(delay: Duration, script: impl Fn(usize, &Seen) -> Answer + Send + 'static) -> Self {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let listener = TcpListener::from_std(listener).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let seen = Arc::new(Mutex::new(Vec::new()));
         let log = seen.clone();
-        std::thread::spawn(move || {
+        tokio::spawn(keep_jumps_short());
+        tokio::spawn(async move {
             let mut unanswered = Vec::new();
-            for (number, stream) in listener.incoming().enumerate() {
-                let mut stream = stream.unwrap();
-                let request = read_request(&stream);
+            for number in 0.. {
+                let (mut stream, _) = listener.accept().await.unwrap();
+                let request = read_request(&mut stream).await;
                 let answer = script(number, &request);
                 log.lock().unwrap().push(request);
+                sleep(delay).await;
                 match answer {
                     Answer::Reply { status, header, body } => {
                         let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{header}");
-                        write!(stream, "{head}content-length: {}\r\n\r\n{body}", body.len())
-                            .unwrap();
+                        let reply = format!("{head}content-length: {}\r\n\r\n{body}", body.len());
+                        stream.write_all(reply.as_bytes()).await.unwrap();
                     }
                     Answer::HangUp => {}
                     Answer::Silence => unanswered.push(stream),
@@ -94,12 +105,22 @@ impl Mock {
     }
 }
 
-fn read_request(stream: &TcpStream) -> Seen {
-    let (mut reader, mut head) = (BufReader::new(stream), String::new());
-    while reader.read_line(&mut head).unwrap() > 2 {}
+/// A paused clock jumps to the next timer whenever every task is idle, even if bytes are on their
+/// way. Without a nearer timer, that would be the client's timeout.
+async fn keep_jumps_short() {
+    loop {
+        sleep(Duration::from_millis(1)).await;
+    }
+}
+
+async fn read_request(stream: &mut TcpStream) -> Seen {
+    let mut reader = BufReader::new(stream);
+    let mut head = String::new();
+    while reader.read_line(&mut head).await.unwrap() > 2 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+    let length = length.map_or(0, |text| text.parse().unwrap());
     let mut body = String::new();
-    reader.take(length.map_or(0, |text| text.parse().unwrap())).read_to_string(&mut body).unwrap();
+    reader.take(length).read_to_string(&mut body).await.unwrap();
     Seen { at: Instant::now(), head, body }
 }
 

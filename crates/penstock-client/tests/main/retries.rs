@@ -33,7 +33,7 @@ async fn a_publish_in_doubt_is_sent_again_unchanged_with_idempotency_keys() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_overloaded_server_is_asked_again_no_sooner_than_it_says() {
     let mock = failing_once(|| Answer::overloaded("1"));
     mock.client.publish_batch("t", &numbered(1)).await.unwrap();
@@ -87,13 +87,10 @@ async fn a_replay_in_doubt_is_not_started_again() {
     assert_eq!(mock.seen().len(), 1);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_dead_letter_action_may_outlast_the_timeout() {
-    let mock = Mock::start(|_, _| {
-        std::thread::sleep(Duration::from_millis(600));
-        Answer::ok(r#"{"count": 7}"#)
-    });
-    let client = Client::builder(mock.client.url()).timeout(Duration::from_millis(300));
+    let mock = Mock::slow(Duration::from_secs(20), |_, _| Answer::ok(r#"{"count": 7}"#));
+    let client = Client::builder(mock.client.url()).timeout(Duration::from_secs(10));
     let filter = DeadLetterFilter::default().cause("c");
     assert_eq!(client.build().unwrap().redirect_dead_letters(&filter, "t").await.unwrap(), 7);
 }
@@ -108,12 +105,12 @@ async fn a_delete_whose_reply_was_lost_succeeds() {
     assert_eq!(mock.client.delete_topic("t", false).await.unwrap_err().kind(), ErrorKind::NotFound);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_silent_server_times_out() {
     let mock = Mock::start(|_, _| Answer::Silence);
-    let client = Client::builder(mock.client.url()).timeout(Duration::from_millis(200));
+    let client = Client::builder(mock.client.url()).timeout(Duration::from_secs(10));
     let error = client.build().unwrap().publish_batch("t", &numbered(1)).await.unwrap_err();
-    assert!(error.detail().contains("did not answer within 200ms"), "{error}");
+    assert!(error.detail().contains("did not answer within 10s"), "{error}");
 }
 
 #[tokio::test]

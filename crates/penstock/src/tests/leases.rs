@@ -51,7 +51,7 @@ async fn a_window_full_of_expired_messages_comes_free() {
     assert!(rig.dead("s", 2).await.iter().all(|entry| entry.category == Category::Expired));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_pull_that_is_dropped_after_it_was_woken_passes_its_turn_on() {
     let rig = Rig::new(topic()).await.with("s", on_t()).await;
     let (mut gone, mut patient) = (rig.one("s").boxed(), rig.one("s").boxed());

@@ -15,6 +15,8 @@ mod leases;
 mod order;
 mod prerequisites;
 mod publish;
+#[cfg(feature = "webhooks")]
+mod pushes;
 mod recovery;
 mod replay;
 mod retention;

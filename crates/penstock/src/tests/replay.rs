@@ -125,10 +125,12 @@ async fn a_replay_keeps_to_its_rate_however_long_it_has_been_idle() {
     let rig = rig.with("s", on_t().replay_rate(50)).await;
     assert_eq!(rig.start_replay(everything().rate(9000)).await.unwrap().request.rate, Some(50));
     rig.pass(HOUR).await;
+    tokio::time::pause();
     let began = tokio::time::Instant::now();
     rig.complete("s", 35).await;
     // A fifth of a second's worth may be saved up.
-    assert!(began.elapsed() >= Duration::from_millis(450));
+    let took = began.elapsed();
+    assert!((Duration::from_millis(450)..Duration::from_secs(1)).contains(&took), "{took:?}");
 }
 
 #[tokio::test]

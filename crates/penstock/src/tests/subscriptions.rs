@@ -34,7 +34,7 @@ async fn a_subscription_starts_where_it_says_and_a_power_cut_does_not_move_that(
     rig.traced(&old, "latest", TraceState::BeforeStart, "published before").await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn pausing_stops_new_leases_through_a_restart_and_resuming_wakes_a_pull() {
     let mut rig = Rig::on_disk(topic()).await.with("s", on_t()).await;
     rig.send(number(0)).await;
