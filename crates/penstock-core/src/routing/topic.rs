@@ -45,6 +45,7 @@ impl TopicPattern {
     }
 
     /// Splits a pattern that ends in `**` in two: with one segment in its place, and with more.
+    #[cfg(feature = "bus")]
     pub(crate) fn split_shortest(&self) -> Option<(Self, Self)> {
         let start = self.0.strip_suffix("**")?;
         Some((Self(format!("{start}*").into()), Self(format!("{start}*.**").into())))
