@@ -10,10 +10,12 @@
 #[warn(dead_code, unused_imports)]
 mod targets;
 
-#[path = "../../crates/penstock/src/backup/mod.rs"]
-mod backup;
-#[path = "../../crates/penstock/src/ids.rs"]
-mod ids;
+#[path = "../../crates/penstock/src/base"]
+mod base {
+    pub mod backup;
+    pub mod error;
+    pub mod ids;
+}
 #[path = "../../crates/penstock/src/store/mod.rs"]
 mod store;
 

@@ -64,7 +64,7 @@ impl Connection {
         let mut builder = Client::builder(&self.url);
         let given = self.token.clone().filter(|token| !token.is_empty());
         if let Some(token) = given.or_else(|| is_loopback(&self.url).then(admin_token)?) {
-            builder = builder.token(token);
+            builder = builder.token(penstock_core::text::trim(&token));
         }
         if let Some(file) = self.ca.as_ref().filter(|file| !file.is_empty()) {
             builder = builder.ca_pem(crate::input::read_text(Path::new(file))?);

@@ -167,14 +167,17 @@ impl Transport {
         struct Problem {
             code: ErrorKind,
             detail: String,
+            #[serde(default)]
+            damaged: bool,
         }
 
         match serde_json::from_slice::<Problem>(body) {
+            Ok(Problem { damaged: true, detail, .. }) => Error::damaged(detail),
             // A code from a newer server reads as `Unavailable`, which a refusal is not.
-            Ok(Problem { code: ErrorKind::Unavailable, detail }) => {
+            Ok(Problem { code: ErrorKind::Unavailable, detail, .. }) => {
                 Error::new(kind_of(status), detail)
             }
-            Ok(Problem { code, detail }) => Error::new(code, detail),
+            Ok(Problem { code, detail, .. }) => Error::new(code, detail),
             // A proxy answered, or some other program.
             Err(_) => {
                 let body = quote(String::from_utf8_lossy(body).trim());

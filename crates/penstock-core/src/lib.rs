@@ -32,7 +32,10 @@ pub mod routing;
 pub mod schemas;
 #[cfg(feature = "bus")]
 #[doc(hidden)]
-pub mod shelf;
+pub mod spill_map;
+#[cfg(feature = "bus")]
+#[doc(hidden)]
+pub mod stored;
 #[doc(hidden)]
 pub mod text;
 #[doc(hidden)]

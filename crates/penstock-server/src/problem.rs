@@ -43,12 +43,15 @@ impl From<Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Self { status, error } = self;
-        let body = serde_json::json!({
+        let mut body = serde_json::json!({
             "title": status.canonical_reason(),
             "status": status.as_u16(),
             "code": error.kind(),
             "detail": error.detail(),
         });
+        if error.is_damage() {
+            body["damaged"] = true.into();
+        }
         let mut response = (status, json(&body)).into_response();
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));

@@ -24,37 +24,44 @@
 //!
 //! Items that this reference hides serve the other Penstock crates, and may change in any release.
 
+// Every layer has something that only the cluster calls. A build with it still finds unused code.
+#![cfg_attr(not(feature = "postgres"), allow(dead_code))]
+
 #[doc(inline)]
 pub use penstock_core::local;
 
 #[cfg(feature = "bus")]
-mod backup;
+mod api;
 #[cfg(feature = "bus")]
-mod bus;
-#[cfg(feature = "bus")]
-mod clock;
-#[cfg(feature = "bus")]
-mod data_folder;
+mod base;
 #[cfg(feature = "postgres")]
-mod database;
+mod cluster;
+#[cfg(feature = "bus")]
+mod commit;
+#[cfg(feature = "bus")]
+mod consume;
+#[cfg(feature = "bus")]
+mod dead_letters;
 #[cfg(feature = "bus")]
 mod engine;
 #[cfg(feature = "bus")]
-mod ids;
+mod layout;
 #[cfg(feature = "bus")]
-mod keyring;
-#[cfg(feature = "bus")]
-mod machine_memory;
-#[cfg(feature = "bus")]
-mod message;
-#[cfg(feature = "bus")]
-mod network;
+mod ops;
 #[cfg(any(feature = "webhooks", feature = "postgres"))]
 mod outbound;
 #[cfg(feature = "bus")]
-mod scratch;
+mod placement;
 #[cfg(feature = "bus")]
-mod seal;
+mod publish;
+#[cfg(feature = "bus")]
+mod push;
+#[cfg(feature = "bus")]
+mod runtime;
+#[cfg(feature = "bus")]
+mod settings;
+#[cfg(feature = "bus")]
+mod stats;
 #[cfg(feature = "bus")]
 mod store;
 #[cfg(all(test, feature = "bus"))]
@@ -62,23 +69,25 @@ mod tests;
 #[cfg(feature = "bus")]
 mod webhook;
 
-#[cfg(feature = "postgres")]
-pub use database::{Database, Node};
 #[cfg(feature = "bus")]
 #[doc(inline)]
 pub use penstock_core::api::*;
 #[cfg(feature = "bus")]
 pub use {
-    backup::{Backup, Contents},
-    bus::{Bus, Options},
-    data_folder::DataFolder,
-    engine::{CheckReport, Loss, Purpose, Reservation, Worker},
-    message::{Delivery, StoredMessage},
+    api::bus::{Bus, Options},
+    api::data_folder::DataFolder,
+    api::salvage::{CheckReport, Loss},
+    base::backup::{Backup, Contents},
+    base::intake::{Purpose, Reservation},
+    base::message::{Delivery, StoredMessage},
+    push::Worker,
 };
 #[cfg(feature = "bus")]
 #[doc(hidden)]
 pub use {
-    bus::{Caller, Gate, NodeCaller, NodeGate, PauseReply},
-    engine::{Readings, SubscriptionReading, TopicReading},
+    api::bus::{Caller, Gate, NodeCaller, NodeGate, PauseReply},
+    stats::{Readings, SubscriptionReading, TopicReading},
     store::files::SyncTimes,
 };
+#[cfg(feature = "postgres")]
+pub use {api::database::Database, cluster::transport::Node};

@@ -11,7 +11,7 @@ use penstock::{
 };
 
 use super::block_on;
-use crate::ids::{EntryId, MessageId, Receipt};
+use crate::base::ids::{DeadLetterId, MessageId, Receipt};
 
 #[derive(Debug, Clone, Copy)]
 enum List {
@@ -135,7 +135,7 @@ fn check_parsers(text: &str) {
     for (letter, length, written) in [
         ('m', 21, MessageId::parse(text).map(MessageId::text)),
         ('r', 24, Receipt::parse(text).map(Receipt::text)),
-        ('d', 24, EntryId::parse(text).map(EntryId::text)),
+        ('d', 24, DeadLetterId::parse(text).map(DeadLetterId::text)),
     ] {
         let bytes = text.strip_prefix(letter).and_then(|it| BASE64_URL_SAFE_NO_PAD.decode(it).ok());
         assert_eq!(written.as_deref(), bytes.filter(|it| it.len() == length).map(|_| text));

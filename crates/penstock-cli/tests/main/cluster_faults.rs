@@ -5,9 +5,13 @@
 
 use std::time::Duration;
 
-use penstock_client::{ErrorKind, Message, Published, Result, TopicSettings};
+use penstock_client::{
+    DeadLetterFilter, ErrorKind, Message, Paging, Published, Result, TopicSettings,
+};
+use serde_json::json;
 use test_postgres::{Bouncer, Relay};
 
+use crate::cluster_calls::{numbers, sorted};
 use crate::harness::{PATIENCE, Server, eventually};
 use crate::load::{Load, STEADY_PAIR, impatient};
 use crate::postgres::{Cluster, KeyFile, Postgres, settled};
@@ -58,6 +62,8 @@ async fn is_served_again(node: &Server) {
 async fn is_refused_promptly(node: &Server) {
     let error = probe(node).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+    let causes = ["PostgreSQL", "out of touch with the database"];
+    assert!(causes.iter().any(|cause| error.detail().contains(cause)), "{error}");
     // These are the client's own limit, a statement's, and that on waiting for a connection.
     for slow in ["did not answer within", "no answer within", "every connection is busy"] {
         assert!(!error.detail().contains(slow), "{error}");
@@ -153,4 +159,35 @@ async fn nothing_is_lost_when_a_synchronous_standby_is_promoted() {
     is_served_again(&nodes[1]).await;
     load.progress().await;
     load.check(&nodes[2].client).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_can_never_store_an_ack_gives_up_its_partitions_and_exits_with_a_failure() {
+    let mut cluster = Cluster::start(1).await;
+    let first = &cluster.nodes[0];
+    first.ok("PUT /v1/topics/t", json!({"partitions": 1})).await;
+    first.subscribe("s", json!({})).await;
+    first.publish_keyed(0..1).await;
+    first.reject("s", &first.lease("s", 1).await).await;
+    first.ok("POST /v1/dead-letters/retry", json!({"subscription": "s"})).await;
+    let retried = first.lease("s", 1).await;
+    let second = cluster.key.node(&cluster.database.url(), &[]);
+    second.wait_for_spread(&[1, 0]).await;
+
+    // Acking the retry must read the dead letter's record, whose key begins with a D.
+    let damage = "UPDATE penstock.state SET value = value || 'x' WHERE get_byte(key, 0) = 68";
+    cluster.database.sql(damage);
+    let filter = DeadLetterFilter::default();
+    let listed = impatient(&second.url, PATIENCE).dead_letters(&filter, &Paging::default()).await;
+    assert!(listed.is_err_and(|error| error.is_damage() && error.kind() == ErrorKind::Unavailable));
+    let ack = json!({"ack": [retried[0]["receipt"]]}).to_string();
+    let refused = first.request("POST", "/v1/subscriptions/s/ack", ack).await;
+    assert_eq!(refused.status, 503, "{refused:?}");
+
+    cluster.nodes[0].finish().failed(1, &["the bus has stopped: acks cannot be stored"]);
+    assert_eq!(cluster.database.sql("SELECT count(*) FROM penstock.members"), "1");
+    second.wait_for_spread(&[1]).await;
+    second.publish_keyed(1..2).await;
+    assert_eq!(sorted(numbers(&second.lease("s", 2).await)), [0, 1]);
 }

@@ -219,6 +219,11 @@ impl Server {
         self.process.finish()
     }
 
+    /// Waits for it to end by itself.
+    pub fn finish(&mut self) -> Ended {
+        self.process.finish()
+    }
+
     /// Kills it if it is running, and starts it again on the same port and data.
     pub fn restart(&mut self) {
         self.kill();

@@ -50,6 +50,15 @@ async fn every_route_is_described_once_and_every_reference_resolves() {
 }
 
 #[tokio::test]
+async fn an_ordinary_error_has_just_the_members_that_are_required() {
+    let server = Server::in_memory();
+    let required = document(&server).await["components"]["schemas"]["Problem"]["required"].take();
+    let required: BTreeSet<String> = serde_json::from_value(required).unwrap();
+    let problem = server.request("GET", "/v1/topics/missing", "").await.json();
+    assert_eq!(BTreeSet::from_iter(problem.as_object().unwrap().keys().cloned()), required);
+}
+
+#[tokio::test]
 async fn every_described_query_parameter_is_read() {
     let server = Server::in_memory().with_orders(quick()).await;
     let document = document(&server).await;

@@ -12,7 +12,8 @@ pub struct Error {
     kind: ErrorKind,
     detail: String,
     /// The detail without the names in it that the caller did not give.
-    nameless: Option<Box<str>>,
+    redacted: Option<Box<str>>,
+    is_damage: bool,
 }
 
 /// What kind of thing went wrong. Its JSON is the `code` of an HTTP error.
@@ -49,7 +50,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, detail: impl Into<String>) -> Self {
-        Self { kind, detail: detail.into(), nameless: None }
+        Self { kind, detail: detail.into(), redacted: None, is_damage: false }
     }
 
     /// What kind of thing went wrong.
@@ -65,6 +66,12 @@ impl Error {
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         matches!(self.kind, ErrorKind::Overloaded | ErrorKind::Unavailable | ErrorKind::DiskFull)
+    }
+
+    /// Whether the cause is stored data that cannot be read, and not a failure that will pass. Its
+    /// kind is [`ErrorKind::Unavailable`], and waiting will not mend the data.
+    pub fn is_damage(&self) -> bool {
+        self.is_damage
     }
 }
 
@@ -82,6 +89,10 @@ impl Error {
         Self::new(ErrorKind::Unavailable, detail)
     }
 
+    pub fn damaged(detail: impl Into<String>) -> Self {
+        Self { is_damage: true, ..Self::unavailable(detail) }
+    }
+
     pub fn not_found(what: &str, name: &str) -> Self {
         Self::new(ErrorKind::NotFound, format!("there is no {what} {}", crate::limits::quote(name)))
     }
@@ -94,17 +105,18 @@ impl Error {
     /// Says where the error arose.
     #[must_use]
     pub fn at(self, place: impl std::fmt::Display) -> Self {
-        let nameless = self.nameless.map(|detail| format!("{place}: {detail}").into());
-        Self { kind: self.kind, detail: format!("{place}: {}", self.detail), nameless }
+        let redacted = self.redacted.map(|detail| format!("{place}: {detail}").into());
+        Self { detail: format!("{place}: {}", self.detail), redacted, ..self }
     }
 
     /// Adds the detail to give a caller who may not see the names in this one.
     #[must_use]
-    pub fn or_nameless(self, detail: impl Into<Box<str>>) -> Self {
-        Self { nameless: Some(detail.into()), ..self }
+    pub fn or_redacted(self, detail: impl Into<Box<str>>) -> Self {
+        Self { redacted: Some(detail.into()), ..self }
     }
 
-    pub fn nameless(&self) -> Option<Self> {
-        self.nameless.as_deref().map(|detail| Self::new(self.kind, detail))
+    pub fn redacted(&self) -> Option<Self> {
+        let detail = self.redacted.as_deref()?.to_owned();
+        Some(Self { detail, redacted: None, ..*self })
     }
 }

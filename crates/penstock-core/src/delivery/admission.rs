@@ -7,7 +7,7 @@ use super::lane::{Context, Lane, Ready};
 use super::ledger::Ledger;
 use super::page::offset_of;
 use super::{KeyHash, Meta, PAGE_LEN, PageNumber, Sequence, State, page_of, page_range};
-use crate::shelf::Shelf;
+use crate::spill_map::SpillMap;
 
 /// What stands first in a key's queue.
 enum Front {
@@ -17,8 +17,13 @@ enum Front {
 }
 
 /// Drops what is settled from the front of a key's queue, and notes what stops the rest.
-fn find_front(queue: &mut KeyQueue, key: KeyHash, shelf: &mut dyn Shelf, ledger: &Ledger) -> Front {
-    while let Some(first) = queue.positions.get(0, key, shelf) {
+fn find_front(
+    queue: &mut KeyQueue,
+    key: KeyHash,
+    spill_map: &mut dyn SpillMap,
+    ledger: &Ledger,
+) -> Front {
+    while let Some(first) = queue.positions.get(0, key, spill_map) {
         let Some(state) = ledger.state(first) else {
             // It cannot have changed while its page was away.
             return if queue.stop.is_some() { Front::Nothing } else { Front::NotResident(first) };
@@ -115,16 +120,16 @@ impl Lane {
     /// Adds consecutive messages of one key, which are on one resident page, to its queue.
     fn enqueue(&mut self, cx: &mut Context, run: Range<Sequence>, key: KeyHash) {
         let Some(page) = self.ledger.page(page_of(run.start)) else { return };
-        let front = self.keys.with(key, |queue, shelf| {
+        let front = self.keys.with(key, |queue, spill_map| {
             let is_first = queue.positions.is_empty();
             for at in run {
                 let state = page.state(offset_of(at));
                 if state.is_queued() {
-                    queue.positions.insert(at, key, shelf);
+                    queue.positions.insert(at, key, spill_map);
                     queue.deliverable += u64::from(state.is_deliverable());
                 }
             }
-            if is_first { find_front(queue, key, shelf, &self.ledger) } else { Front::Nothing }
+            if is_first { find_front(queue, key, spill_map, &self.ledger) } else { Front::Nothing }
         });
         self.offer_front(cx, key, front);
     }
@@ -149,17 +154,17 @@ impl Lane {
             }
             return;
         };
-        let front = self.keys.with(key, |queue, shelf| {
+        let front = self.keys.with(key, |queue, spill_map| {
             queue.deliverable += u64::from(new.is_deliverable());
             queue.deliverable = queue.deliverable.saturating_sub(old.is_deliverable().into());
             if new.is_queued() && !old.is_queued() {
                 // It may go ahead of the message that is ready now.
-                if let Some(first) = queue.positions.get(0, key, shelf) {
+                if let Some(first) = queue.positions.get(0, key, spill_map) {
                     self.ready.remove(first);
                 }
-                queue.positions.insert(sequence, key, shelf);
+                queue.positions.insert(sequence, key, spill_map);
             }
-            find_front(queue, key, shelf, &self.ledger)
+            find_front(queue, key, spill_map, &self.ledger)
         });
         self.offer_front(cx, key, front);
     }
@@ -180,7 +185,8 @@ impl Lane {
 
     /// Makes a key's first message ready, if it is deliverable and no worker has the key.
     pub fn advance(&mut self, cx: &mut Context, key: KeyHash) {
-        let front = self.keys.with(key, |queue, shelf| find_front(queue, key, shelf, &self.ledger));
+        let front =
+            self.keys.with(key, |queue, spill_map| find_front(queue, key, spill_map, &self.ledger));
         self.offer_front(cx, key, front);
     }
 

@@ -158,8 +158,9 @@ impl Partition {
         let prerequisite = states.max_by_key(|(_, state)| state.signal());
         let lane = &mut self.lanes[index];
         let behind = key.and_then(|key| {
-            lane.keys.with(key, |queue, shelf| {
-                let sequence = queue.positions.get(0, key, shelf).filter(|first| *first < at)?;
+            lane.keys.with(key, |queue, spill_map| {
+                let sequence =
+                    queue.positions.get(0, key, spill_map).filter(|first| *first < at)?;
                 Some(KeyWait { sequence, blocked: queue.stop == Some(Stop::DeadLetter) })
             })
         });

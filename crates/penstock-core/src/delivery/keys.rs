@@ -1,15 +1,15 @@
-//! The queue of each key that has admitted messages. Idle queues move to a shelf.
+//! The queue of each key that has admitted messages. Idle queues move to a spill map.
 
 use std::collections::hash_map::Entry;
 
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
-use super::positions::{BLOCK_LEN, Positions, shelf_key};
+use super::positions::{BLOCK_LEN, Positions, spill_key};
 use super::{KeyHash, Sequence};
-use crate::shelf::Shelf;
+use crate::spill_map::SpillMap;
 
-/// The shelf slot of a whole queue; the lower ones are its blocks.
+/// The spill map slot of a whole queue; the lower ones are its blocks.
 const QUEUE_SLOT: u64 = u64::MAX;
 /// About what a queue costs in the map, without its positions.
 const QUEUE_BYTES: usize = 144;
@@ -42,22 +42,22 @@ pub(super) struct Keys {
     /// Keys are hashed with a secret seed already, so a fixed one is safe here.
     hot: std::collections::HashMap<KeyHash, KeyQueue, FixedState>,
     hot_bytes: usize,
-    /// What could not be shelved last time, so that trying again stays cheap on average.
+    /// What could not be spilled last time, so that trying again stays cheap on average.
     pinned_bytes: usize,
-    shelf: Box<dyn Shelf>,
-    shelved: u64,
+    spill_map: Box<dyn SpillMap>,
+    spilled: u64,
     /// Deliverable messages behind each kind of [`Stop`].
     behind: [u64; 2],
 }
 
 impl Keys {
-    pub fn new(shelf: Box<dyn Shelf>) -> Self {
+    pub fn new(spill_map: Box<dyn SpillMap>) -> Self {
         Self {
             hot: Default::default(),
             hot_bytes: 0,
             pinned_bytes: 0,
-            shelf,
-            shelved: 0,
+            spill_map,
+            spilled: 0,
             behind: [0; 2],
         }
     }
@@ -66,7 +66,7 @@ impl Keys {
     pub fn with<T>(
         &mut self,
         key: KeyHash,
-        work: impl FnOnce(&mut KeyQueue, &mut dyn Shelf) -> T,
+        work: impl FnOnce(&mut KeyQueue, &mut dyn SpillMap) -> T,
     ) -> T {
         let mut entry = match self.hot.entry(key) {
             Entry::Occupied(entry) => {
@@ -74,9 +74,10 @@ impl Keys {
                 entry
             }
             Entry::Vacant(entry) => {
-                let cold = (self.shelved > 0).then(|| self.shelf.take(shelf_key(key, QUEUE_SLOT)));
+                let cold =
+                    (self.spilled > 0).then(|| self.spill_map.take(spill_key(key, QUEUE_SLOT)));
                 let cold = cold.flatten().and_then(|bytes| postcard::from_bytes(&bytes).ok());
-                self.shelved -= u64::from(cold.is_some());
+                self.spilled -= u64::from(cold.is_some());
                 entry.insert_entry(cold.unwrap_or_default())
             }
         };
@@ -85,7 +86,7 @@ impl Keys {
             let behind = &mut self.behind[stop as usize];
             *behind = behind.saturating_sub(queue.deliverable);
         }
-        let result = work(queue, self.shelf.as_mut());
+        let result = work(queue, self.spill_map.as_mut());
         if queue.positions.is_empty() && queue.leased == 0 {
             entry.remove();
         } else {
@@ -97,7 +98,7 @@ impl Keys {
         result
     }
 
-    /// Shelves the queues that are not about to be used, if memory is over the limit.
+    /// Spills the queues that are not about to be used, if memory is over the limit.
     pub fn shed(&mut self, limit_bytes: usize, is_ready: impl Fn(Sequence) -> bool) {
         self.pinned_bytes = self.pinned_bytes.min(self.hot_bytes);
         if self.hot_bytes <= limit_bytes.max(self.pinned_bytes * 2) {
@@ -111,8 +112,8 @@ impl Keys {
         };
         for (key, queue) in self.hot.extract_if(is_idle) {
             let bytes = postcard::to_stdvec(&queue).expect("plain data always encodes");
-            self.shelf.put(shelf_key(key, QUEUE_SLOT), &bytes);
-            self.shelved += 1;
+            self.spill_map.put(spill_key(key, QUEUE_SLOT), &bytes);
+            self.spilled += 1;
             self.hot_bytes -= queue.bytes();
         }
         self.pinned_bytes = self.hot_bytes;
@@ -134,10 +135,10 @@ impl Keys {
     }
 
     pub fn has_shelved(&self) -> bool {
-        self.shelved > 0
+        self.spilled > 0
     }
 
     pub fn is_broken(&self) -> bool {
-        self.shelf.is_broken()
+        self.spill_map.is_broken()
     }
 }

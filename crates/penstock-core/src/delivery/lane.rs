@@ -17,7 +17,7 @@ use super::{
     Policy, Prerequisite, Sequence, State, Tally, page_range,
 };
 use crate::api::Category;
-use crate::shelf::Shelf;
+use crate::spill_map::SpillMap;
 
 /// What the lanes of a partition share.
 pub(super) struct Context {
@@ -131,7 +131,7 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(spec: &LaneSpec, origin: LaneOrigin, shelf: Box<dyn Shelf>) -> Self {
+    pub fn new(spec: &LaneSpec, origin: LaneOrigin, spill_map: Box<dyn SpillMap>) -> Self {
         let LaneOrigin { summary, stored, ledger } = origin;
         let last_deliverable = ledger.pages_with(0, State::is_deliverable).next_back();
         Self {
@@ -154,7 +154,7 @@ impl Lane {
             ledger,
             admitted: 0,
             deliverable_end: last_deliverable.map_or(0, |page| page_range(page).end),
-            keys: Keys::new(shelf),
+            keys: Keys::new(spill_map),
             ready: SequenceMap::default(),
             overflow: RoaringTreemap::new(),
             stalled: BTreeSet::new(),
@@ -178,8 +178,8 @@ impl Lane {
     }
 
     /// Forgets all that is derived from the ledger, as a restart does.
-    pub fn rewind(&mut self, shelf: Box<dyn Shelf>) {
-        self.keys = Keys::new(shelf);
+    pub fn rewind(&mut self, spill_map: Box<dyn SpillMap>) {
+        self.keys = Keys::new(spill_map);
         self.admitted = 0;
         self.ready.clear();
         self.overflow.clear();

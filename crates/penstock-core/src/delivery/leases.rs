@@ -84,10 +84,10 @@ impl Lane {
     }
 
     fn take_run(&mut self, key: KeyHash, longest: usize, run: &mut Vec<Sequence>) {
-        self.keys.with(key, |queue, shelf| {
+        self.keys.with(key, |queue, spill_map| {
             let mut index = 1;
             while run.len() < longest
-                && let Some(next) = queue.positions.get(index, key, shelf)
+                && let Some(next) = queue.positions.get(index, key, spill_map)
                 && let Some(state) = self.ledger.state(next)
             {
                 let resting = self.ledger.detail(next).is_some_and(|it| it.retry_at.is_some());

@@ -7,7 +7,7 @@ use super::page::Page;
 use super::{
     Changes, Corrupt, Fault, Grant, LaneId, LaneSpec, Millis, PageNumber, Sequence, page_of,
 };
-use crate::shelf::Shelf;
+use crate::spill_map::SpillMap;
 
 /// How many pages stay in memory beyond those that are pinned. Tests keep few, to exercise loading.
 const SPARE_PAGES: usize = if cfg!(test) { 1 } else { 4 };
@@ -27,7 +27,7 @@ pub struct Partition {
     /// No page from this one on has ever been stored.
     fresh_from: PageNumber,
     durable_generation: u64,
-    new_shelf: Box<dyn Fn() -> Box<dyn Shelf> + Send>,
+    new_spill_map: Box<dyn Fn() -> Box<dyn SpillMap> + Send>,
 }
 
 impl Partition {
@@ -36,7 +36,7 @@ impl Partition {
     pub fn new(
         head: Sequence,
         seed: u64,
-        new_shelf: impl Fn() -> Box<dyn Shelf> + Send + 'static,
+        new_spill_map: impl Fn() -> Box<dyn SpillMap> + Send + 'static,
     ) -> Self {
         let cx = Context {
             now: 0,
@@ -58,7 +58,7 @@ impl Partition {
             resident: VecDeque::new(),
             fresh_from: head.div_ceil(super::PAGE_LEN),
             durable_generation: 0,
-            new_shelf: Box::new(new_shelf),
+            new_spill_map: Box::new(new_spill_map),
         }
     }
 
@@ -69,7 +69,7 @@ impl Partition {
         self.indexes.clear();
         for (index, spec) in specs.iter().enumerate() {
             let mut lane = old.remove(&spec.id).unwrap_or_else(|| {
-                let mut lane = Lane::new(spec, origin(spec.id), (self.new_shelf)());
+                let mut lane = Lane::new(spec, origin(spec.id), (self.new_spill_map)());
                 self.resident.iter().for_each(|page| lane.ledger.install(*page, Page::default()));
                 lane
             });
@@ -99,7 +99,7 @@ impl Partition {
     pub fn abandon(&mut self) {
         for lane in &mut self.lanes {
             lane.ledger.abandon();
-            lane.rewind((self.new_shelf)());
+            lane.rewind((self.new_spill_map)());
             lane.summary.routed = self.head;
             lane.summary.review_from = Some(0);
         }
@@ -110,7 +110,7 @@ impl Partition {
         self.cx.now = self.cx.now.max(now);
         let broken: Vec<_> = (0..self.lanes.len()).filter(|index| self.is_broken(*index)).collect();
         for index in broken {
-            self.lanes[index].rewind((self.new_shelf)());
+            self.lanes[index].rewind((self.new_spill_map)());
         }
         for index in 0..self.lanes.len() {
             self.lanes[index].time_out(&mut self.cx);
@@ -132,7 +132,7 @@ impl Partition {
         if self.is_broken(index) { Vec::new() } else { grants }
     }
 
-    /// Whether a shelf has failed a lane or one of its siblings.
+    /// Whether a spill map has failed a lane or one of its siblings.
     fn is_broken(&self, index: usize) -> bool {
         self.lanes[index]
             .sibling_lanes

@@ -6,12 +6,12 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::{KeyHash, Sequence};
-use crate::shelf::{Shelf, ShelfKey};
+use crate::spill_map::{SpillKey, SpillMap};
 
-/// How many positions go to the shelf together. Tests use few, to exercise the shelf.
+/// How many positions go to the spill map together. Tests use few, to exercise the spill map.
 pub(super) const BLOCK_LEN: usize = if cfg!(test) { 3 } else { 256 };
 
-pub(super) fn shelf_key(key: KeyHash, slot: u64) -> ShelfKey {
+pub(super) fn spill_key(key: KeyHash, slot: u64) -> SpillKey {
     u128::from(key.get()) << 64 | u128::from(slot)
 }
 
@@ -31,14 +31,14 @@ struct Tail {
     floor: Sequence,
     /// The highest position ever pushed.
     last: Sequence,
-    /// The slots of the blocks on the shelf, which come before `back`.
+    /// The slots of the blocks on the spill map, which come before `back`.
     blocks: Range<u64>,
     back: Vec<Sequence>,
 }
 
 impl Positions {
     /// Adds a position, unless it is there already.
-    pub fn insert(&mut self, sequence: Sequence, key: KeyHash, shelf: &mut dyn Shelf) {
+    pub fn insert(&mut self, sequence: Sequence, key: KeyHash, spill_map: &mut dyn SpillMap) {
         if self.is_empty() {
             self.only = Some(sequence);
             return;
@@ -48,7 +48,7 @@ impl Positions {
         }
         let follows_front = self.front.back().is_none_or(|last| sequence > *last);
         match &mut self.tail {
-            Some(tail) if sequence > tail.last => tail.push(sequence, key, shelf),
+            Some(tail) if sequence > tail.last => tail.push(sequence, key, spill_map),
             None if follows_front && self.front.len() >= BLOCK_LEN => {
                 let tail =
                     Tail { floor: sequence, last: sequence, blocks: 0..0, back: vec![sequence] };
@@ -64,7 +64,12 @@ impl Positions {
     }
 
     /// The position that has `index` others below it.
-    pub fn get(&mut self, index: usize, key: KeyHash, shelf: &mut dyn Shelf) -> Option<Sequence> {
+    pub fn get(
+        &mut self,
+        index: usize,
+        key: KeyHash,
+        spill_map: &mut dyn SpillMap,
+    ) -> Option<Sequence> {
         if self.only.is_some() {
             return self.only.filter(|_| index == 0);
         }
@@ -72,7 +77,7 @@ impl Positions {
             && self.front.get(index).is_none_or(|found| *found >= tail.floor)
         {
             let block = match tail.blocks.next() {
-                Some(slot) => decode(&shelf.take(shelf_key(key, slot)).unwrap_or_default()),
+                Some(slot) => decode(&spill_map.take(spill_key(key, slot)).unwrap_or_default()),
                 None => self.tail.take().map(|tail| tail.back).unwrap_or_default(),
             };
             if let (Some(tail), Some(last)) = (&mut self.tail, block.last()) {
@@ -117,11 +122,11 @@ impl Positions {
 }
 
 impl Tail {
-    fn push(&mut self, sequence: Sequence, key: KeyHash, shelf: &mut dyn Shelf) {
+    fn push(&mut self, sequence: Sequence, key: KeyHash, spill_map: &mut dyn SpillMap) {
         self.last = sequence;
         self.back.push(sequence);
         if self.back.len() >= BLOCK_LEN {
-            shelf.put(shelf_key(key, self.blocks.end), &encode(&self.back));
+            spill_map.put(spill_key(key, self.blocks.end), &encode(&self.back));
             self.blocks.end += 1;
             self.back.clear();
         }
@@ -136,7 +141,7 @@ fn encode(block: &[Sequence]) -> Vec<u8> {
     postcard::to_stdvec(&gaps).expect("plain data always encodes")
 }
 
-/// A shelf that gives bad bytes reports itself broken, and the queues are then built again.
+/// A spill map that gives bad bytes reports itself broken, and the queues are then built again.
 fn decode(bytes: &[u8]) -> Vec<Sequence> {
     let mut block: Vec<u64> = postcard::from_bytes(bytes).unwrap_or_default();
     for index in 1..block.len() {
@@ -156,18 +161,21 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut positions, mut model) = (Positions::default(), BTreeSet::new());
-            let (key, mut shelf, mut highest) = (KeyHash::MIN, HashMap::new(), 0);
+            let (key, mut spill_map, mut highest) = (KeyHash::MIN, HashMap::new(), 0);
             for _ in 0..300 {
                 let index = random.usize(..5);
                 if random.u8(..3) > 0 {
                     highest += random.u64(1..4);
                     let sequence = if index == 0 { random.u64(..highest) } else { highest };
-                    positions.insert(sequence, key, &mut shelf);
+                    positions.insert(sequence, key, &mut spill_map);
                     model.insert(sequence);
                     continue;
                 }
-                assert_eq!(positions.get(index, key, &mut shelf), model.iter().nth(index).copied());
-                assert_eq!(positions.get(0, key, &mut shelf), model.pop_first());
+                assert_eq!(
+                    positions.get(index, key, &mut spill_map),
+                    model.iter().nth(index).copied()
+                );
+                assert_eq!(positions.get(0, key, &mut spill_map), model.pop_first());
                 positions.pop();
             }
         }

@@ -96,7 +96,7 @@ pub struct Policy {
     pub hold_key: bool,
     /// How many messages to keep ready. At least 1.
     pub read_ahead: usize,
-    /// Past about this much memory, key queues move to the shelf.
+    /// Past about this much memory, key queues move to the spill map.
     pub key_memory_bytes: usize,
     /// Whether to count exactly what waits behind dead letters, whatever that costs.
     pub exact_buffer: bool,

@@ -45,6 +45,9 @@ pub(crate) struct Problem {
     code: ErrorKind,
     /// The cause, in words.
     detail: String,
+    /// It is there, and true, if the cause is stored data that cannot be read.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    damaged: Option<bool>,
 }
 
 /// A stored message. It has either `payload` or `payload_base64`.

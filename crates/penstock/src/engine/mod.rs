@@ -1,144 +1,133 @@
-//! The engine behind [`Bus`](crate::Bus).
-//!
-//! A message goes through [`publish`] to its topic's log, is routed by its [`partition`]'s state
-//! machine, and leaves through [`consume`]. What the machines decide is stored by [`commit`].
-//! When a bus is several nodes, [`cluster`] decides which partitions this one runs.
+//! Opens a bus, supervises its tasks, and closes it. The [`Parts`] do all the rest.
 
-mod backup;
-mod browse;
-mod budget;
-mod cache;
-mod catalog;
-#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
-mod cluster;
-mod commit;
-mod consume;
-mod dead_letters;
-mod events;
-mod gauges;
-mod intake;
-mod keyspace;
-mod lifecycle;
-mod matching;
-mod meters;
-mod numbering;
-mod ownership;
-mod partition;
-mod pressure;
-mod publish;
-mod readings;
-mod replay;
-mod retention;
-mod salvage;
-mod sealing;
-mod services;
-mod stats;
-mod subscription;
-mod timeline;
-mod tokens;
-mod topic;
-mod topic_log;
-mod trace;
-mod upkeep;
+#[cfg(feature = "postgres")]
+mod clustered;
+mod parts;
+mod role;
+mod standalone;
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
-use penstock_core::api::{Error, Result};
-use penstock_core::delivery::Revision;
-use tokio::sync::watch;
-use tokio_util::task::TaskTracker;
+use futures_util::future::BoxFuture;
 
-pub(crate) use cluster::Membership;
-pub use consume::Worker;
-pub use intake::{Purpose, Reservation};
-pub(crate) use lifecycle::Setup;
-pub(crate) use publish::Shape;
-pub use readings::{Readings, SubscriptionReading, TopicReading};
-pub(crate) use salvage::examine;
-pub use salvage::{CheckReport, Loss};
-pub(crate) use services::Stores;
-pub(crate) use tokens::Token;
+pub(crate) use parts::{Parts, Setup};
+pub(crate) use role::AnswerNode;
 
-use crate::store::Epoch;
-use crate::webhook::TargetGuard;
-use catalog::Catalog;
-use cluster::Cluster;
-use commit::Counts;
-use dead_letters::Groups;
-use intake::Intake;
-use services::Services;
+use role::Role;
+
+use crate::base::error::{Error, Result};
+use crate::base::services::Location;
+use crate::base::timeline;
+
+/// How long closing waits for webhooks and handlers to finish their messages.
+const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct Engine {
-    me: Weak<Self>,
-    cluster: Option<Cluster>,
-    /// The epoch of every partition of a bus that has one node.
-    lone_epoch: Epoch,
-    pub services: Arc<Services>,
-    pub max_message_bytes: usize,
-    target_guard: TargetGuard,
-    pub intake: Intake,
-    catalog: RwLock<Catalog>,
-    /// Held while a change of settings is worked out, which may wait on other nodes.
-    changing: tokio::sync::Mutex<()>,
-    /// Held while lanes change, partitions come or go, or retention runs. It waits on no other node.
-    admin: tokio::sync::Mutex<()>,
-    /// Taken while a backup is.
-    backup_turn: Arc<tokio::sync::Semaphore>,
-    /// What new batches are stamped with. It moves only after every partition knows the change.
-    revision: watch::Sender<Revision>,
-    counts: Mutex<Counts>,
-    groups: Mutex<Groups>,
-    /// Held exclusively while dead letters are published elsewhere and then dropped.
-    redirecting: tokio::sync::RwLock<()>,
-    notices: events::notices::Notices,
-    tokens: RwLock<tokens::Tokens>,
-    /// The drivers of webhooks and in-process handlers.
-    workers: TaskTracker,
-    /// What they hold of the budget.
-    pushed_bytes: AtomicUsize,
+    pub parts: Arc<Parts>,
+    pub role: Box<dyn Role>,
 }
 
 impl Engine {
-    fn handle_on_self(&self) -> Result<Arc<Self>> {
-        self.me.upgrade().ok_or_else(services::closed)
+    /// Opens a bus that has one node.
+    ///
+    /// The future is boxed so that it, and every task that it starts, is compiled with this crate.
+    /// That of an `async fn` is compiled again in each crate that awaits it.
+    pub fn open(setup: Setup) -> BoxFuture<'static, Result<Arc<Self>>> {
+        Box::pin(async {
+            let (parts, role) = standalone::assemble(setup).await?;
+            Self::start(parts, role).await
+        })
     }
 
-    fn revision(&self) -> Revision {
-        *self.revision.borrow()
+    /// Opens one node of several.
+    #[cfg(feature = "postgres")]
+    pub fn open_node(
+        setup: Setup,
+        cluster: crate::cluster::ClusterSetup,
+    ) -> BoxFuture<'static, Result<Arc<Self>>> {
+        Box::pin(async {
+            let (parts, role) = clustered::assemble(setup, cluster).await?;
+            Self::start(parts, role).await
+        })
     }
 
-    /// Runs work to its end even if the caller is dropped, so that none is left half made.
-    async fn detached<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        let outcome = self.services.tasks.spawn(work).await;
-        outcome
-            .unwrap_or_else(|error| Err(Error::unavailable(format!("the change failed: {error}"))))
-    }
-
-    /// Makes an actor's change in that way, and then tells any other nodes of it.
-    pub async fn to_completion<T: Send + 'static>(
-        &self,
-        actor: Arc<str>,
-        change: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        let before = self.revision();
-        let outcome = self.detached(events::ACTOR.scope(actor, change)).await;
-        if self.revision() != before {
-            self.spread_settings().await;
+    async fn start(parts: Arc<Parts>, role: Box<dyn Role>) -> Result<Arc<Self>> {
+        let engine = Arc::new(Self { parts, role });
+        let tasks = &engine.parts.services.tasks;
+        // If opening is dropped, this ends the tasks that it has started.
+        let stop_on_drop = tasks.stopped.clone().drop_guard();
+        if let Err(error) = engine.role.start().await {
+            engine.stop().await;
+            return Err(error);
         }
-        outcome
+        tasks.spawn("housekeeping", engine.parts.upkeep().run());
+        tasks.spawn("the backpressure task", engine.parts.backpressure().run());
+        tasks.spawn("the retrying of dead letters", engine.parts.reprocessor().run());
+        // This one is not tracked, since it waits for all those that are.
+        tokio::spawn(Arc::clone(&engine).stop_on_failure());
+        stop_on_drop.disarm();
+        Ok(engine)
     }
 
-    /// Whether the bus can store.
+    /// A bus that has failed gives up its partitions and its folder at once, whether or not its
+    /// program ever closes it.
+    async fn stop_on_failure(self: Arc<Self>) {
+        if let Error::Failed(_) = self.parts.services.tasks.until_stopped().await {
+            self.stop().await;
+        }
+    }
+
+    /// Fails, with the cause, while the bus cannot store.
     pub fn readiness(&self) -> Result<()> {
-        let is_leaving = self.cluster.as_ref().is_some_and(Cluster::is_leaving);
-        if self.services.draining.is_cancelled() || is_leaving {
-            return Err(services::closed());
+        let tasks = &self.parts.services.tasks;
+        if tasks.draining.is_cancelled() || self.role.is_leaving() {
+            return Err(tasks.stop_error());
         }
-        self.check_touch().and_then(|()| self.services.commits.health())
+        self.parts.placement.ensure_ownership()?;
+        self.parts.commits.health()
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        let Parts { services, commits, events, pusher, .. } = &*self.parts;
+        let mut stored = Ok(());
+        // Otherwise the bus has failed, or an earlier call was dropped or is still at work.
+        if !services.tasks.stopped.is_cancelled() {
+            services.tasks.draining.cancel();
+            // A handler that outlasts this loses its lease, at no cost in attempts.
+            let _ = tokio::time::timeout(DRAIN_TIME, pusher.until_drained()).await;
+            events.release_all_repeats();
+            timeline::note_step(services).await;
+            stored = commits.flush().await;
+        }
+        self.stop().await;
+        services.tasks.ensure_not_failed().and(stored)
+    }
+
+    async fn stop(&self) {
+        let services = &self.parts.services;
+        let tracker = &services.tasks.tracker;
+        services.tasks.draining.cancel();
+        services.tasks.stopped.cancel();
+        tracker.close();
+        tracker.wait().await;
+        self.role.leave().await;
+        self.close_stores();
+        tracker.wait().await;
+    }
+
+    fn close_stores(&self) {
+        let services = &self.parts.services;
+        let tracker = &services.tasks.tracker;
+        // The lock is kept until the tasks are tracked, so that another caller waits for them too.
+        let mut open = services.stores.write();
+        let Some(stores) = open.take() else { return };
+        if let Location::Folder(folder) = &stores.location {
+            // A file call goes on when its task is ended, and keeps the folder locked. The limit is
+            // for a caller's future that is neither polled nor dropped.
+            tracker.spawn(tokio::time::timeout(DRAIN_TIME, folder.unlocked()));
+        }
+        // Closing a store joins its threads.
+        tracker.spawn_blocking(move || drop(stores));
     }
 }

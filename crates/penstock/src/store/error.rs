@@ -30,6 +30,8 @@ pub(crate) enum StoreError {
     TooLarge { bytes: u64, limit: u64 },
     #[error("the store stopped before it finished the call")]
     Stopped,
+    #[error("the store was reopened after an error, which ended its snapshot")]
+    SnapshotLost,
     #[cfg(feature = "postgres")]
     #[error("PostgreSQL: {0}")]
     Database(String),
@@ -45,4 +47,27 @@ pub(crate) enum StoreError {
     NoFolder { path: PathBuf },
     #[error("{path} has storage format {found}, but this version reads format {supported}")]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
+}
+
+impl StoreError {
+    /// Whether the same call would fail for as long as this process runs. Space can be freed, and a
+    /// disk or a database can come back, so their errors are not.
+    pub fn is_permanent(&self) -> bool {
+        match self {
+            Self::Full { .. } | Self::Io { .. } | Self::Outdated | Self::Locked { .. } => false,
+            Self::SnapshotLost => false,
+            #[cfg(feature = "postgres")]
+            Self::Database(_) | Self::Refused(_) => false,
+            Self::Damaged { .. }
+            | Self::Fenced { .. }
+            | Self::NoLog { .. }
+            | Self::LogExists { .. }
+            | Self::Invalid { .. }
+            | Self::TooLarge { .. }
+            | Self::Stopped
+            | Self::Foreign { .. }
+            | Self::NoFolder { .. }
+            | Self::NewerFormat { .. } => true,
+        }
+    }
 }

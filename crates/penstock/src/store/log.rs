@@ -79,7 +79,6 @@ pub(crate) struct Trim {
     pub keep_from: Vec<u64>,
     /// The caller's epoch for each partition. A store that nodes share leaves alone any that has a
     /// newer owner.
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub epochs: Vec<Epoch>,
     /// Records published at or after this time must stay.
     pub keep_since_ms: u64,

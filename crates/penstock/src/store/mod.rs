@@ -26,6 +26,15 @@ pub(crate) use state::{Fence, KeyRange, Row, Snapshot, State, Write, WriteBatch}
 /// A topic's random identity. A name that is deleted and created again gets a new one.
 pub(crate) type TopicId = u64;
 
+/// A partition of a topic.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub(crate) struct PartitionId {
+    pub topic: TopicId,
+    pub partition: u16,
+}
+
 /// No partition comes this far: an id has seven bytes for a sequence. Sums of those below are safe.
 pub(crate) const SEQUENCE_LIMIT: u64 = 1 << 56;
 

@@ -1,25 +1,24 @@
-//! What several nodes must agree on: who is alive, who owns each partition, and whose turn it is.
+//! What several nodes must agree on: who is alive, and who has each partition and each lock.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Epoch, Fence, StoreResult, TopicId};
-use crate::ids::Place;
+use super::{Epoch, Fence, PartitionId, StoreResult, TopicId};
 
-/// One stay of a node in the cluster. Ids rise, and none is used twice.
+/// One session of a node in the cluster. Ids rise, and none is used twice.
 pub(crate) type NodeId = u64;
 
 /// A small number that no two members have at once. What a node counts is stored under it.
-pub(crate) type Seat = u8;
+pub(crate) type NodeSlot = u8;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Member {
     pub id: NodeId,
-    pub seat: Seat,
+    pub slot: NodeSlot,
     /// How to reach it, sealed.
-    pub card: Bytes,
+    pub address: Bytes,
     /// Whether it is handing its partitions over.
     pub is_leaving: bool,
     /// Whether its term has run out, by the store's clock.
@@ -28,7 +27,7 @@ pub(crate) struct Member {
 
 /// What a node learns each time that it renews its term.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Roll {
+pub(crate) struct Membership {
     /// Oldest first.
     pub members: Vec<Member>,
     /// The last revision of the settings that a commit announced, or 0.
@@ -48,8 +47,8 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    pub fn place(&self) -> Place {
-        self.fence().place()
+    pub fn partition_id(&self) -> PartitionId {
+        self.fence().partition_id()
     }
 
     pub fn fence(&self) -> Fence {
@@ -59,7 +58,7 @@ impl Lease {
 
 /// What one member at a time may do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Turn {
+pub(crate) enum ClusterLock {
     Settings,
     /// While a member has this, [`Log::trim`](super::Log::trim) frees nothing.
     Backup,
@@ -80,14 +79,14 @@ pub(crate) trait Roster: Send + Sync + 'static {
     /// The store's clock, as Unix time.
     async fn now_ms(&self) -> StoreResult<u64>;
 
-    /// Adds a member, in the lowest free seat.
-    async fn join(&self, card: Bytes, term: Duration) -> StoreResult<Member>;
+    /// Adds a member, in the lowest free slot.
+    async fn join(&self, address: Bytes, term: Duration) -> StoreResult<Member>;
 
     /// Starts a member's term again, even if it is overdue. `None` means that it was expelled.
     /// It waits for no other call, however busy the store is.
-    async fn renew(&self, member: &Member, term: Duration) -> StoreResult<Option<Roll>>;
+    async fn renew(&self, member: &Member, term: Duration) -> StoreResult<Option<Membership>>;
 
-    /// Removes a member, and frees its leases, turns and shares. No write under those leases takes
+    /// Removes a member, and frees its leases, locks and shares. No write under those leases takes
     /// effect afterwards.
     async fn leave(&self, node: NodeId) -> StoreResult<()>;
 
@@ -103,11 +102,11 @@ pub(crate) trait Roster: Send + Sync + 'static {
     /// Gives up the leases that still have these epochs.
     async fn release(&self, leases: Vec<Fence>) -> StoreResult<()>;
 
-    /// Returns whether the node has the turn now, which it has not if another member does.
-    async fn take_turn(&self, node: NodeId, turn: Turn) -> StoreResult<bool>;
+    /// Returns whether the node has the lock now, which it has not if another member does.
+    async fn try_lock(&self, node: NodeId, lock: ClusterLock) -> StoreResult<bool>;
 
-    /// Ends a turn, if the node has it.
-    async fn end_turn(&self, node: NodeId, turn: Turn) -> StoreResult<()>;
+    /// Ends a lock, if the node has it.
+    async fn unlock(&self, node: NodeId, lock: ClusterLock) -> StoreResult<()>;
 
     /// Sets the node's shares, and returns them in order. A share is lowered as asked, and raised
     /// only as far as the other members' shares leave room. A share of 0 takes no space.

@@ -5,8 +5,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Epoch, StoreResult, TopicId};
-use crate::ids::Place;
+use super::{Epoch, PartitionId, StoreResult, TopicId};
 
 /// Keys from `start` up to, and not including, `end`, in byte order.
 pub(crate) type KeyRange = Range<Vec<u8>>;
@@ -30,8 +29,8 @@ pub(crate) struct Fence {
 }
 
 impl Fence {
-    pub fn place(&self) -> Place {
-        Place { topic: self.topic, partition: self.partition }
+    pub fn partition_id(&self) -> PartitionId {
+        PartitionId { topic: self.topic, partition: self.partition }
     }
 }
 

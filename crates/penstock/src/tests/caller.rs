@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::rig::*;
 
-const SOURCE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/bus/caller");
+const SOURCE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/api/bus/caller");
 const ADMIN_TOKEN: &str = "the admin token";
 
 /// The methods that need no token, since they tell nothing of what the bus holds.
@@ -303,6 +303,33 @@ async fn a_token_with_every_right_to_other_names_is_refused_everything() {
     let allowed = ["authenticate", "reserve"];
     let outcome = scene.expect_refusals(callers, "stranger", ErrorKind::Forbidden, &allowed);
     assert_one_event_each(&token, outcome.await);
+}
+
+/// A method that asked for a weaker right than its own would pass the tests above.
+#[tokio::test]
+async fn each_action_on_everything_allows_only_its_own_methods() {
+    use Action::{Consume, Inspect, Operate, Publish, Read, Subscribe};
+    let by_action = [
+        (Publish, "authorize reserve publish publish_batch"),
+        (Subscribe, "edit_subscription apply secret rotate_secret delete_subscription"),
+        (Consume, "pull settle"),
+        (Operate, "pause resume resolve_dead_letters discard_dead_letters retry_dead_letters"),
+        (Inspect, "topic subscription checkpoints subscriber cluster readings"),
+        (Read, "browse trace dead_letter"),
+    ];
+    for (action, expected) in by_action {
+        let scene = Scene::new().await;
+        let token = scene.token(Rule::allow([action], ["*"])).await;
+        let mut allowed = Vec::new();
+        for (method, caller) in scene.callers(Some(&token.token)) {
+            let is_refused =
+                scene.call(&caller, method).await == Outcome::Refused(ErrorKind::Forbidden);
+            if GUARDED.contains(&method) && !is_refused {
+                allowed.push(method);
+            }
+        }
+        assert_eq!(allowed.join(" "), format!("authenticate {expected}"), "{action:?}");
+    }
 }
 
 #[tokio::test]

@@ -34,7 +34,9 @@ async fn with_a_damaged_message() -> (Rig, TempDir, String) {
 async fn a_damaged_message_becomes_a_dead_letter_that_names_the_damage_and_stops_no_ack() {
     let (rig, _folder, id) = with_a_damaged_message().await;
     let damage = "0000000000.log is damaged at offset";
-    refused(rig.pull("s", Pull::default()).await, ErrorKind::Unavailable, damage);
+    let pulled = rig.pull("s", Pull::default()).await;
+    assert!(pulled.as_ref().is_err_and(Error::is_damage));
+    refused(pulled, ErrorKind::Unavailable, damage);
     rig.put_topic("other", topic()).await.unwrap();
     let rig = rig.with("unrelated", SubscriptionSettings::new(["other"])).await;
     rig.pass(2 * HOUR).await;

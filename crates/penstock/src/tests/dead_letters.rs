@@ -133,7 +133,7 @@ async fn a_deleted_topics_dead_letters_can_be_retried_after_a_restart() {
     rig.nothing_for("s").await;
 
     rig.pass(2 * MINUTE).await;
-    let log = rig.engine.services.log().unwrap();
+    let log = rig.parts().services.log().unwrap();
     eventually("the old log is removed", async || log.topics().await.unwrap().len() == 1).await;
     let stats = rig.stats("s").await;
     assert_eq!((stats.backlog, stats.dead_letters, stats.in_flight), (0, 0, 0));

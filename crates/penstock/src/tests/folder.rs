@@ -122,7 +122,7 @@ async fn closing_again_finishes_a_close_that_was_interrupted() {
     let bus = Bus::open(folder.path()).await.unwrap();
     tokio::select! {
         biased;
-        () = bus.engine.services.stopped.cancelled() => {}
+        () = bus.parts().services.tasks.stopped.cancelled() => {}
         _ = bus.close() => panic!("it was not interrupted"),
     }
     bus.close().await.unwrap();
@@ -134,7 +134,7 @@ async fn closing_waits_for_a_file_call_whose_caller_has_gone() {
     let folder = TempDir::new().unwrap();
     let bus = Bus::open(folder.path()).await.unwrap();
     // Such a call has a share in its store until it returns.
-    let share = bus.engine.services.log().unwrap();
+    let share = bus.parts().services.log().unwrap();
     tokio::spawn(async move {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         drop(share);

@@ -128,10 +128,15 @@ impl Rig {
     }
 
     async fn reopen(&mut self, disk: SimulatedFiles) {
+        self.try_reopen(disk).await.unwrap();
+    }
+
+    pub async fn try_reopen(&mut self, disk: SimulatedFiles) -> Result<()> {
         let mut options = Options::default();
-        options.wall_offset_ms = self.engine.services.clock.wall_offset_ms();
-        self.bus = options.open_on(Arc::new(disk.clone()), self.folder.path()).await.unwrap();
+        options.wall_offset_ms = self.parts().services.clock.wall_offset_ms();
+        self.bus = options.open_on(Arc::new(disk.clone()), self.folder.path()).await?;
         self.disk = Some(disk);
+        Ok(())
     }
 
     /// Moves both clocks on.
@@ -143,7 +148,7 @@ impl Rig {
     }
 
     pub fn step_wall(&self, by_ms: i64) {
-        self.engine.services.clock.step_wall(by_ms);
+        self.parts().services.clock.step_wall(by_ms);
     }
 
     /// Publishes to `t`, and returns the message's id.

@@ -37,7 +37,7 @@ async fn a_restart_after_a_step_of_the_wall_clock_keeps_deadlines_and_idempotenc
         if cleanly {
             rig.restart().await;
         } else {
-            eventually("the step is stored", async || !rig.engine.services.clock.has_stepped())
+            eventually("the step is stored", async || !rig.parts().services.clock.has_stepped())
                 .await;
             rig.cut_power(1).await;
         }

@@ -1,7 +1,7 @@
 //! Sending signed requests to a subscription's `webhook` and `notify_url`.
 //!
 //! This sends one request and says what came of it. When to send, and what a failure costs, is the
-//! engine's to decide.
+//! push driver's to decide.
 
 // Without the sender, settings and secrets are still stored, but nothing signs or connects.
 #![cfg_attr(not(feature = "webhooks"), allow(dead_code))]
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub(crate) use guard::TargetGuard;
 pub(crate) use sender::Endpoint;
-pub(crate) use signer::{Secrets, Signer};
+pub(crate) use signer::Signer;
 pub(crate) use targets::Targets;
 
 /// What came of a request.

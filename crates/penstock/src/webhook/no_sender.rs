@@ -6,7 +6,7 @@ use bytes::Bytes;
 use penstock_core::api::{Error, Result, WebhookSettings};
 
 use super::{Outcome, Signer, TargetGuard};
-use crate::message::Delivery;
+use crate::base::message::Delivery;
 
 const MISSING: &str = "a webhook or notify_url needs the `webhooks` feature of the penstock crate";
 

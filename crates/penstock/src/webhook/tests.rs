@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use penstock_core::api::Rotation;
 
-use super::{Secrets, Signer, TargetGuard};
+use super::{Signer, TargetGuard};
+use crate::base::records::Secrets;
 
 const PUBLIC: &str = "1.1.1.1 100.128.0.0 172.15.255.255 172.32.0.0 223.255.255.255 2606:4700::1
     2001:4860::1 ::ffff:1.1.1.1 64:ff9b::1.1.1.1 2002:101:101::1";

@@ -5,15 +5,9 @@ use std::sync::Arc;
 
 use super::block_on;
 use super::folder::{ORIGINAL, TOPIC};
-use crate::backup::{Backup, Encoder, Entry, Item, Reader, load};
+use crate::base::backup::{Backup, Encoder, Item, Reader, StateRow, load};
 use crate::store::memory::{MemoryLog, MemoryState};
-use crate::store::{Loader, Start, StoreError};
-
-impl From<StoreError> for penstock::Error {
-    fn from(error: StoreError) -> Self {
-        Self::unavailable(error.to_string())
-    }
-}
+use crate::store::{Loader, Start};
 
 pub fn seed() -> Vec<u8> {
     let contents = &ORIGINAL.history[2];
@@ -21,7 +15,7 @@ pub fn seed() -> Vec<u8> {
     let starts = [0, 100].map(|sequence| Start { sequence, not_before_ms: 0 });
     let items = [
         Item::Keyring(vec![1; 8]),
-        Item::Entries(vec![Entry(key, value)]),
+        Item::Entries(vec![StateRow(key, value)]),
         Item::Topic(TOPIC, starts.into()),
         Item::Records(TOPIC, contents.records.concat()),
         Item::End,

@@ -63,8 +63,7 @@ async fn demo(args: &Args, folder: &Path, stop: impl Future<Output = ()>) -> Out
         stop.await;
         traffic.abort();
     };
-    Server::new(bus.clone(), token).serve(listener, stop).await;
-    bus.close().await.map_err(|error| Failure::new(error).at("while stopping"))
+    super::serve::serve_until(Server::new(bus.clone(), token), listener, &bus, stop).await
 }
 
 async fn listen(port: Option<u16>) -> Outcome<TcpListener> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use penstock::{Bus, Database, Node, Options};
 use penstock_server::{AdminToken, Certificate, Server};
+use tokio::net::TcpListener;
 
 use crate::data_folder::{DEFAULT_DATA, TOKEN_FILE};
 use crate::failure::{Failure, Outcome};
@@ -145,10 +146,33 @@ async fn serve(args: Args) -> Outcome {
     let server = Server::new(bus.clone(), token)
         .max_connections(max_connections as usize)
         .client_timeout(args.client_timeout);
-    certificate.into_iter().fold(server, Server::tls).serve(listener, signals.next()).await;
-    bus.close().await.map_err(|error| Failure::new(error).at("while stopping"))?;
+    let server = certificate.into_iter().fold(server, Server::tls);
+    serve_until(server, listener, &bus, signals.next()).await?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Serves until `stop` is ready or the bus stops itself, and then closes the bus. The second is a
+/// failure, so that a supervisor starts the program again.
+pub async fn serve_until(
+    server: Server,
+    listener: TcpListener,
+    bus: &Bus,
+    stop: impl Future<Output = ()>,
+) -> Outcome {
+    let mut failure = None;
+    let stop_or_fail = async {
+        tokio::select! {
+            () = stop => {}
+            error = bus.failed() => failure = Some(error),
+        }
+    };
+    server.serve(listener, stop_or_fail).await;
+    let closed = bus.close().await;
+    match failure {
+        Some(error) => Err(Failure::new(error)),
+        None => closed.map_err(|error| Failure::new(error).at("while stopping")),
+    }
 }
 
 fn stored_token(folder: &Path, database: Option<&Database>) -> penstock::Result<AdminToken> {

@@ -26,7 +26,7 @@ impl Driver {
         for (lane, status) in self.machine.lanes.iter().zip(self.machine.statuses()) {
             let end = self.log.head().min(self.settings.interests[&lane.id].until);
             assert!(lane.summary.routed >= end, "{} is not routed", lane.id);
-            assert!(!lane.keys.is_broken(), "nothing will mend the shelf of {}", lane.id);
+            assert!(!lane.keys.is_broken(), "nothing will mend the spill map of {}", lane.id);
             self.check_status(lane, status);
             for at in self.model.live(lane.id) {
                 assert!(!self.model.is_late_to_expire(lane.id, at), "{}/{at} lives on", lane.id);

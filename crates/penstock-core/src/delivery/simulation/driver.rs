@@ -49,7 +49,7 @@ impl Driver {
         Self {
             verbose,
             now: 1000,
-            machine: Partition::new(0, seed, trap.shelves()),
+            machine: Partition::new(0, seed, trap.spill_maps()),
             model: Model::default(),
             workers: Workers::default(),
             log: Log::default(),
@@ -69,7 +69,7 @@ impl Driver {
     /// Tells the time, as must be done before each call.
     pub fn tick(&mut self) {
         for lane in self.machine.lanes.iter().filter(|lane| lane.keys.is_broken()) {
-            trace!(self, "the shelf of {} is broken", lane.id);
+            trace!(self, "the spill map of {} is broken", lane.id);
             self.model.cut_leases(lane.id);
         }
         self.machine.advance_to(self.now);
@@ -242,7 +242,7 @@ impl Driver {
         self.reads.clear();
         self.workers.hang_up();
         let (specs, start) = (&self.settings.specs, self.log.start);
-        self.machine = Partition::new(self.log.head(), seed, self.trap.shelves());
+        self.machine = Partition::new(self.log.head(), seed, self.trap.spill_maps());
         self.machine.advance_to(self.now);
         self.machine.set_lanes(specs, |lane| self.progress[&lane].origin(start));
 

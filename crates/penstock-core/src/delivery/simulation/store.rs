@@ -1,4 +1,4 @@
-//! What survives a crash: the log, the settings and the lanes' progress. Also a shelf that breaks.
+//! What survives a crash: the log, the settings and the lanes' progress. Also a spill map that breaks.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -9,7 +9,7 @@ use crate::delivery::{
     LaneChanges, LaneId, LaneOrigin, LaneSpec, Meta, PageNumber, Revision, Sequence, Tally, Test,
     Verdict, page_range,
 };
-use crate::shelf::{Shelf, ShelfKey};
+use crate::spill_map::{SpillKey, SpillMap};
 
 #[derive(Debug, Default)]
 pub struct Log {
@@ -131,7 +131,7 @@ impl Progress {
     }
 }
 
-/// Once armed, it breaks the next shelf that is used.
+/// Once armed, it breaks the next spill map that is used.
 #[derive(Debug, Clone, Default)]
 pub struct Trap(Arc<AtomicBool>);
 
@@ -141,20 +141,20 @@ impl Trap {
         self.0.swap(armed, Ordering::Relaxed)
     }
 
-    pub fn shelves(&self) -> impl Fn() -> Box<dyn Shelf> + Send + 'static {
+    pub fn spill_maps(&self) -> impl Fn() -> Box<dyn SpillMap> + Send + 'static {
         let trap = self.clone();
-        move || Box::new(FragileShelf { items: HashMap::new(), broken: false, trap: trap.clone() })
+        move || Box::new(FragileMap { items: HashMap::new(), broken: false, trap: trap.clone() })
     }
 }
 
-struct FragileShelf {
-    items: HashMap<ShelfKey, Vec<u8>>,
+struct FragileMap {
+    items: HashMap<SpillKey, Vec<u8>>,
     broken: bool,
     trap: Trap,
 }
 
-impl FragileShelf {
-    fn items(&mut self) -> &mut impl Shelf {
+impl FragileMap {
+    fn items(&mut self) -> &mut impl SpillMap {
         self.broken |= self.trap.set(false);
         if self.broken {
             self.items.clear();
@@ -163,16 +163,16 @@ impl FragileShelf {
     }
 }
 
-impl Shelf for FragileShelf {
-    fn get(&mut self, key: ShelfKey) -> Option<Vec<u8>> {
+impl SpillMap for FragileMap {
+    fn get(&mut self, key: SpillKey) -> Option<Vec<u8>> {
         self.items().get(key)
     }
 
-    fn put(&mut self, key: ShelfKey, value: &[u8]) {
+    fn put(&mut self, key: SpillKey, value: &[u8]) {
         self.items().put(key, value);
     }
 
-    fn take(&mut self, key: ShelfKey) -> Option<Vec<u8>> {
+    fn take(&mut self, key: SpillKey) -> Option<Vec<u8>> {
         self.items().take(key)
     }
 

@@ -63,7 +63,8 @@ impl Postgres {
     pub fn new(url: &str) -> Result<Self> {
         let pool = Arc::new(Pool::new(url::Url::parse(url)?));
         let (era, wanted_era, keyring, sweeper) = Default::default();
-        let process = crate::seal::random_id() as i64;
+        let random = ring::rand::generate(&ring::rand::SystemRandom::new());
+        let process = i64::from_le_bytes(random.expect("the random generator works").expose());
         Ok(Self { pool, process, era, wanted_era, keyring, sweeper })
     }
 

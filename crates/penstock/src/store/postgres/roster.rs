@@ -1,4 +1,4 @@
-//! The roster: members, leases, turns and shares.
+//! The roster: members, leases, locks and shares.
 
 use std::time::Duration;
 
@@ -8,13 +8,13 @@ use bytes::Bytes;
 use super::Postgres;
 use super::log::unsigned;
 use super::query::{Query, capped, column, get};
-use crate::store::roster::{Bid, Lease, Member, NodeId, Roll, Roster, Seat, Turn};
+use crate::store::roster::{Bid, ClusterLock, Lease, Member, Membership, NodeId, NodeSlot, Roster};
 use crate::store::{Fence, StoreResult, TopicId};
 
-fn name(turn: Turn) -> &'static str {
-    match turn {
-        Turn::Settings => "settings",
-        Turn::Backup => "backup",
+fn name(lock: ClusterLock) -> &'static str {
+    match lock {
+        ClusterLock::Settings => "settings",
+        ClusterLock::Backup => "backup",
     }
 }
 
@@ -33,21 +33,21 @@ impl Roster for Postgres {
         Ok(get::<i64>(&self.pool.run(&query).await?, 0)? as u64)
     }
 
-    async fn join(&self, card: Bytes, term: Duration) -> StoreResult<Member> {
+    async fn join(&self, address: Bytes, term: Duration) -> StoreResult<Member> {
         let query = Query::new("CALL penstock.join_roster($1, $2, $3, $4, $5, NULL, NULL)")
             .with(self.keyring.get().map(|it| &it[..]))
-            .with(&card[..])
+            .with(&address[..])
             .with(capped(term.as_millis()));
         let rows = self.write(query).await?;
-        let (id, seat) = (get::<i64>(&rows, 0)? as NodeId, get::<i32>(&rows, 1)? as Seat);
-        Ok(Member { id, seat, card, is_leaving: false, is_overdue: false })
+        let (id, slot) = (get::<i64>(&rows, 0)? as NodeId, get::<i32>(&rows, 1)? as NodeSlot);
+        Ok(Member { id, slot, address, is_leaving: false, is_overdue: false })
     }
 
-    async fn renew(&self, member: &Member, term: Duration) -> StoreResult<Option<Roll>> {
+    async fn renew(&self, member: &Member, term: Duration) -> StoreResult<Option<Membership>> {
         let sql = "CALL penstock.renew($1, $2, $3, $4, NULL, NULL, NULL, NULL, NULL, NULL, NULL)";
         let query = Query::new(sql)
             .with(capped(member.id))
-            .with(&member.card[..])
+            .with(&member.address[..])
             .with(member.is_leaving)
             .with(capped(term.as_millis()));
         let rows = self.pool.beat(&query).await?;
@@ -55,15 +55,15 @@ impl Roster for Postgres {
         let places = get::<Vec<i64>>(&rows, 2)?.into_iter().zip(get::<Vec<i32>>(&rows, 3)?);
         let flags = get::<Vec<bool>>(&rows, 5)?.into_iter().zip(get::<Vec<bool>>(&rows, 6)?);
         let members = places.zip(get::<Vec<Vec<u8>>>(&rows, 4)?).zip(flags);
-        let members = members.map(|(((id, seat), card), (is_leaving, is_overdue))| Member {
+        let members = members.map(|(((id, slot), address), (is_leaving, is_overdue))| Member {
             id: id as NodeId,
-            seat: seat as Seat,
-            card: card.into(),
+            slot: slot as NodeSlot,
+            address: address.into(),
             is_leaving,
             is_overdue,
         });
         let (revision, leases_version) = (revision as u64, get::<i64>(&rows, 1)? as u64);
-        Ok(Some(Roll { members: members.collect(), revision, leases_version }))
+        Ok(Some(Membership { members: members.collect(), revision, leases_version }))
     }
 
     async fn leave(&self, node: NodeId) -> StoreResult<()> {
@@ -111,14 +111,14 @@ impl Roster for Postgres {
         Ok(self.write(query).await.map(drop)?)
     }
 
-    async fn take_turn(&self, node: NodeId, turn: Turn) -> StoreResult<bool> {
+    async fn try_lock(&self, node: NodeId, lock: ClusterLock) -> StoreResult<bool> {
         let query = Query::new("CALL penstock.take_turn($1, $2, $3, $4, NULL)");
-        get(&self.write(query.with(capped(node)).with(name(turn))).await?, 0)
+        get(&self.write(query.with(capped(node)).with(name(lock))).await?, 0)
     }
 
-    async fn end_turn(&self, node: NodeId, turn: Turn) -> StoreResult<()> {
+    async fn unlock(&self, node: NodeId, lock: ClusterLock) -> StoreResult<()> {
         let query = Query::new("CALL penstock.end_turn($1, $2, $3, $4)");
-        Ok(self.write(query.with(capped(node)).with(name(turn))).await.map(drop)?)
+        Ok(self.write(query.with(capped(node)).with(name(lock))).await.map(drop)?)
     }
 
     async fn share(&self, node: NodeId, bids: Vec<Bid>) -> StoreResult<Vec<u32>> {

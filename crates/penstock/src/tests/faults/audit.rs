@@ -30,8 +30,8 @@ impl Driver {
     async fn assert_no_damage(&self) {
         let folder = Folder::open(Arc::new(self.disk.fork(0)), Path::new(FOLDER)).unwrap();
         if folder.has_data() {
-            let root_key = crate::keyring::open(&folder, None).unwrap();
-            let report = crate::engine::examine(&folder, root_key, None).await.unwrap();
+            let root_key = crate::base::keyring::open(&folder, None).unwrap();
+            let report = crate::api::salvage::examine(&folder, root_key, None).await.unwrap();
             assert!(report.is_sound(), "{report:?}");
         }
     }

@@ -111,7 +111,7 @@ impl Driver {
         let Some(bus) = self.bus.lock().clone() else { return };
         let millis = time.as_millis() as i64;
         self.note(|model| model.wall_offset_ms += millis);
-        bus.engine.services.clock.step_wall(millis);
+        bus.parts().services.clock.step_wall(millis);
         tokio::time::pause();
         // It moves the clock when it is first polled, and then only yields.
         tokio::time::advance(time).now_or_never();

@@ -207,7 +207,15 @@ async fn fail_a_call(round: &Round, seed: u64, calls: usize, fault: Fault) -> bo
 async fn until_ready(driver: &Driver) {
     // The call may have failed under a write that nobody waits for, and that has yet to report it.
     let bus = driver.bus();
-    while bus.engine.services.flush().await.and(bus.readiness()).is_err() {
+    while bus
+        .parts()
+        .commits
+        .flush()
+        .await
+        .map_err(crate::Error::from)
+        .and(bus.readiness())
+        .is_err()
+    {
         breathe().await;
     }
 }

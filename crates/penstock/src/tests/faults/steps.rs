@@ -30,7 +30,7 @@ impl Driver {
             Step::Close => self.close().await,
             Step::RotateMasterKey => {
                 let folder = Folder::existing(Arc::new(self.disk.clone()), Path::new(FOLDER))?;
-                crate::keyring::rotate_in_folder(&folder)
+                crate::base::keyring::rotate_in_folder(&folder)
             }
             Step::Publish(topic) => self.publish_some(topic).await,
             Step::PublishAlone => {

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use penstock_core::payload::media_type;
 use penstock_core::units::is_rfc_3339;
 
-use crate::message::StoredMessage;
+use crate::base::message::StoredMessage;
 
 pub(super) const MEDIA_TYPE: &str = "application/cloudevents+json";
 /// The `type` of a message that has no event type.

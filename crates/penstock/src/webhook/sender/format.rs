@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use ring::digest;
 
 use super::cloudevent;
-use crate::message::{Delivery, StoredMessage};
+use crate::base::message::{Delivery, StoredMessage};
 
 const TOPIC: HeaderName = HeaderName::from_static("penstock-topic");
 const KEY: HeaderName = HeaderName::from_static("penstock-key");

@@ -21,7 +21,7 @@ use penstock_core::api::{Error, ErrorKind, Result, WebhookFormat, WebhookSetting
 use tokio::time::{Instant, timeout_at};
 
 use super::{Outcome, Signer, TargetGuard};
-use crate::message::Delivery;
+use crate::base::message::Delivery;
 use connector::{CONNECT_TIME, Connector};
 use format::Content;
 use pool::EndpointPool;

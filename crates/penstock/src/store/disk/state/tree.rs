@@ -89,7 +89,7 @@ impl Tree {
         self.with_session(|session| match Arc::ptr_eq(&session.pages, &pinned.pages) {
             true => session.run(|_| work(&pinned.table)),
             // A later session does not know to leave the snapshot's pages alone.
-            false => Err(StoreError::Stopped),
+            false => Err(StoreError::SnapshotLost),
         })
     }
 

@@ -62,7 +62,7 @@ async fn count(store: &Postgres, sql: &str) -> i64 {
 }
 
 async fn join(store: &Postgres) -> Member {
-    store.join(Bytes::from("card"), TERM).await.unwrap()
+    store.join(Bytes::from("address"), TERM).await.unwrap()
 }
 
 fn put(number: u32, value: &'static str) -> WriteBatch {

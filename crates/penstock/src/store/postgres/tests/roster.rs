@@ -2,7 +2,7 @@ use futures_util::future::join_all;
 
 use super::*;
 use crate::store::memory::MemoryState;
-use crate::store::roster::{Bid, Turn};
+use crate::store::roster::{Bid, ClusterLock};
 
 async fn owners(store: &Postgres) -> Vec<(Option<u64>, u64)> {
     store.leases().await.unwrap().iter().map(|it| (it.owner, it.epoch)).collect()
@@ -14,20 +14,20 @@ async fn members_take_the_lowest_seat_and_stay_until_they_are_expelled() {
     let database = Database::new();
     let store = database.open().await;
     let (first, mut second, third) = (join(&store).await, join(&store).await, join(&store).await);
-    assert_eq!([first.seat, second.seat, third.seat], [0, 1, 2]);
-    (second.card, second.is_leaving) = ("new card".into(), true);
+    assert_eq!([first.slot, second.slot, third.slot], [0, 1, 2]);
+    (second.address, second.is_leaving) = ("new address".into(), true);
     store.renew(&second, TERM).await.unwrap().unwrap();
     for late in [&first, &third] {
         store.renew(late, Duration::ZERO).await.unwrap().unwrap();
     }
     let overdue = Member { is_overdue: true, ..first.clone() };
-    let roll = store.renew(&third, TERM).await.unwrap().unwrap();
-    assert_eq!(roll.members, [overdue, second.clone(), third.clone()]);
+    let membership = store.renew(&third, TERM).await.unwrap().unwrap();
+    assert_eq!(membership.members, [overdue, second.clone(), third.clone()]);
 
     store.expel_overdue().await.unwrap();
     assert_eq!(store.renew(&first, TERM).await.unwrap(), None);
     let fourth = join(&store).await;
-    assert!(fourth.seat == 0 && fourth.id > third.id);
+    assert!(fourth.slot == 0 && fourth.id > third.id);
     store.leave(second.id).await.unwrap();
     assert_eq!(store.renew(&third, TERM).await.unwrap().unwrap().members, [third, fourth]);
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
@@ -136,18 +136,18 @@ async fn one_member_has_a_turn_and_a_backup_holds_trimming_back() {
     let database = Database::new();
     let store = database.open().await;
     let (a, b) = (join(&store).await.id, join(&store).await.id);
-    let take = async |node, turn| store.take_turn(node, turn).await.unwrap();
-    assert!(take(a, Turn::Settings).await && take(a, Turn::Settings).await);
-    store.end_turn(b, Turn::Settings).await.unwrap();
-    assert!(!take(b, Turn::Settings).await && take(b, Turn::Backup).await);
-    store.end_turn(a, Turn::Settings).await.unwrap();
-    assert!(take(b, Turn::Settings).await);
+    let take = async |node, lock| store.try_lock(node, lock).await.unwrap();
+    assert!(take(a, ClusterLock::Settings).await && take(a, ClusterLock::Settings).await);
+    store.unlock(b, ClusterLock::Settings).await.unwrap();
+    assert!(!take(b, ClusterLock::Settings).await && take(b, ClusterLock::Backup).await);
+    store.unlock(a, ClusterLock::Settings).await.unwrap();
+    assert!(take(b, ClusterLock::Settings).await);
 
     store.create(TOPIC, 1).await.unwrap();
     store.append(TOPIC, vec![record(0, 0, 1, 6)], None).await.unwrap();
     assert_eq!(store.trim(TOPIC, keep_from(&[1])).await.unwrap().bytes, 10);
     store.leave(b).await.unwrap();
-    assert!(!take(b, Turn::Backup).await && take(a, Turn::Settings).await);
+    assert!(!take(b, ClusterLock::Backup).await && take(a, ClusterLock::Settings).await);
     assert_eq!(store.trim(TOPIC, keep_from(&[1])).await.unwrap().bytes, 0);
 }
 

@@ -1,0 +1,140 @@
+//! Publishing, consuming and reading messages, and the memory that requests take.
+
+use std::fmt::Display;
+
+use penstock_core::access::{Kind, Operation};
+use penstock_core::api::{
+    Action, Browse, Message, Page, Paging, Published, Pull, Pulled, Result, Settle, Settled, Trace,
+};
+
+use super::{Caller, Holder, NO_NAME, no_token};
+use crate::base::intake::{Purpose, Reservation};
+use crate::base::message::{Delivery, StoredMessage};
+
+impl<R: Display> Caller<R> {
+    /// The largest payload that the bus accepts. Anyone may ask.
+    pub fn max_message_bytes(&self) -> usize {
+        self.bus.max_message_bytes()
+    }
+
+    /// Grows a reservation to cover a body of this size.
+    ///
+    /// It may be called for each piece of a body, so it leaves the check that the token still
+    /// stands, which takes a lock, to the operation that the body is for.
+    pub async fn reserve(
+        &self,
+        held: &mut Reservation,
+        purpose: Purpose,
+        bytes: usize,
+    ) -> Result<()> {
+        self.check_purpose(purpose).map_err(|error| self.report(error))?;
+        self.bus.reserve(held, purpose, bytes).await.map_err(|error| self.report(error))
+    }
+
+    /// A token that has no use for a pool of memory must not be able to keep others out of it.
+    fn check_purpose(&self, purpose: Purpose) -> Result<()> {
+        if matches!(self.holder, Holder::Anonymous) {
+            return Err(no_token());
+        }
+        let on_a_subscription = |action| self.rights.check_somewhere(action, Kind::Subscription);
+        match purpose {
+            Purpose::Publish => self.rights.check_somewhere(Action::Publish, Kind::Topic),
+            Purpose::Request | Purpose::Reply => on_a_subscription(Action::Consume),
+            Purpose::Settings => {
+                on_a_subscription(Action::Subscribe).or_else(|_| on_a_subscription(Action::Operate))
+            }
+        }
+    }
+
+    /// Publishes a message, in the memory that was reserved for its request.
+    pub async fn publish(
+        &self,
+        topic: &str,
+        message: Message,
+        memory: Reservation,
+    ) -> Result<Published> {
+        let work = || self.bus.publish_reserved(topic, message, Some(memory));
+        self.run(Operation::Publish, topic, work).await
+    }
+
+    /// Publishes a batch, in the memory that was reserved for its request.
+    pub async fn publish_batch(
+        &self,
+        topic: &str,
+        messages: Vec<Message>,
+        memory: Reservation,
+    ) -> Result<Vec<Published>> {
+        let work = || self.bus.publish_batch_reserved(topic, messages, Some(memory));
+        self.run(Operation::Publish, topic, work).await
+    }
+
+    /// Leases messages, and reserves memory that is to be held until the reply has been sent. If
+    /// the token ends during either wait, nothing stays leased.
+    pub async fn pull(
+        &self,
+        subscription: &str,
+        pull: Pull,
+    ) -> Result<(Pulled<Delivery>, Reservation)> {
+        let work = || async move {
+            let pulled = self.pull_while_token_lasts(subscription, pull).await?;
+            match self.reserve_reply(&pulled.messages).await {
+                Ok(memory) => Ok((pulled, memory)),
+                Err(error) => {
+                    let mut unsent = Settle::default();
+                    unsent.release = pulled.messages.iter().map(Delivery::receipt).collect();
+                    self.bus.settle(subscription, unsent).await?;
+                    Err(error)
+                }
+            }
+        };
+        self.run(Operation::Pull, subscription, work).await
+    }
+
+    async fn pull_while_token_lasts(
+        &self,
+        subscription: &str,
+        pull: Pull,
+    ) -> Result<Pulled<Delivery>> {
+        let Some(token) = self.token() else { return self.bus.pull(subscription, pull).await };
+        tokio::select! {
+            biased;
+            error = self.bus.token_ended(token) => Err(error),
+            pulled = self.bus.pull(subscription, pull) => pulled,
+        }
+    }
+
+    async fn reserve_reply(&self, deliveries: &[Delivery]) -> Result<Reservation> {
+        let bytes = deliveries.iter().map(Delivery::json_bytes).sum();
+        let mut memory = Reservation::default();
+        self.bus.reserve(&mut memory, Purpose::Reply, bytes).await?;
+        self.check_token()?;
+        Ok(memory)
+    }
+
+    /// Acks, nacks, extends or releases leases.
+    pub async fn settle(&self, subscription: &str, settle: Settle) -> Result<Settled> {
+        self.run(Operation::Settle, subscription, || self.bus.settle(subscription, settle)).await
+    }
+
+    /// Lists a topic's stored messages.
+    pub async fn browse(
+        &self,
+        topic: &str,
+        browse: &Browse,
+        paging: &Paging,
+    ) -> Result<Page<StoredMessage>> {
+        self.run(Operation::Browse, topic, || self.bus.browse(topic, browse, paging)).await
+    }
+
+    /// Says what became of a message at each subscription that the token may inspect.
+    pub async fn trace(&self, message_id: &str) -> Result<Trace<StoredMessage>> {
+        let work = || async {
+            let mut trace = self.bus.trace(message_id).await?;
+            let topic = trace.message.topic();
+            self.rights.check_unnamed(Action::Read, Kind::Topic, topic, "this message's topic")?;
+            trace.steps.retain(|step| self.may_inspect(Kind::Subscription, &step.subscription));
+            Ok(trace)
+        };
+        self.run(Operation::Trace, NO_NAME, work).await
+    }
+}

@@ -1,0 +1,90 @@
+//! Dead letters.
+
+use std::sync::Arc;
+
+use penstock_core::access::Rights;
+use penstock_core::api::{Cause, DeadLetter, DeadLetterFilter, Page, Paging, Result};
+use penstock_core::delivery::Action;
+
+use super::Bus;
+use crate::base::message::StoredMessage;
+
+/// Each action returns how many dead letters it changed, once that is on disk. It passes over one
+/// that a worker has at that moment. If it is interrupted, each is either changed or untouched.
+impl Bus {
+    /// Lists dead letters, oldest first.
+    pub async fn dead_letters(
+        &self,
+        filter: &DeadLetterFilter,
+        paging: &Paging,
+    ) -> Result<Page<DeadLetter<StoredMessage>>> {
+        self.dead_letters_where(filter, paging, |_| true).await
+    }
+
+    /// Lists only the dead letters of the subscriptions whose names pass a test.
+    pub(super) async fn dead_letters_where(
+        &self,
+        filter: &DeadLetterFilter,
+        paging: &Paging,
+        is_shown: impl Fn(&str) -> bool,
+    ) -> Result<Page<DeadLetter<StoredMessage>>> {
+        Ok(self.parts().operator.list(filter, paging, is_shown).await?)
+    }
+
+    /// One dead letter.
+    pub async fn dead_letter(&self, id: &str) -> Result<DeadLetter<StoredMessage>> {
+        Ok(self.parts().operator.get(id).await?)
+    }
+
+    /// Gives dead letters back to their subscriptions, with fresh attempts.
+    pub async fn retry_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
+        self.operate_within(Rights::all().into(), filter, Action::Retry, None).await
+    }
+
+    /// Says that dead letters were handled by other means. Each counts as an ack.
+    pub async fn resolve_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
+        self.operate_within(Rights::all().into(), filter, Action::Resolve, None).await
+    }
+
+    /// Drops dead letters. Subscriptions that come after theirs skip those messages.
+    pub async fn discard_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
+        self.operate_within(Rights::all().into(), filter, Action::Discard, None).await
+    }
+
+    /// Publishes dead letters to a topic, with their keys and headers, and then drops them. It passes
+    /// over those that are being retried.
+    pub async fn redirect_dead_letters(&self, filter: &DeadLetterFilter, to: &str) -> Result<u64> {
+        self.operate_within(Rights::all().into(), filter, Action::Redirect, Some(to)).await
+    }
+
+    /// Lists the causes of the dead letters of one subscription or of all, the commonest first.
+    pub async fn causes(&self, subscription: Option<&str>, paging: &Paging) -> Result<Page<Cause>> {
+        self.causes_where(subscription, paging, |_| true).await
+    }
+
+    /// Lists only the causes of the subscriptions whose names pass a test.
+    pub(super) async fn causes_where(
+        &self,
+        subscription: Option<&str>,
+        paging: &Paging,
+        is_shown: impl Fn(&str) -> bool,
+    ) -> Result<Page<Cause>> {
+        let is_wanted = |name: &str| subscription.is_none_or(|only| only == name) && is_shown(name);
+        Ok(self.parts().operator.causes(is_wanted, paging).await?)
+    }
+
+    /// Changes nothing unless `rights` allow it for every dead letter that the filter chooses.
+    pub(super) async fn operate_within(
+        &self,
+        rights: Arc<Rights>,
+        filter: &DeadLetterFilter,
+        action: Action,
+        to: Option<&str>,
+    ) -> Result<u64> {
+        let operator = Arc::clone(&self.parts().operator);
+        let filter = filter.clone();
+        let to = to.map(str::to_owned);
+        self.change(async move { operator.operate(&filter, action, to.as_deref(), &rights).await })
+            .await
+    }
+}

@@ -1,0 +1,212 @@
+//! Topics, subscriptions and subscribers.
+//!
+//! A method that ends in `_where` lists only the names that pass a test. One that ends in `_within`
+//! is refused if it would touch anything beyond the rights that it is given.
+
+use std::sync::Arc;
+
+use penstock_core::access::Rights;
+use penstock_core::api::{
+    Applied, Checkpoint, Manifest, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
+    SubscriptionInfo, SubscriptionSettings, TopicInfo, TopicSettings,
+};
+
+use super::Bus;
+
+/// Each change returns once it is on disk. A refused one changes nothing.
+impl Bus {
+    /// Creates a topic, or replaces its settings.
+    pub async fn put_topic(&self, name: &str, settings: TopicSettings) -> Result<TopicInfo> {
+        Ok(self.edit_topic(name, |_| Ok(settings)).await?.0)
+    }
+
+    /// Works out a topic's settings from those that it has, if it exists, with no other change in
+    /// between. Returns the topic, and whether it was created.
+    pub async fn edit_topic(
+        &self,
+        name: &str,
+        edit: impl FnOnce(Option<TopicSettings>) -> Result<TopicSettings> + Send + 'static,
+    ) -> Result<(TopicInfo, bool)> {
+        let changes = Arc::clone(&self.parts().settings);
+        let name = name.to_owned();
+        let (topic, created) =
+            self.change(async move { changes.edit_topic(&name, edit).await }).await?;
+        Ok((self.parts().stats.describe_topic(&topic).await?, created))
+    }
+
+    /// A topic's settings and stats.
+    pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
+        Ok(self.parts().stats.describe_topic(&*self.parts().catalog.topic(name)?).await?)
+    }
+
+    /// Lists topics by name.
+    pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
+        self.topics_where(paging, |_| true).await
+    }
+
+    pub(super) async fn topics_where(
+        &self,
+        paging: &Paging,
+        is_shown: impl Fn(&str) -> bool,
+    ) -> Result<Page<TopicInfo>> {
+        let page = self.parts().catalog.topic_page(paging, is_shown)?;
+        let mut items = Vec::new();
+        for topic in &page.items {
+            items.push(self.parts().stats.describe_topic(topic).await?);
+        }
+        Ok(Page::new(items, page.next))
+    }
+
+    /// Deletes a topic and its messages; its dead letters stay. Without `force`, it is refused
+    /// while a message is unsettled.
+    pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
+        let changes = Arc::clone(&self.parts().settings);
+        let name = name.to_owned();
+        self.change(async move { changes.delete_topic(&name, force).await }).await
+    }
+
+    /// Creates a subscription, or replaces its settings.
+    pub async fn put_subscription(
+        &self,
+        name: &str,
+        settings: SubscriptionSettings,
+    ) -> Result<SubscriptionInfo> {
+        Ok(self.edit_subscription(name, false, move |_| Ok(settings.clone())).await?.0)
+    }
+
+    /// As [`Bus::edit_topic`], for a subscription. Without `force`, removing a prerequisite is
+    /// refused while a message waits for it. `edit` runs again after a new URL has been checked,
+    /// since other changes go on meanwhile.
+    pub async fn edit_subscription(
+        &self,
+        name: &str,
+        force: bool,
+        edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
+    ) -> Result<(SubscriptionInfo, bool)> {
+        self.edit_subscription_within(Rights::all().into(), name, force, edit).await
+    }
+
+    pub(super) async fn edit_subscription_within(
+        &self,
+        rights: Arc<Rights>,
+        name: &str,
+        force: bool,
+        edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
+    ) -> Result<(SubscriptionInfo, bool)> {
+        let changes = Arc::clone(&self.parts().settings);
+        let name = name.to_owned();
+        let edit = async move { changes.edit_subscription(&name, force, &rights, edit).await };
+        let (subscription, secret) = self.change(edit).await?;
+        let mut info = self.parts().stats.describe_subscription(subscription).await?;
+        let created = secret.is_some();
+        info.secret = secret;
+        Ok((info, created))
+    }
+
+    /// Creates or replaces a manifest's topics and subscriptions, once all of them have been
+    /// checked. It deletes nothing, and is safe to repeat. An error about one of them begins with
+    /// `topic NAME: ` or `subscription NAME: `.
+    ///
+    /// Should something fail after the checks, such as the disk, the error says so, and the changes
+    /// before it stay.
+    pub async fn apply(&self, manifest: Manifest) -> Result<Applied> {
+        self.apply_within(Rights::all().into(), manifest).await
+    }
+
+    pub(super) async fn apply_within(
+        &self,
+        rights: Arc<Rights>,
+        manifest: Manifest,
+    ) -> Result<Applied> {
+        let changes = Arc::clone(&self.parts().settings);
+        self.change(async move { changes.apply_manifest(&manifest, &rights).await }).await
+    }
+
+    /// A subscription's settings and stats.
+    pub async fn subscription(&self, name: &str) -> Result<SubscriptionInfo> {
+        Ok(self
+            .parts()
+            .stats
+            .describe_subscription(self.parts().catalog.subscription(name)?)
+            .await?)
+    }
+
+    /// Lists subscriptions by name.
+    pub async fn subscriptions(&self, paging: &Paging) -> Result<Page<SubscriptionInfo>> {
+        self.subscriptions_where(paging, |_| true).await
+    }
+
+    pub(super) async fn subscriptions_where(
+        &self,
+        paging: &Paging,
+        is_shown: impl Fn(&str) -> bool,
+    ) -> Result<Page<SubscriptionInfo>> {
+        let page = self.parts().catalog.subscription_page(paging, is_shown)?;
+        let items = self.parts().stats.describe_subscriptions(&page.items).await?;
+        Ok(Page::new(items, page.next))
+    }
+
+    /// Deletes a subscription, its backlog and every edge that names it; its dead letters stay.
+    /// Without `force`, it is refused while a message waits for it as a prerequisite.
+    pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
+        self.delete_subscription_within(Rights::all().into(), name, force).await
+    }
+
+    pub(super) async fn delete_subscription_within(
+        &self,
+        rights: Arc<Rights>,
+        name: &str,
+        force: bool,
+    ) -> Result<()> {
+        let changes = Arc::clone(&self.parts().settings);
+        let name = name.to_owned();
+        self.change(async move { changes.delete_subscription(&name, force, &rights).await }).await
+    }
+
+    /// Stops new deliveries. Open leases go on, and the backlog waits.
+    pub async fn pause(&self, subscription: &str) -> Result<SubscriptionInfo> {
+        self.set_paused(subscription, true).await
+    }
+
+    /// Undoes [`Bus::pause`].
+    pub async fn resume(&self, subscription: &str) -> Result<SubscriptionInfo> {
+        self.set_paused(subscription, false).await
+    }
+
+    async fn set_paused(&self, name: &str, paused: bool) -> Result<SubscriptionInfo> {
+        let changes = Arc::clone(&self.parts().settings);
+        let name = name.to_owned();
+        let change = async move { changes.set_paused(&name, paused, None).await };
+        Ok(self.parts().stats.describe_subscription(self.change(change).await?).await?)
+    }
+
+    /// The secret that signs a subscription's webhooks and notices.
+    pub async fn secret(&self, subscription: &str) -> Result<Secret> {
+        Ok(self.parts().settings.secret(subscription)?)
+    }
+
+    /// Replaces a subscription's secret, and returns the new one. Both sign during the overlap.
+    pub async fn rotate_secret(&self, subscription: &str, rotation: Rotation) -> Result<Secret> {
+        let changes = Arc::clone(&self.parts().settings);
+        let name = subscription.to_owned();
+        self.change(async move { changes.rotate_secret(&name, rotation).await }).await
+    }
+
+    /// How far a subscription has come in each partition that it reads.
+    pub async fn checkpoints(&self, subscription: &str) -> Result<Vec<Checkpoint>> {
+        Ok(self.parts().stats.checkpoints(subscription).await?)
+    }
+
+    /// A subscriber's cumulative counts.
+    pub async fn subscriber(&self, name: &str) -> Result<SubscriberInfo> {
+        self.subscriber_within(&Rights::all(), name).await
+    }
+
+    pub(super) async fn subscriber_within(
+        &self,
+        rights: &Rights,
+        name: &str,
+    ) -> Result<SubscriberInfo> {
+        Ok(self.parts().stats.describe_subscriber(name, rights).await?)
+    }
+}

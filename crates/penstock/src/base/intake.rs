@@ -1,0 +1,104 @@
+//! Keeps requests in progress inside their share of memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock_core::api::ErrorKind;
+use penstock_core::limits;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::budget::Budget;
+use super::error::{Error, Result};
+
+/// How long a request waits for memory before it is refused.
+const WAIT_LIMIT: Duration = Duration::from_secs(5);
+/// Semaphores count in these, since they take at most `u32::MAX` at once.
+const UNIT_BYTES: usize = 1024;
+/// About what a message costs on its way to the log, beyond its own bytes.
+const MESSAGE_BYTES: usize = 400;
+
+/// What memory is wanted for. Each has a pool of its own, so that a flood of publishes cannot keep
+/// out the acks that would end it.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A publish's body.
+    Publish,
+    /// The body of a pull or an ack.
+    Request,
+    /// Any other request's body, and the tree that it becomes.
+    Settings,
+    /// A reply that holds messages.
+    Reply,
+}
+
+/// Memory that is set aside until this is dropped.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct Reservation(Option<OwnedSemaphorePermit>);
+
+struct Pool {
+    free: Arc<Semaphore>,
+    units: usize,
+}
+
+pub(crate) struct Intake {
+    pools: [Pool; 4],
+}
+
+impl Intake {
+    pub fn new(budget: Budget) -> Self {
+        let pool = |bytes: usize| {
+            let units = (bytes / UNIT_BYTES).clamp(1, u32::MAX as usize);
+            Pool { free: Arc::new(Semaphore::new(units)), units }
+        };
+        let requests = budget.requests_bytes();
+        let pools =
+            [budget.publishes_bytes(), requests, requests, budget.replies_bytes()].map(pool);
+        Self { pools }
+    }
+
+    /// Grows a reservation to cover a body of this size. One that needs more than the whole pool
+    /// takes all of it, and so runs alone.
+    pub async fn reserve(
+        &self,
+        held: &mut Reservation,
+        purpose: Purpose,
+        bytes: usize,
+    ) -> Result<()> {
+        let cost = match purpose {
+            // A payload is parsed, laid out, sealed and written, and a message takes at least 14 bytes.
+            Purpose::Publish => {
+                4 * bytes + MESSAGE_BYTES * (bytes / 14).min(limits::BATCH_MESSAGES)
+            }
+            // These cost about what their connection does, and must not wait behind a slow upload.
+            Purpose::Request if bytes <= 8 << 10 => 0,
+            Purpose::Settings if bytes <= 2 << 10 => 0,
+            Purpose::Request => 8 * bytes,
+            Purpose::Settings => 64 * bytes,
+            Purpose::Reply => bytes,
+        };
+        let pool = &self.pools[purpose as usize];
+        let had = held.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let more = cost.div_ceil(UNIT_BYTES).min(pool.units).saturating_sub(had) as u32;
+        let permit = match Arc::clone(&pool.free).try_acquire_many_owned(more) {
+            Ok(permit) => Some(permit),
+            Err(_) => {
+                // Bodies of unknown length would each wait for what the others hold. So one that
+                // cannot grow lets go, and waits for enough that it never has to again.
+                let wanted = if had > 0 { pool.units as u32 } else { more };
+                held.0 = None;
+                let waiting = Arc::clone(&pool.free).acquire_many_owned(wanted);
+                tokio::time::timeout(WAIT_LIMIT, waiting).await.ok().and_then(Result::ok)
+            }
+        };
+        let permit = permit.ok_or_else(|| {
+            Error::new(ErrorKind::Overloaded, "the memory budget is taken up by other requests")
+        })?;
+        match &mut held.0 {
+            Some(held) => held.merge(permit),
+            None => held.0 = Some(permit),
+        }
+        Ok(())
+    }
+}

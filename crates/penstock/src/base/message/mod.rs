@@ -1,0 +1,17 @@
+//! Messages as they are stored and delivered.
+
+mod batch;
+mod body;
+mod delivery;
+mod json;
+mod sealing;
+mod stored;
+mod wire;
+
+pub(crate) use batch::{
+    Batch, BatchBuilder, Hashes, Index, IndexEntry, SMALLEST_MESSAGE_BYTES, Stamp, TopicName,
+};
+pub(crate) use body::Body;
+pub use delivery::Delivery;
+pub(crate) use sealing::{open_part, seal_batch};
+pub use stored::StoredMessage;

@@ -1,0 +1,237 @@
+//! Leases between being granted and reaching a worker.
+
+use std::mem::take;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use penstock_core::api::Category;
+use penstock_core::delivery::{EXPIRED, Fault, Grant, LaneId, Millis, NextTry};
+
+use super::Consumer;
+use crate::base::error::Result;
+use crate::base::ids::DeadLetterId;
+use crate::base::message::{Delivery, StoredMessage};
+use crate::dead_letters;
+use crate::runtime::partition::{Machine, Partition};
+use crate::runtime::subscription::Subscription;
+use crate::runtime::topic::TopicConfig;
+
+/// Dropping this gives the leases back, so that none goes to a worker that has hung up.
+pub(crate) struct Leased {
+    subscription: Arc<Subscription>,
+    parts: Vec<Part>,
+}
+
+struct Part {
+    partition: Arc<Partition>,
+    grants: Vec<Grant>,
+    /// One for each grant, once they are loaded.
+    messages: Vec<StoredMessage>,
+}
+
+/// How much memory a reply has taken so far.
+struct Room {
+    limit_bytes: usize,
+    message_bytes: usize,
+    /// A message keeps its whole batch in memory.
+    batch_bytes: usize,
+}
+
+impl Leased {
+    pub fn new(subscription: Arc<Subscription>) -> Self {
+        Self { subscription, parts: Vec::new() }
+    }
+
+    pub fn add(&mut self, partition: Arc<Partition>, grants: Vec<Grant>) {
+        if !grants.is_empty() {
+            partition.log.leases.fetch_add(grants.len(), Ordering::Relaxed);
+            self.parts.push(Part { partition, grants, messages: Vec::new() });
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.parts.iter().map(|part| part.grants.len()).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.iter().all(|part| part.grants.is_empty())
+    }
+
+    /// The size of the messages that have been loaded.
+    pub fn stored_bytes(&self) -> usize {
+        self.parts.iter().flat_map(|part| &part.messages).map(StoredMessage::stored_bytes).sum()
+    }
+
+    /// Reads the messages, and keeps the leases of those that may and can be delivered.
+    pub async fn load(&mut self, consumer: &Consumer, limit_bytes: usize) -> Result<()> {
+        let lane = self.subscription.id;
+        let mut room = Room { limit_bytes, message_bytes: 0, batch_bytes: 0 };
+        for part in &mut self.parts {
+            let generation = part.grants.iter().map(|grant| grant.after_generation).max();
+            if let Err(error) = part.partition.until_stored(generation.unwrap_or(0)).await {
+                if part.partition.ensure_open().is_ok() {
+                    return Err(error);
+                }
+                continue;
+            }
+            let loaded = part.read(lane, &mut room).await;
+            match consumer.catalog.topic_by_id(part.partition.log.id) {
+                // A deleted topic's log goes, and its leases with it.
+                Some(topic) if loaded.is_ok() || !topic.is_deleted() => {
+                    loaded?;
+                    let now = consumer.services.clock.now();
+                    // Dead letters wait in memory, so no more are made until these are stored.
+                    let made_in = part.drop_undeliverable(lane, &topic.config(), now).await?;
+                    part.partition.until_stored(made_in.unwrap_or(0)).await?;
+                }
+                _ => part.release_from(lane, 0),
+            }
+        }
+        let average = room.message_bytes.checked_div(self.len()).unwrap_or(0).max(1);
+        self.subscription.message_bytes.store(average, Ordering::Relaxed);
+        // Reading takes time, in which a partition may have gone to another node.
+        self.parts.retain(|part| part.partition.ensure_open().is_ok());
+        consumer.router.placement.ensure_ownership()
+    }
+
+    /// The deliveries, whose leases are now the caller's. Each key's run is together and in order.
+    pub fn hand_over(mut self, consumer: &Consumer) -> Vec<Delivery> {
+        consumer.stats.record_deliveries(&self.subscription, self.len());
+        let deliver = |(grant, message): (Grant, _)| Delivery {
+            message,
+            token: grant.token,
+            attempt: grant.attempt,
+            replayed: grant.replay,
+        };
+        let mut deliveries = Vec::with_capacity(self.len());
+        for part in self.parts.drain(..) {
+            deliveries.extend(part.grants.into_iter().zip(part.messages).map(deliver));
+        }
+        deliveries
+    }
+}
+
+impl Drop for Leased {
+    fn drop(&mut self) {
+        self.parts.iter_mut().for_each(|part| part.release_from(self.subscription.id, 0));
+    }
+}
+
+impl Part {
+    /// Reads as many messages as fit, and gives back the rest.
+    async fn read(&mut self, lane: LaneId, room: &mut Room) -> Result<()> {
+        let log = Arc::clone(&self.partition.log);
+        let number = self.partition.number;
+        let sequences: Vec<_> = self.grants.iter().map(|grant| grant.sequence).collect();
+        let mut reader = log.reader(number);
+        self.messages.reserve(sequences.len());
+        for (place, grant) in self.grants.iter().enumerate() {
+            if room.message_bytes >= room.limit_bytes {
+                break;
+            }
+            // The log is read first, since it gives many messages at once.
+            let mut read = match reader.find(grant.sequence) {
+                Some(message) => Ok(message),
+                None => reader.get(&sequences[place..]).await,
+            };
+            // Retention may have freed it, or a salvage left a placeholder.
+            if grant.from_dead_letter
+                && read.as_ref().ok().is_none_or(|it| it.batch.is_placeholder())
+            {
+                let id = DeadLetterId { lane, position: log.position(number, grant.sequence) };
+                read = dead_letters::read::copy(&log, id).await?.map_or(read, Ok);
+            }
+            let message = read?;
+            room.message_bytes += message.stored_bytes();
+            if self.messages.last().is_none_or(|last| !Arc::ptr_eq(&last.batch, &message.batch)) {
+                room.batch_bytes += message.batch.memory_bytes();
+            }
+            let pins_too_much = room.batch_bytes > 2 * room.limit_bytes;
+            self.messages.push(if pins_too_much { message.detached() } else { message });
+        }
+        self.release_from(lane, self.messages.len());
+        Ok(())
+    }
+
+    fn release_from(&mut self, lane: LaneId, first: usize) {
+        self.messages.truncate(first);
+        if self.grants.len() > first {
+            let release = |machine: &mut Machine| {
+                for grant in self.grants.drain(first..) {
+                    machine.release(lane, grant.sequence, grant.token);
+                }
+            };
+            // This runs while a panic unwinds too. The machine that panicked is closed by then, and
+            // must not be touched: a second panic would abort the program.
+            Arc::clone(&self.partition).update_if_open(release);
+            self.grants.truncate(first);
+        }
+    }
+
+    /// Dead-letters what has expired or breaks a newer schema. A retry or a replay is delivered
+    /// regardless, unless its message is lost. Returns the generation of the dead letters, if it
+    /// made any.
+    async fn drop_undeliverable(
+        &mut self,
+        lane: LaneId,
+        topic: &TopicConfig,
+        now: Millis,
+    ) -> Result<Option<u64>> {
+        let mut refused = Vec::new();
+        for (grant, message) in self.grants.iter().zip(&self.messages) {
+            if let Some((category, reason)) = refusal(message, topic, now)
+                && (message.batch.is_placeholder() || self.is_first_try(lane, grant).await?)
+            {
+                refused.push((
+                    *grant,
+                    Fault { category, reason, counted: false, next_try: NextTry::Never },
+                ));
+            }
+        }
+        let mut made_in = None;
+        self.partition.update(|machine| {
+            for (grant, fault) in refused {
+                machine.fail(lane, grant.sequence, grant.token, fault);
+                made_in = Some(machine.barrier());
+            }
+            // The rest of a refused message's run has gone back with it, and a slow disk may have
+            // outlasted a lease.
+            let is_leased = |grant: &Grant| machine.is_leased(lane, grant.sequence, grant.token);
+            if !self.grants.iter().all(is_leased) {
+                let all = take(&mut self.grants).into_iter().zip(take(&mut self.messages));
+                (self.grants, self.messages) = all.filter(|(grant, _)| is_leased(grant)).unzip();
+            }
+        });
+        Ok(made_in)
+    }
+
+    /// Overflow that comes back from the dead letters is on its first try too.
+    async fn is_first_try(&self, lane: LaneId, grant: &Grant) -> Result<bool> {
+        if grant.replay.is_some() || !grant.from_dead_letter {
+            return Ok(grant.replay.is_none());
+        }
+        let Partition { log, number, .. } = &*self.partition;
+        let id = DeadLetterId { lane, position: log.position(*number, grant.sequence) };
+        let record = dead_letters::read::record(log, id).await?;
+        Ok(record.is_some_and(|record| record.category == Category::Backpressure))
+    }
+}
+
+fn refusal(
+    message: &StoredMessage,
+    topic: &TopicConfig,
+    now: Millis,
+) -> Option<(Category, String)> {
+    if message.batch.is_placeholder() {
+        return Some((Category::Rejected, "its contents were lost to damage".to_owned()));
+    }
+    if message.meta().is_expired(now) {
+        return Some((Category::Expired, EXPIRED.to_owned()));
+    }
+    if message.batch.index.stamp.revision >= topic.record.schema_since {
+        return None;
+    }
+    let body = message.body();
+    let error = topic.check_schema(body.is_json, body.payload).err()?;
+    Some((Category::Schema, error.to_string()))
+}

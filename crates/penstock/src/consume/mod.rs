@@ -1,0 +1,95 @@
+//! Consuming: leasing messages to workers, and taking in what they say of them.
+
+mod leased;
+mod pull;
+mod remote;
+mod settle;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use penstock_core::delivery::{LaneId, Millis};
+
+pub(crate) use leased::Leased;
+pub(crate) use settle::Verb;
+
+use crate::base::error::{Error, Result};
+use crate::base::message::Delivery;
+use crate::base::services::Services;
+use crate::placement::{Router, RpcTable};
+use crate::runtime::catalog::Catalog;
+use crate::runtime::selector::SubscriptionConfig;
+use crate::runtime::subscription::Subscription;
+use crate::stats::Stats;
+
+/// How long a pull whose wait is over lets partitions finish reading what may be ready.
+pub(crate) const CATCH_UP: Duration = Duration::from_millis(100);
+
+pub(crate) struct Consumer {
+    pub services: Arc<Services>,
+    pub catalog: Arc<Catalog>,
+    pub router: Router,
+    pub stats: Arc<Stats>,
+}
+
+pub(crate) fn refuse_if_pushed(config: &SubscriptionConfig) -> Result<()> {
+    if config.endpoint().is_none() {
+        return Ok(());
+    }
+    let name = &config.record.name;
+    Err(Error::conflict(format!(
+        "subscription {name} has a webhook, so it cannot be pulled or handled"
+    )))
+}
+
+impl Consumer {
+    pub fn add_rpcs(self: &Arc<Self>, table: &mut RpcTable) {
+        table.add_node_rpc::<remote::Take>(self);
+        table.add_node_rpc::<remote::Wake>(&self.catalog);
+        table.add_partition_rpc::<settle::SettleLeases>(self);
+    }
+
+    /// Leases what this node has ready, for `term` or else for the subscription's `ack_timeout`.
+    pub fn lease(
+        &self,
+        subscription: &Arc<Subscription>,
+        most: usize,
+        term: Option<Millis>,
+    ) -> Leased {
+        let message_bytes = subscription.message_bytes.load(Ordering::Relaxed);
+        let fitting = (self.services.budget.reply_bytes() / message_bytes).max(1);
+        let mut leased = Leased::new(Arc::clone(subscription));
+        let _leasing = subscription.leasing.lock();
+        let is_owner = self.router.placement.ensure_ownership().is_ok();
+        let room = if is_owner { subscription.room() } else { 0 };
+        let mut wanted = most.min(fitting).min(room);
+        while wanted > 0
+            && let Some(partition) = subscription.totals.next_ready()
+        {
+            let grants = partition.lease(subscription.id, wanted, term);
+            wanted -= grants.len();
+            leased.add(partition, grants);
+        }
+        // Only one worker was woken, so it passes on what it leaves.
+        if room > 0 && subscription.can_lease() {
+            subscription.totals.wake.notify_one();
+        }
+        leased
+    }
+
+    /// Whether a delivery's lease is still open, and on this node.
+    pub fn is_leased(&self, subscription: &Subscription, delivery: &Delivery) -> bool {
+        let position = delivery.position();
+        self.catalog.partition(position.partition_id()).is_some_and(|partition| {
+            partition.peek(|it| it.is_leased(subscription.id, position.sequence, delivery.token))
+        })
+    }
+
+    /// Gives this node's partitions a moment to route what has been published.
+    pub async fn catch_up(&self, subscription: LaneId) {
+        for topic in self.catalog.topics_of(subscription) {
+            topic.catch_up().await;
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Leasing from other nodes.
+//!
+//! A node is asked for what it has now. One that has nothing calls back when it has, so a long poll
+//! holds no connection between nodes, and a worker that hangs up leaves no lease behind.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use penstock_core::api::Settle;
+use penstock_core::delivery::{LaneId, Replayed};
+use serde::{Deserialize, Serialize};
+
+use super::Consumer;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Position;
+use crate::base::message::{Delivery, StoredMessage};
+use crate::placement::NodeRpc;
+use crate::runtime::catalog::Catalog;
+use crate::runtime::subscription::Subscription;
+use crate::store::roster::NodeId;
+
+/// A pull waits no longer than this, so the promise to call back need last no longer.
+const CALL_BACK_WITHIN: Duration = penstock_core::limits::PULL_WAIT;
+
+/// Leases what a node has ready.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Take {
+    lane: LaneId,
+    most: usize,
+    caller: NodeId,
+}
+
+impl NodeRpc for Take {
+    const NAME: &'static str = "take";
+    type Handler = Consumer;
+    type Answer = Vec<RemoteDelivery>;
+
+    async fn run(self, consumer: &Arc<Consumer>) -> Result<Self::Answer> {
+        let subscription = consumer.catalog.subscription_by_id(self.lane).ok_or(Error::Moved)?;
+        consumer.ensure_pullable(&subscription)?;
+        let mut leased = consumer.take_here(&subscription, self.most).await?;
+        if leased.is_none() {
+            leased = consumer.take_here_once_routed(&subscription, self.most).await?;
+        }
+        let Some(leased) = leased else {
+            call_back_when_ready(consumer, subscription, self.caller);
+            return Ok(Vec::new());
+        };
+        Ok(leased.hand_over(consumer).into_iter().map(RemoteDelivery::of).collect())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct RemoteDelivery {
+    position: Position,
+    #[serde(with = "crate::store::raw_bytes")]
+    copy: Bytes,
+    token: u64,
+    attempt: u32,
+    replayed: Option<Replayed>,
+}
+
+impl RemoteDelivery {
+    fn of(Delivery { message, token, attempt, replayed }: Delivery) -> Self {
+        let copy = message.to_copy().into();
+        Self { position: message.position(), copy, token, attempt, replayed }
+    }
+
+    /// `None` means that its topic is gone.
+    fn open(self, catalog: &Catalog) -> Option<Delivery> {
+        let Self { position, copy, token, attempt, replayed } = self;
+        let topic = Arc::clone(&catalog.topic_by_id(position.topic)?.log.name);
+        let message = StoredMessage::from_copy(&copy, position, topic)?;
+        Some(Delivery { message, token, attempt, replayed })
+    }
+}
+
+/// Says that the caller has messages ready.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Wake(LaneId);
+
+impl NodeRpc for Wake {
+    const NAME: &'static str = "wake";
+    type Handler = Catalog;
+    type Answer = ();
+
+    async fn run(self, catalog: &Arc<Catalog>) -> Result<()> {
+        if let Some(subscription) = catalog.subscription_by_id(self.0) {
+            subscription.ready_elsewhere.notify_one();
+        }
+        Ok(())
+    }
+}
+
+/// One task waits for all the nodes that want to hear of a subscription.
+fn call_back_when_ready(consumer: &Consumer, subscription: Arc<Subscription>, caller: NodeId) {
+    let is_first = {
+        let mut waiting = subscription.waiting_nodes.lock();
+        waiting.insert(caller) && waiting.len() == 1
+    };
+    if !is_first {
+        return;
+    }
+    let router = consumer.router.clone();
+    consumer.services.tasks.spawn("a call back to waiting nodes", async move {
+        let is_ready = tokio::time::timeout(CALL_BACK_WITHIN, subscription.until_ready()).await;
+        let waiting = std::mem::take(&mut *subscription.waiting_nodes.lock());
+        if is_ready.is_ok() {
+            // This took a wake-up that may have been meant for a worker here.
+            subscription.totals.wake.notify_one();
+        }
+        let wake = Wake(subscription.id);
+        join_all(waiting.into_iter().map(|node| router.call(node, &wake))).await;
+    });
+}
+
+/// Leases that other nodes have granted. Dropping this gives back those that it still holds.
+pub(super) struct RemoteLeases<'a> {
+    consumer: &'a Arc<Consumer>,
+    subscription: &'a Arc<Subscription>,
+    pub deliveries: Vec<Delivery>,
+}
+
+impl<'a> RemoteLeases<'a> {
+    pub fn new(consumer: &'a Arc<Consumer>, subscription: &'a Arc<Subscription>) -> Self {
+        Self { consumer, subscription, deliveries: Vec::new() }
+    }
+
+    /// A node that fails has nothing to give just now, and its next report says when it has.
+    pub async fn take_from(&mut self, peer: NodeId, most: usize) {
+        let Consumer { router, catalog, .. } = &**self.consumer;
+        let take = Take { lane: self.subscription.id, most, caller: router.placement.node_id() };
+        let taken = router.call(peer, &take).await.unwrap_or_default();
+        self.deliveries.extend(taken.into_iter().filter_map(|delivery| delivery.open(catalog)));
+    }
+}
+
+impl Drop for RemoteLeases<'_> {
+    fn drop(&mut self) {
+        if self.deliveries.is_empty() || tokio::runtime::Handle::try_current().is_err() {
+            return;
+        }
+        let mut unsent = Settle::default();
+        unsent.release = self.deliveries.iter().map(Delivery::receipt).collect();
+        let consumer = Arc::clone(self.consumer);
+        let subscription = Arc::clone(self.subscription);
+        self.consumer.services.tasks.spawn("a release of leases", async move {
+            // If this fails, they time out.
+            let _ = consumer.settle_at_owners(&subscription, unsent).await;
+        });
+    }
+}

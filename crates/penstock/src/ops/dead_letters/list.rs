@@ -1,0 +1,99 @@
+//! Reading dead letters.
+
+use std::collections::BTreeSet;
+
+use penstock_core::api::{DeadLetter, DeadLetterFilter, DeadLetterStatus, Page, Paging};
+
+use super::Operator;
+use crate::base::clock::timestamp;
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeadLetterId;
+use crate::base::message::StoredMessage;
+use crate::base::records::Group;
+use crate::dead_letters::{GroupTotals, read};
+
+impl Operator {
+    pub async fn get(&self, id: &str) -> Result<DeadLetter<StoredMessage>> {
+        let found = match DeadLetterId::parse(id) {
+            Some(id) => self.load(id, &mut GroupTotals::default(), |_| true).await?,
+            None => None,
+        };
+        found.ok_or_else(|| Error::not_found("dead letter", id))
+    }
+
+    pub async fn list(
+        &self,
+        filter: &DeadLetterFilter,
+        paging: &Paging,
+        shown: impl Fn(&str) -> bool,
+    ) -> Result<Page<DeadLetter<StoredMessage>>> {
+        paging.validate()?;
+        if filter.ids.is_some() {
+            return Err(Error::invalid("a list cannot be filtered by ids: get each dead letter"));
+        }
+        let parse = |cursor: &String| cursor.parse().map_err(|_| Error::bad_cursor(cursor));
+        let from = paging.cursor.as_ref().map_or(Ok(0), parse)?;
+        let is_wanted = |group: &Group| group.passes(filter) && shown(&group.cause.subscription);
+        let mut totals = GroupTotals::default();
+        let mut members = BTreeSet::new();
+        // A failed retry can move a dead letter into a group that has been read, from one that has not.
+        // It keeps its ordinal, and a second look finds it.
+        for _ in 0..2 {
+            // Stats count a dead letter before it is stored.
+            self.flusher.flush_for_reading().await;
+            totals = self.store.totals().await?;
+            let groups = totals.iter().filter(|(_, group, _)| is_wanted(group));
+            let groups = Vec::from_iter(groups.map(|(id, ..)| id));
+            members.extend(self.store.oldest_members(&groups, from, paging.limit + 1).await?);
+        }
+        let mut items = Vec::new();
+        let mut bytes = 0;
+        for (ordinal, id) in members {
+            if items.len() == paging.limit || bytes > self.services.budget.reply_bytes() {
+                return Ok(Page::new(items, Some(ordinal.to_string())));
+            }
+            // One that has left the list meanwhile ends the page early, so that none is missed.
+            let Some(item) = self.load(id, &mut totals, &is_wanted).await? else {
+                return Ok(Page::new(items, Some((ordinal + 1).to_string())));
+            };
+            bytes += item.message.stored_bytes();
+            items.push(item);
+        }
+        Ok(Page::new(items, None))
+    }
+
+    async fn load(
+        &self,
+        id: DeadLetterId,
+        totals: &mut GroupTotals,
+        is_wanted: impl Fn(&Group) -> bool,
+    ) -> Result<Option<DeadLetter<StoredMessage>>> {
+        let Some(topic) = self.catalog.topic_by_id(id.position.topic) else { return Ok(None) };
+        let Some((record, message)) = read::record_and_copy(&topic.log, id).await? else {
+            return Ok(None);
+        };
+        let Some(record) = totals.cover(&topic.log, id, record).await? else { return Ok(None) };
+        let (group, history) = totals.group_of(&record);
+        if !is_wanted(group) {
+            return Ok(None);
+        }
+        let mut item = DeadLetter::new(id.text(), record.category, message);
+        if record.is_scheduled()
+            && let Some(owner) = self.catalog.subscription_by_id(id.lane)
+        {
+            let wait = history.wait(&owner.config().record.settings.dead_letter, record.retries);
+            item.next_retry_at = wait.map(|wait| timestamp(record.last_failed_ms + wait));
+        }
+        if record.retrying && topic.has_lane(id.lane) {
+            item.status = DeadLetterStatus::Retrying;
+        }
+        item.subscription = group.cause.subscription.clone();
+        item.subscriber = group.cause.subscriber.clone();
+        item.reason = record.reason;
+        item.failure_count = record.failures;
+        item.first_failed_at = timestamp(record.first_failed_ms);
+        item.last_failed_at = timestamp(record.last_failed_ms);
+        item.dead_lettered_at = timestamp(record.dead_lettered_ms);
+        Ok(Some(item))
+    }
+}

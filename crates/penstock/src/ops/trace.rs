@@ -1,0 +1,203 @@
+//! Reads back what became of one message, and says why in words.
+
+use std::sync::Arc;
+
+use penstock_core::api::{Failure, Trace, TraceState, TraceStep};
+use penstock_core::delivery::{Sequence, Standing, State, page_of};
+use serde::{Deserialize, Serialize};
+
+use crate::base::clock::timestamp;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeadLetterId, MessageId, Position};
+use crate::base::keyspace;
+use crate::base::message::StoredMessage;
+use crate::base::records::{FailureRecord, unpack};
+use crate::base::services::Services;
+use crate::dead_letters;
+use crate::placement::wire::AsJson;
+use crate::placement::{PartitionQuery, Router, RpcTable};
+use crate::runtime::catalog::Catalog;
+use crate::runtime::partition::{Lane, Machine, Partition};
+use crate::runtime::topic::Topic;
+
+pub(crate) struct Tracer {
+    pub services: Arc<Services>,
+    pub catalog: Arc<Catalog>,
+    pub router: Router,
+}
+
+/// Asks a message's owner where it stands.
+#[derive(Serialize, Deserialize)]
+struct Explain(Sequence);
+
+impl PartitionQuery for Explain {
+    const NAME: &'static str = "explain";
+    type Handler = Tracer;
+    type Answer = AsJson<Vec<TraceStep>>;
+
+    async fn answer(&self, tracer: &Tracer, partition: &Partition) -> Result<Self::Answer> {
+        tracer.steps(partition, self.0).await.map(AsJson)
+    }
+}
+
+impl Tracer {
+    pub fn add_rpcs(self: &Arc<Self>, table: &mut RpcTable) {
+        table.add_partition_rpc::<Explain>(self);
+    }
+
+    pub async fn trace(self: &Arc<Self>, text: &str) -> Result<Trace<StoredMessage>> {
+        let missing = || Error::not_found("retained message", text);
+        let id = MessageId::parse(text).ok_or_else(missing)?;
+        let Position { partition: number, sequence, .. } = id.position;
+        let topic = self.catalog.topic_by_id(id.position.topic).ok_or_else(missing)?;
+        let retained = topic.current_extent().await?.partitions.get(usize::from(number)).cloned();
+        retained.filter(|it| it.sequences.contains(&sequence)).ok_or_else(missing)?;
+        let message = topic.log.message(number, sequence).await?;
+        let message = message.filter(|message| message.message_id() == id).ok_or_else(missing)?;
+
+        let items = vec![(id.position.partition_id(), ())];
+        let explained = self.router.run_at_owners(self, &Explain(sequence), items).await.pop();
+        let (_, AsJson(steps)) = explained.ok_or_else(missing)??.pop().ok_or_else(missing)?;
+        Ok(Trace::new(message, steps))
+    }
+
+    async fn steps(&self, partition: &Partition, sequence: Sequence) -> Result<Vec<TraceStep>> {
+        let topic = self.catalog.topic_by_id(partition.log.id);
+        let message = partition.log.message(partition.number, sequence).await?;
+        let Some((topic, message)) = topic.zip(message) else { return Ok(Vec::new()) };
+        topic.catch_up().await;
+        let lanes = partition.lanes();
+        let key = message.meta().key;
+        let explain = |machine: &mut Machine| -> Vec<_> {
+            lanes.iter().map(|lane| machine.explain(lane.spec.id, sequence, key)).collect()
+        };
+        let standings = partition.update_with_page(page_of(sequence), explain).await?;
+        // Reasons are read from the store.
+        partition.until_stored(partition.peek(|machine| machine.barrier())).await?;
+        let mut steps = Vec::new();
+        for (lane, standing) in
+            lanes.iter().zip(standings).filter(|(it, _)| it.spec.replay.is_none())
+        {
+            let covers = lane.matcher.config.selector().covers(topic.name());
+            if let Some(standing) = standing.filter(|it| covers || it.state != Some(State::Outside))
+            {
+                steps.push(self.step(&topic, lane, &message, standing).await?);
+            }
+        }
+        Ok(steps)
+    }
+
+    async fn step(
+        &self,
+        topic: &Topic,
+        lane: &Lane,
+        message: &StoredMessage,
+        standing: Standing,
+    ) -> Result<TraceStep> {
+        let id = DeadLetterId { lane: lane.spec.id, position: message.position() };
+        let (state, mut reason) = self.describe_standing(lane, message, standing);
+        if state == TraceState::DeadLettered
+            && let Some(record) = dead_letters::read::record(&topic.log, id).await?
+        {
+            reason = Some(format!("{}: {}", record.category, record.reason));
+        }
+        let mut failures = Vec::new();
+        let read = |key: &[u8], sealed| {
+            let packed = topic.log.sealer.open(key, sealed)?;
+            failures.push(unpack::<FailureRecord>("failure", &packed)?);
+            Ok(())
+        };
+        self.services.scan_all(keyspace::failures(id).all(), read).await?;
+        failures.sort();
+        let mut step = TraceStep::new(lane.subscription().name.clone(), state, reason);
+        step.failures =
+            failures.into_iter().map(|it| Failure::new(timestamp(it.at_ms), it.reason)).collect();
+        Ok(step)
+    }
+
+    fn describe_standing(
+        &self,
+        lane: &Lane,
+        message: &StoredMessage,
+        standing: Standing,
+    ) -> (TraceState, Option<String>) {
+        use TraceState::{
+            Acked, BeforeStart, DeadLettered, Discarded, Held, NotMatched, Skipped, Waiting,
+        };
+        let Some(state) = standing.state else {
+            return (Waiting, Some("it is being routed".into()));
+        };
+        let prerequisite = || self.describe_prerequisite(lane, standing);
+        let (state, reason): (_, String) = match state {
+            State::Acked => return (Acked, None),
+            State::Open | State::Retrying => return self.describe_open(lane, standing),
+            State::Dead | State::DeadAside | State::Expired | State::Overflowed | State::DeadReplayed => return (DeadLettered, None),
+            State::Outside => (BeforeStart, "it was published before the subscription read this topic".into()),
+            State::Resolved => (Acked, "its dead letter was resolved".into()),
+            State::Discarded => (Discarded, "its dead letter was discarded".into()),
+            State::Redirected => (Discarded, "its dead letter was redirected to another topic".into()),
+            State::WrongType => match message.event_type() {
+                Some(name) => (NotMatched, format!("event_types does not list {name:?}")),
+                None => (NotMatched, "event_types is set, and it has no event type".into()),
+            },
+            State::FilteredOut => (NotMatched, "the filter is false".into()),
+            State::FilterFailed => (NotMatched, "the filter could not be evaluated: a header or field is missing, or has another type".into()),
+            State::BodyMismatch => (NotMatched, "body_pattern does not match the payload".into()),
+            State::Delayed => (Waiting, format!("its delay ends at {}", self.wall_time(message.meta().not_before))),
+            State::Waiting | State::RetryWaiting => (Waiting, prerequisite()),
+            State::Held | State::HeldAside => (Held, prerequisite()),
+            State::Skipped => (Skipped, prerequisite()),
+        };
+        (state, Some(reason))
+    }
+
+    fn describe_open(&self, lane: &Lane, standing: Standing) -> (TraceState, Option<String>) {
+        let (state, reason) = match (standing.behind, standing.retry_at) {
+            _ if standing.leased => return (TraceState::InFlight, None),
+            (Some(first), _) if first.blocked => (
+                TraceState::Held,
+                format!("a dead letter holds its key, at sequence {}", first.sequence),
+            ),
+            (Some(first), _) => {
+                (TraceState::Waiting, format!("its key waits for sequence {}", first.sequence))
+            }
+            (None, Some(at)) => {
+                (TraceState::Waiting, format!("its backoff ends at {}", self.wall_time(at)))
+            }
+            _ if lane.subscription().paused => {
+                (TraceState::Ready, "the subscription is paused".into())
+            }
+            _ => return (TraceState::Ready, None),
+        };
+        (state, Some(reason))
+    }
+
+    fn describe_prerequisite(&self, lane: &Lane, standing: Standing) -> String {
+        let record = lane.subscription();
+        let named = standing.prerequisite.and_then(|(id, state)| {
+            let place = record.edges.iter().position(|edge| edge.lane == id)?;
+            Some((record.settings.after.get(place)?, state))
+        });
+        let Some((name, state)) = named else {
+            return "a prerequisite had not acked it, and has since been removed or has acked it late".into();
+        };
+        let what = match state {
+            State::Outside => "started after it, or does not read this topic",
+            State::WrongType | State::FilteredOut | State::FilterFailed | State::BodyMismatch => {
+                "did not match it"
+            }
+            State::Skipped => "skipped it",
+            State::Discarded => "had its dead letter discarded",
+            State::Redirected => "had its dead letter redirected",
+            State::Expired => "let it expire",
+            State::Held | State::HeldAside => "holds it for a prerequisite's dead letter",
+            _ if state.has_dead_letter() => "has it as a dead letter",
+            _ => "has not acked it yet",
+        };
+        format!("prerequisite {name} {what}")
+    }
+
+    fn wall_time(&self, at: u64) -> jiff::Timestamp {
+        timestamp(self.services.clock.wall_at(at))
+    }
+}

@@ -1,0 +1,289 @@
+//! The driver that pushes a subscription's messages to a webhook or an in-process handler.
+//!
+//! One task leases what can be sent now, runs each request as a task of its own, and settles those
+//! that have ended together. It times requests itself, so its leases do not run out.
+
+mod completion;
+mod fetch;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, OptionFuture};
+use penstock_core::api::PressureLevel;
+use penstock_core::flow::{Flow, Gate, Micros, Pacer, Rules};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use completion::Completion;
+use fetch::Fetched;
+
+use super::indicators::Indicators;
+use super::job::Job;
+use super::memory::Allowance;
+use super::receiver::{Receiver, Target};
+use super::{Pauser, Pusher};
+use crate::base::error::Result;
+use crate::base::ids::Position;
+use crate::base::message::Delivery;
+use crate::base::services::Services;
+use crate::consume::Consumer;
+use crate::placement::Placement;
+use crate::runtime::breaker::SharedBreakerState;
+use crate::runtime::selector::SubscriptionConfig;
+use crate::runtime::subscription::Subscription;
+
+/// How long to wait after the store has failed.
+const STORE_RETRY: Micros = 1_000_000;
+
+pub(super) struct Driver {
+    services: Arc<Services>,
+    consumer: Arc<Consumer>,
+    placement: Arc<dyn Placement>,
+    pauser: Arc<dyn Pauser>,
+    subscription: Arc<Subscription>,
+    receiver: Arc<dyn Receiver>,
+    config: Arc<SubscriptionConfig>,
+    target: Target,
+    /// Counts changes of address, so that a late reply is not blamed on the new one.
+    era: u32,
+    began: Instant,
+    flow: Flow<Position>,
+    pacer: Pacer,
+    indicators: Indicators,
+    memory: Allowance,
+    /// Leases whose messages are being read.
+    loading: Option<BoxFuture<'static, Result<Fetched>>>,
+    /// Leased, and not yet sent.
+    queue: VecDeque<Job>,
+    requests: JoinSet<Completion>,
+    /// The requests of the jobs in `requests`. This is what the limit counts.
+    in_flight: u32,
+    is_probing: bool,
+}
+
+/// What the driver needs before it can lease more, besides the end of a request or a load.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Awaiting {
+    Nothing,
+    Messages,
+    Time(Micros),
+}
+
+fn micros(duration: Duration) -> Micros {
+    duration.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
+fn rules(config: &SubscriptionConfig, target: &Target) -> Rules {
+    let settings = &config.record.settings;
+    Rules {
+        most: settings.max_in_flight,
+        adaptive: settings.adaptive,
+        breaker: target.breaker,
+        max_attempts: settings.retry.max_attempts,
+        initial_backoff: micros(settings.retry.initial_backoff),
+        max_backoff: micros(settings.retry.max_backoff),
+    }
+}
+
+impl Driver {
+    pub fn new(
+        pusher: &Pusher,
+        subscription: Arc<Subscription>,
+        receiver: Arc<dyn Receiver>,
+        pauser: Arc<dyn Pauser>,
+    ) -> Result<Self> {
+        let config = subscription.config();
+        let target = receiver.target(&config)?;
+        Ok(Self {
+            flow: Flow::new(rules(&config, &target)),
+            indicators: Indicators::new(
+                &pusher.services,
+                &pusher.events,
+                &pusher.stats,
+                &subscription,
+            ),
+            memory: Allowance::new(&pusher.memory),
+            services: Arc::clone(&pusher.services),
+            consumer: Arc::clone(&pusher.consumer),
+            placement: Arc::clone(&pusher.placement),
+            pauser,
+            receiver,
+            subscription,
+            config,
+            target,
+            era: 0,
+            began: Instant::now(),
+            pacer: Pacer::default(),
+            loading: None,
+            queue: VecDeque::new(),
+            requests: JoinSet::new(),
+            in_flight: 0,
+            is_probing: false,
+        })
+    }
+
+    fn now(&self) -> Micros {
+        micros(self.began.elapsed())
+    }
+
+    /// Pushes until `stop` is cancelled, and then finishes the requests in flight.
+    pub async fn run(mut self, stop: CancellationToken) -> Result<()> {
+        let ended = self.drive(&stop).await;
+        self.stop_loading();
+        self.release_queue();
+        while let Some(completion) = self.requests.join_next().await {
+            self.complete(completion).await;
+            self.release_queue();
+        }
+        ended
+    }
+
+    async fn drive(&mut self, stop: &CancellationToken) -> Result<()> {
+        let subscription = Arc::clone(&self.subscription);
+        let mut stopped = std::pin::pin!(stop.cancelled());
+        let mut changes = subscription.changes();
+        while !stop.is_cancelled() {
+            self.follow_settings()?;
+            self.follow_other_nodes();
+            let awaiting = self.advance().await;
+            let timer = match awaiting {
+                Awaiting::Time(at) => Some(self.began + Duration::from_micros(at)),
+                _ => None,
+            };
+            tokio::select! {
+                biased;
+                Some(loaded) = OptionFuture::from(self.loading.as_mut()) => self.take_in(loaded),
+                Some(completion) = self.requests.join_next() => self.complete(completion).await,
+                () = subscription.totals.wake.notified(), if awaiting == Awaiting::Messages => {}
+                Some(()) = OptionFuture::from(timer.map(tokio::time::sleep_until)) => {}
+                _ = changes.changed() => {}
+                () = &mut stopped => break,
+            }
+            tokio::task::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    fn follow_settings(&mut self) -> Result<()> {
+        self.subscription.ensure_exists()?;
+        let config = self.subscription.config();
+        if Arc::ptr_eq(&config, &self.config) {
+            return Ok(());
+        }
+        let target = self.receiver.target(&config)?;
+        let rules = rules(&config, &target);
+        if target.address == self.target.address {
+            self.flow.set_rules(rules);
+        } else {
+            self.flow = Flow::new(rules);
+            self.pacer = Pacer::default();
+            self.era = self.era.wrapping_add(1);
+            self.is_probing = false;
+            *self.subscription.breaker.lock() = SharedBreakerState::default();
+        }
+        self.config = config;
+        self.target = target;
+        self.stop_loading();
+        self.release_queue();
+        self.indicators.set_breaker(self.flow.is_breaker_open(), "its settings changed");
+        Ok(())
+    }
+
+    fn follow_other_nodes(&mut self) {
+        let Some(update) = self.subscription.breaker.lock().take_update() else { return };
+        let left_ms = update.shut_until.saturating_sub(self.services.clock.now());
+        self.flow.shut_until(self.now() + left_ms * 1000);
+        if let Some(is_open) = update.is_open {
+            self.flow.set_breaker(self.now(), is_open);
+            self.indicators.show_breaker(self.flow.is_breaker_open());
+        }
+    }
+
+    fn is_paced(&self) -> bool {
+        self.subscription.pressure_level() > PressureLevel::Normal
+    }
+
+    /// Sends what may be sent, and starts to fetch more if there is room for it.
+    async fn advance(&mut self) -> Awaiting {
+        let now = self.now();
+        let gate = self.flow.gate(now);
+        if self.placement.ensure_ownership().is_err() {
+            // Its partitions may be another node's by now.
+            self.release_queue();
+            return Awaiting::Time(now + STORE_RETRY);
+        }
+        self.dispatch(gate, now);
+        let is_paced = self.is_paced();
+        let allowance = if is_paced { self.pacer.allowance(now) } else { Ok(usize::MAX) };
+        let room = self.flow.limit().saturating_sub(self.in_flight) as usize;
+        let awaiting = match (gate, allowance) {
+            (Gate::ShutUntil(at), _) => Awaiting::Time(at),
+            _ if self.loading.is_some() => Awaiting::Nothing,
+            (Gate::Probe, _) if self.is_probing => Awaiting::Nothing,
+            (Gate::Probe, _) => self.fetch_least_tried().await,
+            _ if room == 0 => Awaiting::Nothing,
+            (_, Err(at)) => Awaiting::Time(at),
+            (Gate::Wary, _) => self.fetch_least_tried().await,
+            (Gate::Open, Ok(allowed)) => {
+                let batch = self.target.batch;
+                self.fetch(room.saturating_mul(batch).min(allowed.max(batch)))
+            }
+        };
+        let is_idle = self.in_flight == 0 && awaiting == Awaiting::Messages;
+        self.pacer.set_busy(now, matches!(gate, Gate::Open | Gate::Wary) && !is_idle);
+        self.indicators.set_throttle_rate(self.pacer.rate().filter(|_| is_paced));
+        let limit = u64::from(self.flow.limit()) * self.target.batch as u64;
+        self.indicators.set_limit(if self.flow.is_breaker_open() { 1 } else { limit });
+        awaiting
+    }
+
+    fn dispatch(&mut self, gate: Gate, now: Micros) {
+        match gate {
+            Gate::Open | Gate::Wary => {
+                while self.in_flight < self.flow.limit()
+                    && let Some(job) = self.queue.pop_front()
+                {
+                    self.send(job, false, now);
+                }
+                return;
+            }
+            Gate::Probe if !self.is_probing => {
+                if let Some(job) = self.queue.pop_back_if(|job| job.is_least_tried) {
+                    self.is_probing = true;
+                    self.send(job, true, now);
+                }
+            }
+            Gate::Probe | Gate::ShutUntil(_) => {}
+        }
+        self.release_queue();
+    }
+
+    /// Whether a partition has gone to another node while the job waited its turn.
+    fn has_moved(&self, job: &Job) -> bool {
+        let is_held = |delivery: &Delivery| self.consumer.is_leased(&self.subscription, delivery);
+        self.services.is_shared && !job.next_request().iter().all(is_held)
+    }
+
+    fn send(&mut self, mut job: Job, is_probe: bool, now: Micros) {
+        if self.has_moved(&job) {
+            self.is_probing &= !is_probe;
+            return self.release([job]);
+        }
+        self.in_flight += job.request_count();
+        self.flow.sent(self.in_flight);
+        if self.is_paced() {
+            self.pacer.sent(now, job.next_request().len());
+        }
+        let receiver = Arc::clone(&self.receiver);
+        let config = Arc::clone(&self.config);
+        let era = self.era;
+        let began_at = now.saturating_sub(std::mem::take(&mut job.load_time));
+        self.requests.spawn(async move {
+            let reply = completion::guarded(receiver.send(&config, job.next_request())).await;
+            Completion { job, reply, era, began_at, is_probe }
+        });
+    }
+}

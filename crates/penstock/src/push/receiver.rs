@@ -1,0 +1,43 @@
+//! What a webhook and an in-process handler have in common.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use penstock_core::api::Category;
+use penstock_core::flow::Failure;
+
+use crate::base::error::Result;
+use crate::base::message::Delivery;
+use crate::runtime::selector::SubscriptionConfig;
+
+/// What messages are pushed to.
+#[async_trait]
+pub(super) trait Receiver: Send + Sync + 'static {
+    /// How to push under these settings. An error ends the driver.
+    fn target(&self, config: &SubscriptionConfig) -> Result<Target>;
+
+    /// Sends one request. It must end within `ack_timeout`.
+    async fn send(&self, config: &SubscriptionConfig, deliveries: &[Delivery]) -> Reply;
+}
+
+pub(super) struct Target {
+    /// When this changes, what was learnt of the receiver is forgotten.
+    pub address: String,
+    /// The most messages in a request.
+    pub batch: usize,
+    pub breaker: bool,
+}
+
+pub(super) enum Reply {
+    Acked,
+    Failed(Box<Refusal>),
+    /// The receiver wants no more, for this reason.
+    Gone(String),
+}
+
+pub(super) struct Refusal {
+    pub failure: Failure,
+    pub category: Category,
+    pub reason: String,
+    pub retry_after: Option<Duration>,
+}

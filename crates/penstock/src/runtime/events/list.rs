@@ -1,0 +1,52 @@
+//! Reading the event log.
+
+use penstock_core::api::{Event, EventFilter, Page, Paging};
+
+use super::Events;
+use crate::base::clock::unix_ms;
+use crate::base::error::{Error, Result};
+use crate::base::ids::number_of;
+use crate::base::keyspace;
+use crate::base::numbering::LOW_BITS;
+use crate::base::records::EventRecord;
+
+/// A search ends its page after this many events, so that no request runs long.
+const SEARCH_LIMIT: usize = 50_000;
+
+impl Events {
+    pub async fn get(&self, number: u64) -> Result<Option<Event>> {
+        let key = keyspace::events().and(number).bytes();
+        let Some(sealed) = self.services.get_one(&key[..]).await? else { return Ok(None) };
+        let EventRecord(event) = self.sealer.open_json("event", &key, sealed)?;
+        Ok(Some(event))
+    }
+
+    pub async fn list(&self, filter: &EventFilter, paging: &Paging) -> Result<Page<Event>> {
+        paging.validate()?;
+        let after = match &paging.cursor {
+            Some(cursor) => number_of('e', cursor).ok_or_else(|| Error::bad_cursor(cursor))?,
+            None => 0,
+        };
+        let since = filter.since.map_or(0, unix_ms).saturating_mul(1 << LOW_BITS);
+        let mut keys = keyspace::events().between(since.max(after.saturating_add(1))..u64::MAX);
+        let mut items = Vec::new();
+        let mut searched = 0;
+        let mut last_id = None;
+        while !keys.is_empty() {
+            for (key, sealed) in self.services.scan(&mut keys, 256).await? {
+                if items.len() == paging.limit || searched == SEARCH_LIMIT {
+                    return Ok(Page::new(items, last_id));
+                }
+                let EventRecord(event) = self.sealer.open_json("event", &key, sealed)?;
+                searched += 1;
+                last_id = Some(event.id.clone());
+                if filter.kind.is_none_or(|kind| kind == event.kind)
+                    && (filter.subscription.is_none() || filter.subscription == event.subscription)
+                {
+                    items.push(event);
+                }
+            }
+        }
+        Ok(Page::new(items, None))
+    }
+}

@@ -1,0 +1,216 @@
+//! The event log.
+//!
+//! An event about a change of settings is stored in the same write as the change. Others wait here
+//! for the commit task's next write.
+
+mod list;
+mod outboxes;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use penstock_core::api::{Event, EventType};
+use penstock_core::delivery::Millis;
+use serde_json::Value;
+
+use outboxes::Outboxes;
+
+use super::catalog::Catalog;
+use super::partition::CommitQueue;
+use crate::base::clock::timestamp;
+use crate::base::error::Result;
+use crate::base::ids::number_of;
+use crate::base::keyspace;
+use crate::base::numbering::{LOW_BITS, Numbering};
+use crate::base::records::{EventRecord, pack, unpack};
+use crate::base::seal::Sealer;
+use crate::base::services::Services;
+use crate::store::WriteBatch;
+use crate::store::roster::NodeSlot;
+
+const KEPT_MS: u64 = 30 * 86_400_000;
+/// Repeats of an event inside this time become one.
+const COALESCE_MS: Millis = 5000;
+/// While the store fails, further events are dropped.
+const MAX_UNSTORED: usize = 10_000;
+
+tokio::task_local! {
+    /// Who is making the change that this task runs.
+    pub(crate) static ACTOR: Arc<str>;
+}
+
+pub(crate) struct Events {
+    services: Arc<Services>,
+    catalog: Arc<Catalog>,
+    commits: Arc<CommitQueue>,
+    sealer: Sealer,
+    inner: Mutex<Inner>,
+    pub outboxes: Outboxes,
+}
+
+#[derive(Default)]
+struct Inner {
+    /// Numbers begin with the time, so that the log is in order of time and can be searched by it.
+    numbering: Numbering,
+    unstored: Vec<Event>,
+    /// Recent events that may repeat, by type and subject.
+    recent: HashMap<(EventType, String), Recent>,
+}
+
+struct Recent {
+    until: Millis,
+    seen: u32,
+    /// The latest repeat, with the sum of the repeats' counts.
+    held_back: Option<Event>,
+}
+
+impl Events {
+    pub fn new(services: Arc<Services>, catalog: Arc<Catalog>, commits: Arc<CommitQueue>) -> Self {
+        Self {
+            sealer: services.root.derive("events"),
+            services,
+            catalog,
+            commits,
+            inner: Mutex::default(),
+            outboxes: Outboxes::default(),
+        }
+    }
+
+    /// Goes on numbering events from where the last node in this slot stopped.
+    pub async fn load(&self, slot: NodeSlot) -> Result<()> {
+        let stored = self.services.get_one(keyspace::last_event().and(slot)).await?;
+        let last: u64 = stored.map_or(Ok(0), |it| unpack("event number", &it))?;
+        let numbering = &mut self.inner.lock().numbering;
+        *numbering = Numbering { slot, last: last.max(numbering.last) };
+        Ok(())
+    }
+
+    /// Gives an event its id, time and actor, unless it has them.
+    pub fn stamp(&self, mut event: Event) -> Event {
+        if event.actor.is_empty() {
+            event.actor = ACTOR.try_with(|it| it.to_string()).unwrap_or_else(|_| "system".into());
+        }
+        if event.id.is_empty() {
+            let number = self.inner.lock().numbering.next(self.services.clock.wall_ms());
+            event.id = format!("e{number:016x}");
+            event.at = timestamp(number >> LOW_BITS);
+        }
+        event
+    }
+
+    /// Adds an event to the next write. One that is stamped already replaces its earlier self.
+    pub fn record(&self, event: Event) {
+        let event = self.stamp(event);
+        let unstored = &mut self.inner.lock().unstored;
+        if unstored.len() < MAX_UNSTORED {
+            unstored.push(event);
+        }
+        self.commits.request();
+    }
+
+    /// Records an event that can come in floods. The first is recorded at once; repeats with the
+    /// same type and `subject` become one a few seconds later, with their `count`s added up.
+    pub fn coalesce(&self, subject: &str, event: Event) {
+        self.record_or_hold(subject, event, 1);
+    }
+
+    fn record_or_hold(&self, subject: &str, mut event: Event, free: u32) {
+        let fresh =
+            Recent { until: self.services.clock.now() + COALESCE_MS, seen: 0, held_back: None };
+        let mut inner = self.inner.lock();
+        let recent = inner.recent.entry((event.kind, subject.to_owned())).or_insert(fresh);
+        recent.seen = recent.seen.saturating_add(1);
+        if recent.seen <= free {
+            drop(inner);
+            return self.record(event);
+        }
+        let count = |event: &Event| event.detail.get("count").and_then(Value::as_u64);
+        if let Some((before, more)) = recent.held_back.as_ref().and_then(count).zip(count(&event)) {
+            event.detail["count"] = (before + more).into();
+        }
+        recent.held_back = Some(event);
+    }
+
+    /// Records a change of state at once, unless that state keeps changing: then only the latest is
+    /// recorded, every few seconds.
+    pub fn unless_flapping(&self, event: Event) {
+        const FREE_CHANGES: u32 = 6;
+        let subject = event.subscription.clone().unwrap_or_default();
+        self.record_or_hold(&subject, event, FREE_CHANGES);
+    }
+
+    /// Records the repeats whose time has come.
+    pub fn release_due_repeats(&self) {
+        self.release_repeats(self.services.clock.now());
+    }
+
+    pub fn release_all_repeats(&self) {
+        self.release_repeats(Millis::MAX);
+    }
+
+    fn release_repeats(&self, due_by: Millis) {
+        let now = self.services.clock.now();
+        let mut due = Vec::new();
+        self.inner.lock().recent.retain(|_, recent| {
+            if due_by < recent.until {
+                return true;
+            }
+            let Some(event) = recent.held_back.take() else { return false };
+            due.push(event);
+            recent.until = now + COALESCE_MS;
+            true
+        });
+        due.into_iter().for_each(|event| self.record(event));
+    }
+
+    /// Adds an event to a write of the caller's. If that has a notice, it returns the subscription,
+    /// which the caller must announce to the outboxes once the write is stored.
+    #[must_use]
+    pub fn put(&self, event: Event, batch: &mut WriteBatch) -> Option<String> {
+        let event = self.stamp(event);
+        // Its detail can quote what a consumer said, so it stays out of the server's log.
+        let Event { id, kind, actor, subscription, .. } = &event;
+        let topic = event.detail.get("topic").and_then(Value::as_str);
+        tracing::info!(event = id, actor, topic, subscription, "{kind}");
+
+        let number = number_of('e', &event.id).unwrap_or_default();
+        let notified = self.subscription_to_notify(&event);
+        self.sealer.put_json(batch, keyspace::events().and(number).bytes(), &EventRecord(event));
+        let Numbering { slot, last } = self.inner.lock().numbering;
+        batch.put(keyspace::last_event().and(slot).bytes(), pack(&last));
+        if let Some(name) = &notified {
+            batch.put(keyspace::notices(name).and(number).bytes(), Vec::new());
+        }
+        notified
+    }
+
+    /// Does the same with every event that waits for the commit task.
+    #[must_use]
+    pub fn put_recorded(&self, batch: &mut WriteBatch) -> Vec<String> {
+        let unstored = std::mem::take(&mut self.inner.lock().unstored);
+        unstored.into_iter().filter_map(|event| self.put(event, batch)).collect()
+    }
+
+    fn subscription_to_notify(&self, event: &Event) -> Option<String> {
+        let name = event.subscription.as_ref().filter(|_| event.detail["in_progress"] != true)?;
+        let may_set_url =
+            matches!(event.kind, EventType::SubscriptionCreated | EventType::SubscriptionUpdated);
+        let has_url = || {
+            let subscription = self.catalog.subscription(name);
+            subscription.is_ok_and(|it| it.config().notice_endpoint().is_some())
+        };
+        (may_set_url || has_url()).then(|| name.clone())
+    }
+
+    pub async fn forget_old(&self) -> Result<()> {
+        let oldest_kept = self.services.clock.cautious_ms().saturating_sub(KEPT_MS);
+        let old = keyspace::events().between(0..oldest_kept << LOW_BITS);
+        if self.services.scan(&mut old.clone(), 1).await?.is_empty() {
+            return Ok(());
+        }
+        let mut batch = WriteBatch::default();
+        batch.delete_range(old);
+        self.services.commit(batch).await
+    }
+}

@@ -1,0 +1,88 @@
+//! Stopping a partition. Requests may still hold it, so it has to stop taking their changes.
+
+use std::sync::Arc;
+
+use penstock_core::delivery::{Effect, LaneStatus};
+
+use super::{Inner, Machine, Partition, Unstored};
+use crate::base::error::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Open,
+    /// It leases nothing more.
+    Draining,
+    /// Whatever is done to its machine from now on is never stored.
+    Closed,
+}
+
+pub(super) fn stopped_early() -> Error {
+    Error::unavailable("the partition moved to another node before this was stored")
+}
+
+impl Partition {
+    pub fn ensure_open(&self) -> Result<()> {
+        if self.inner.lock().phase == Phase::Closed { Err(Error::Moved) } else { Ok(()) }
+    }
+
+    /// As [`Partition::update`], but does nothing once it is closed.
+    pub fn update_if_open<T>(&self, work: impl FnOnce(&mut Machine) -> T) -> Option<T> {
+        self.update_inner(|inner| (inner.phase != Phase::Closed).then(|| work(&mut inner.machine)))
+    }
+
+    /// Has effects stored that belong to no lane.
+    pub fn add_effects(&self, effects: impl IntoIterator<Item = Effect>) {
+        self.update_inner(|inner| {
+            if inner.phase != Phase::Closed {
+                let mut changes = inner.machine.take_changes();
+                changes.effects.extend(effects);
+                inner.unstored.push(Unstored { changes, lanes: Arc::clone(&inner.lanes) });
+            }
+        });
+    }
+
+    /// Stops or resumes leasing. Returns how many leases are open.
+    pub fn set_draining(&self, is_draining: bool) -> u64 {
+        self.update_inner(|inner| {
+            if inner.phase != Phase::Closed {
+                inner.phase = if is_draining { Phase::Draining } else { Phase::Open };
+            }
+            inner.machine.statuses().map(|status| status.in_flight).sum()
+        })
+    }
+
+    /// Takes no more changes. Those made so far are in the next flush.
+    pub fn close(self: &Arc<Self>) {
+        let inner = &mut *self.inner.lock();
+        let changes = inner.machine.take_changes();
+        inner.last_generation = changes.generation;
+        inner.unstored.push(Unstored { changes, lanes: Arc::clone(&inner.lanes) });
+        inner.withdraw();
+        self.commits.add_closed(Arc::clone(self));
+    }
+
+    /// Stops at once, and stores nothing more.
+    pub fn discard(&self) {
+        let inner = &mut *self.inner.lock();
+        inner.unstored.clear();
+        inner.withdraw();
+        self.retired.cancel();
+    }
+
+    pub(super) fn retire_if_done(&self, inner: &Inner) {
+        if inner.phase == Phase::Closed && *self.stored_generation.borrow() >= inner.last_generation
+        {
+            self.retired.cancel();
+        }
+    }
+}
+
+impl Inner {
+    fn withdraw(&mut self) {
+        self.phase = Phase::Closed;
+        for (lane, reported) in self.lanes.iter().zip(&mut self.reported) {
+            let status = std::mem::take(&mut reported.status);
+            lane.totals.lane_changed(status, LaneStatus::default(), None);
+        }
+    }
+}

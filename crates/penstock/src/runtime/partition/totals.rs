@@ -1,0 +1,87 @@
+//! What a subscription's lanes add up to, and which of its partitions have something to lease.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use penstock_core::delivery::LaneStatus;
+use tokio::sync::Notify;
+
+use super::Partition;
+use crate::store::roster::NodeId;
+
+/// Partitions keep this up to date, and the subscription reads it.
+#[derive(Default)]
+pub(crate) struct LaneTotals {
+    here: Mutex<Here>,
+    /// What the other nodes last reported. Those with nothing to report are left out.
+    elsewhere: Mutex<BTreeMap<NodeId, LaneStatus>>,
+    /// Wakes one worker when there may be something to lease here.
+    pub wake: Notify,
+}
+
+#[derive(Default)]
+struct Here {
+    total: LaneStatus,
+    /// The partitions that have something ready, which take turns.
+    ready: VecDeque<Weak<Partition>>,
+}
+
+impl LaneTotals {
+    /// The sum over this node's partitions.
+    pub fn here(&self) -> LaneStatus {
+        let here = self.here.lock();
+        LaneStatus { has_ready: !here.ready.is_empty(), ..here.total }
+    }
+
+    /// The sum over the other nodes.
+    pub fn elsewhere(&self) -> LaneStatus {
+        self.elsewhere.lock().values().fold(LaneStatus::default(), |sum, status| sum + *status)
+    }
+
+    pub fn everywhere(&self) -> LaneStatus {
+        self.here() + self.elsewhere()
+    }
+
+    pub fn at_node(&self, node: NodeId) -> LaneStatus {
+        self.elsewhere.lock().get(&node).copied().unwrap_or_default()
+    }
+
+    /// Takes in another node's report, and returns the one that it replaces.
+    pub fn set_at_node(&self, node: NodeId, status: LaneStatus) -> LaneStatus {
+        let mut elsewhere = self.elsewhere.lock();
+        if status == LaneStatus::default() {
+            return elsewhere.remove(&node).unwrap_or_default();
+        }
+        elsewhere.insert(node, status).unwrap_or_default()
+    }
+
+    /// Takes in a change to one lane's counts, and its partition if that has become ready.
+    pub(super) fn lane_changed(
+        &self,
+        old: LaneStatus,
+        new: LaneStatus,
+        ready: Option<Weak<Partition>>,
+    ) {
+        let mut here = self.here.lock();
+        let total = &mut here.total;
+        total.in_flight = total.in_flight + new.in_flight - old.in_flight;
+        total.backlog = total.backlog + new.backlog - old.backlog;
+        total.held = total.held + new.held - old.held;
+        total.dead_letters = total.dead_letters + new.dead_letters - old.dead_letters;
+        total.buffered = total.buffered + new.buffered - old.buffered;
+        total.overflowed = total.overflowed + new.overflowed - old.overflowed;
+        let opens_up = ready.is_some() || new.in_flight < old.in_flight;
+        here.ready.extend(ready);
+        if opens_up && !here.ready.is_empty() {
+            self.wake.notify_one();
+        }
+    }
+
+    /// Takes the next partition off the ready list. The caller must then call [`Partition::lease`],
+    /// which puts it back if it still has something.
+    pub fn next_ready(&self) -> Option<Arc<Partition>> {
+        let mut here = self.here.lock();
+        std::iter::from_fn(|| here.ready.pop_front()).find_map(|partition| partition.upgrade())
+    }
+}

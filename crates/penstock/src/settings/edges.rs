@@ -1,0 +1,128 @@
+//! Checking changes to the prerequisite graph.
+
+use std::sync::Arc;
+
+use penstock_core::delivery::{LaneId, Prerequisite, Revision};
+use penstock_core::routing::{Graph, GraphError};
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use crate::base::error::{Error, Result};
+use crate::base::records::SubscriptionRecord;
+use crate::placement::{PartitionRpc, Work, caught_up};
+use crate::runtime::catalog::Catalog;
+use crate::runtime::subscription::Subscription;
+
+pub(super) fn set(graph: &mut Graph, name: &str, after: &[String]) -> Result<()> {
+    graph.set(name, after).map_err(|error| match error {
+        GraphError::Unknown(other) => Error::not_found("subscription", &other).at("after"),
+        GraphError::Cycle(_) => {
+            Error::conflict(error.to_string()).or_redacted("this would make a cycle").at("after")
+        }
+        _ => Error::invalid(error.to_string()).at(format!("after, of {name}")),
+    })
+}
+
+impl Settings {
+    /// The graph as it would be with these prerequisites for `name`.
+    pub(super) fn graph_with(&self, name: &str, after: &[String]) -> Result<Graph> {
+        let mut graph = self.catalog.read().graph.clone();
+        set(&mut graph, name, after).map(|()| graph)
+    }
+
+    /// An edge for each name. One that exists keeps its age; a new one applies from `since`.
+    pub(super) fn edges_for(
+        &self,
+        after: &[String],
+        existing: &[Prerequisite],
+        since: Revision,
+    ) -> Result<Vec<Prerequisite>> {
+        let edge = |name: &String| {
+            let lane = self.catalog.subscription(name)?.id;
+            let kept = existing.iter().find(|edge| edge.lane == lane);
+            Ok(kept.copied().unwrap_or(Prerequisite { lane, since }))
+        };
+        after.iter().map(edge).collect()
+    }
+
+    /// The record of each subscription that comes after one, without that edge.
+    pub(super) fn dependents_without(
+        &self,
+        prerequisite: &Subscription,
+    ) -> Vec<SubscriptionRecord> {
+        let mut dependents = Vec::new();
+        for config in self.catalog.all_subscriptions().iter().map(|it| it.config()) {
+            if config.record.settings.after.contains(&prerequisite.name) {
+                let mut record = config.record.clone();
+                record.settings.after.retain(|name| *name != prerequisite.name);
+                record.edges.retain(|edge| edge.lane != prerequisite.id);
+                dependents.push(record);
+            }
+        }
+        dependents
+    }
+
+    /// Refuses to remove edges that messages are waiting on, since that would release them.
+    pub(super) async fn refuse_if_waiting(
+        &self,
+        dependents: &[SubscriptionRecord],
+        prerequisites: &[LaneId],
+    ) -> Result<()> {
+        let mut total = 0;
+        let mut names = Vec::new();
+        for dependent in dependents.iter().filter(|_| !prerequisites.is_empty()) {
+            let count = self.count_waiting(dependent.id, prerequisites).await?;
+            total += count;
+            names.extend((count > 0).then_some(dependent.name.as_str()));
+        }
+        if total == 0 {
+            return Ok(());
+        }
+        let detail = |place: &str| {
+            format!(
+                "{total} messages{place} wait for a prerequisite that this removes, and would be \
+                 delivered without its ack; use force to release them"
+            )
+        };
+        Err(Error::conflict(detail(&format!(" at {}", names.join(", ")))).or_redacted(detail("")))
+    }
+
+    async fn count_waiting(&self, lane: LaneId, prerequisites: &[LaneId]) -> Result<u64> {
+        let count = CountWaiting { lane, prerequisites: prerequisites.to_vec() };
+        let topics = self.catalog.topics_of(lane);
+        Ok(self.router.run_on_topics(&self.catalog, &count, &topics).await?.into_iter().sum())
+    }
+}
+
+/// Counts the messages of a lane that wait for any of some prerequisites.
+#[derive(Serialize, Deserialize)]
+pub(super) struct CountWaiting {
+    lane: LaneId,
+    prerequisites: Vec<LaneId>,
+}
+
+impl PartitionRpc for CountWaiting {
+    const NAME: &'static str = "count waiting";
+    const IS_REPEATABLE: bool = true;
+    type Handler = Catalog;
+    type Item = ();
+    type Done = u64;
+
+    async fn run(&self, _: &Arc<Catalog>, work: Work<'_, ()>) -> Result<u64> {
+        let lane = self.lane;
+        let mut count = 0;
+        for partition in caught_up(work).await {
+            for page in partition.peek(|machine| machine.pages_awaiting_prerequisites(lane)) {
+                count += partition
+                    .update_with_page(page, |it| it.count_waiting(lane, &self.prerequisites, page))
+                    .await?;
+            }
+            // What is not routed yet may turn out to wait too.
+            count += partition.peek(|machine| {
+                let routed = machine.lanes().find(|(id, _)| *id == lane).map(|(_, to)| to);
+                routed.map_or(0, |routed| machine.head() - routed)
+            });
+        }
+        Ok(count)
+    }
+}

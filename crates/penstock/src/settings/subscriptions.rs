@@ -1,0 +1,245 @@
+//! Creating, changing, pausing and deleting subscriptions.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use penstock_core::access::{Kind, Rights};
+use penstock_core::api::{self, Action, Event, EventType, Secret, SubscriptionSettings};
+use penstock_core::limits::check_name;
+use penstock_core::routing::TopicPattern;
+use serde_json::json;
+
+use super::differences::changed_fields;
+use super::{Settings, SettingsLock, secrets};
+use crate::base::clock::timestamp;
+use crate::base::error::Result;
+use crate::base::records::{Secrets, SelectorRecord, SubscriptionRecord};
+use crate::base::{keyspace, seal};
+use crate::push::Pauser;
+use crate::runtime::selector::SubscriptionConfig;
+use crate::runtime::subscription::Subscription;
+use crate::store::WriteBatch;
+use crate::webhook::Targets;
+
+/// How many versions of a subscription's selector stay once routing needs none of the older ones.
+const KEPT_VERSIONS: usize = 4;
+
+impl Settings {
+    /// Returns the subscription and, if it was created, its secret.
+    pub async fn edit_subscription(
+        self: &Arc<Self>,
+        name: &str,
+        force: bool,
+        rights: &Rights,
+        mut edit: impl FnMut(Option<SubscriptionSettings>) -> api::Result<SubscriptionSettings>,
+    ) -> Result<(Arc<Subscription>, Option<Secret>)> {
+        check_name("subscription", name)?;
+        let mut vetted = Targets::default();
+        loop {
+            let mut lock = self.lock().await?;
+            let existing = self.catalog.subscription(name).ok();
+            if let Some(existing) = &existing {
+                self.check_control(&lock, existing, rights).await?;
+            }
+            let config = existing.as_ref().map(|it| it.config());
+            let old = config.as_ref().map(|it| &it.record.settings);
+            let mut settings = edit(old.cloned())?;
+            settings.validate()?;
+            rights.check_new_settings(&settings, old)?;
+            let secret = secrets::separate(&mut settings, config.as_ref().map(|it| &it.record))?;
+            settings.subscriber.get_or_insert_with(|| name.to_owned());
+            self.check_topics(&settings, old)?;
+            self.graph_with(name, &settings.after)?;
+            let known: Vec<_> = config.iter().map(|it| &it.targets).chain([&vetted]).collect();
+            let targets = Targets::new(&settings, &self.target_guard, &known)?;
+            if targets.has_new() {
+                // A slow endpoint must not hold up other changes, so this one begins again after.
+                drop(lock);
+                self.services.tasks.unless_draining(targets.vet_new()).await??;
+                vetted = targets;
+            } else if let Some(existing) = existing {
+                self.change_subscription(&mut lock, &existing, settings, targets, force).await?;
+                return Ok((existing, None));
+            } else {
+                let secrets = Secrets::new(secret);
+                let secret = secrets.current.clone();
+                self.create_subscription(&mut lock, name, settings, secrets, targets).await?;
+                return Ok((self.catalog.subscription(name)?, Some(secret)));
+            }
+        }
+    }
+
+    /// Refuses to touch a subscription that reaches what the caller may not. The lock makes sure
+    /// that the settings that are checked are the ones that are replaced.
+    pub(super) async fn check_control(
+        &self,
+        _lock: &SettingsLock<'_>,
+        subscription: &Subscription,
+        rights: &Rights,
+    ) -> Result<()> {
+        rights.check_old_settings(&subscription.config().record.settings)?;
+        // It still delivers the backlog of a topic that it has stopped reading.
+        let what = "a topic whose messages the subscription still has";
+        for topic in self.catalog.topics_of(subscription.id) {
+            let allowed = rights.check_unnamed(Action::Subscribe, Kind::Topic, topic.name(), what);
+            if allowed.is_err() {
+                let progress = self.stats.progress(subscription.id, &[topic]).await?;
+                if progress.iter().any(|(_, it)| it.has_unsettled) {
+                    return Ok(allowed?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A name that is new to the list must be a topic's. One that was there may have been deleted.
+    fn check_topics(
+        &self,
+        new: &SubscriptionSettings,
+        old: Option<&SubscriptionSettings>,
+    ) -> Result<()> {
+        let patterns = new.topics.iter().map(|pattern| TopicPattern::parse(pattern));
+        for pattern in patterns.collect::<api::Result<Vec<_>>>()? {
+            if let Some(name) = pattern.literal()
+                && old.is_none_or(|old| old.topics.iter().all(|known| known != name))
+            {
+                self.catalog.topic(name)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_subscription(
+        &self,
+        lock: &mut SettingsLock<'_>,
+        name: &str,
+        settings: SubscriptionSettings,
+        secrets: Secrets,
+        targets: Targets,
+    ) -> Result<()> {
+        let record = SubscriptionRecord {
+            id: seal::random_id(),
+            name: name.to_owned(),
+            created_at: timestamp(self.services.clock.wall_ms()),
+            created_in: lock.next_revision(),
+            paused: false,
+            secrets,
+            // What it starts with applies to earlier messages too, if it reads those.
+            versions: vec![SelectorRecord::new(&settings, 0)],
+            edges: self.edges_for(&settings.after, &[], 0)?,
+            settings,
+        };
+        let event =
+            Event::new(EventType::SubscriptionCreated, json!({"topics": record.settings.topics}));
+        self.save_subscription(lock, record, targets, event).await
+    }
+
+    async fn save_subscription(
+        &self,
+        lock: &mut SettingsLock<'_>,
+        record: SubscriptionRecord,
+        targets: Targets,
+        event: Event,
+    ) -> Result<()> {
+        // Nothing is stored that could not be taken in.
+        let config = SubscriptionConfig::compile(record, targets)?;
+        let batch = config.record.to_batch(&self.services.root);
+        let event = event.about(&config.record.name);
+        lock.commit_vetted_change(batch, Some(event), &config.targets).await
+    }
+
+    async fn change_subscription(
+        &self,
+        lock: &mut SettingsLock<'_>,
+        subscription: &Arc<Subscription>,
+        mut settings: SubscriptionSettings,
+        targets: Targets,
+        force: bool,
+    ) -> Result<()> {
+        let mut record = subscription.config().record.clone();
+        let revision = lock.next_revision();
+        settings.start = record.settings.start;
+        if settings == record.settings {
+            return Ok(());
+        }
+        let edges = self.edges_for(&settings.after, &record.edges, revision)?;
+        if !force {
+            let lost = record.edges.iter().filter(|edge| !edges.contains(edge));
+            let lost = Vec::from_iter(lost.map(|edge| edge.lane));
+            self.refuse_if_waiting(std::slice::from_ref(&record), &lost).await?;
+        }
+        if SelectorRecord::new(&settings, 0) != SelectorRecord::new(&record.settings, 0) {
+            self.drop_old_versions(&mut record).await?;
+            record.versions.push(SelectorRecord::new(&settings, revision));
+        }
+        let changed = changed_fields(&record.settings, &settings);
+        let event = Event::new(EventType::SubscriptionUpdated, json!({"changed": changed}));
+        record.settings = settings;
+        record.edges = edges;
+        self.save_subscription(lock, record, targets, event).await
+    }
+
+    async fn drop_old_versions(&self, record: &mut SubscriptionRecord) -> Result<()> {
+        let Some(surplus @ 1..) = record.versions.len().checked_sub(KEPT_VERSIONS) else {
+            return Ok(());
+        };
+        let topics = self.catalog.topics_of(record.id);
+        if self.stats.progress(record.id, &topics).await?.iter().all(|(_, it)| it.routed == it.head)
+        {
+            self.flusher.flush_topics(&topics).await?;
+            record.versions.drain(..surplus);
+        }
+        Ok(())
+    }
+
+    pub async fn set_paused(
+        self: &Arc<Self>,
+        name: &str,
+        paused: bool,
+        reason: Option<&str>,
+    ) -> Result<Arc<Subscription>> {
+        let mut lock = self.lock().await?;
+        let subscription = self.catalog.subscription(name)?;
+        let record = subscription.config().record.clone();
+        if record.paused != paused {
+            let batch = SubscriptionRecord { paused, ..record }.to_batch(&self.services.root);
+            let kind =
+                if paused { EventType::SubscriptionPaused } else { EventType::SubscriptionResumed };
+            let event = Event::new(kind, json!({"reason": reason})).about(name);
+            lock.commit_change(batch, Some(event)).await?;
+        }
+        Ok(subscription)
+    }
+
+    pub async fn delete_subscription(
+        self: &Arc<Self>,
+        name: &str,
+        force: bool,
+        rights: &Rights,
+    ) -> Result<()> {
+        let mut lock = self.lock().await?;
+        let subscription = self.catalog.subscription(name)?;
+        self.check_control(&lock, &subscription, rights).await?;
+        let dependents = self.dependents_without(&subscription);
+        if !force {
+            self.refuse_if_waiting(&dependents, &[subscription.id]).await?;
+        }
+        let mut batch = WriteBatch::default();
+        batch.delete(keyspace::subscriptions().and(subscription.id).bytes());
+        dependents.iter().for_each(|record| record.put(&self.services.root, &mut batch));
+        self.stats.poll_peers().await;
+        let detail = json!({"count": subscription.totals.everywhere().backlog});
+        lock.commit_change(
+            batch,
+            Some(Event::new(EventType::SubscriptionDeleted, detail).about(name)),
+        )
+        .await
+    }
+}
+
+#[async_trait]
+impl Pauser for Settings {
+    async fn pause(self: Arc<Self>, subscription: &str, reason: &str) -> Result<()> {
+        self.set_paused(subscription, true, Some(reason)).await.map(drop)
+    }
+}

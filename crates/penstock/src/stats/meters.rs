@@ -1,0 +1,87 @@
+//! What is measured in memory only: rates, latencies and the state of push drivers.
+
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use hdrhistogram::Histogram;
+use parking_lot::Mutex;
+use penstock_core::delivery::Millis;
+
+/// One subscription on this node. The push drivers' figures are sums, as it can have several handlers.
+#[derive(Default)]
+pub(crate) struct SubscriptionMeters {
+    /// Deliveries since the bus opened.
+    pub delivered: AtomicU64,
+    /// How many leases its push drivers allow, or 0 if it has none.
+    pub push_limit: AtomicU64,
+    pub open_breakers: AtomicU32,
+    /// The messages a second that pushes are paced to, while they are.
+    pub throttle_rate: Mutex<Option<f64>>,
+    /// When its pressure last changed level, by the wall clock.
+    pub pressure_changed_ms: Mutex<Option<u64>>,
+    pub(super) latency: Mutex<LatencyMeter>,
+}
+
+/// A rate in which the last few seconds count the most.
+#[derive(Debug, Default)]
+pub(super) struct RateMeter {
+    decayed_total: f64,
+    at: Millis,
+}
+
+impl RateMeter {
+    const MEMORY_MS: f64 = 5000.0;
+
+    fn total_at(&self, now: Millis) -> f64 {
+        self.decayed_total * (-(now.saturating_sub(self.at) as f64) / Self::MEMORY_MS).exp()
+    }
+
+    pub fn add(&mut self, now: Millis, amount: u64) {
+        *self = Self { decayed_total: self.total_at(now) + amount as f64, at: now };
+    }
+
+    pub fn per_second(&self, now: Millis) -> f64 {
+        (self.total_at(now) * 1000.0 / Self::MEMORY_MS * 10.0).round() / 10.0
+    }
+}
+
+/// Latencies over the last two minutes in which there were any.
+#[derive(Debug, Default)]
+pub(super) struct LatencyMeter {
+    /// The newer is last. They are made on first use, so that an idle subscription has none.
+    windows: Vec<Histogram<u64>>,
+    rotate_at: Millis,
+}
+
+impl LatencyMeter {
+    const WINDOW_MS: Millis = 60_000;
+
+    pub fn record(&mut self, now: Millis, latencies: &[Millis]) {
+        if now >= self.rotate_at {
+            self.rotate_at = now + Self::WINDOW_MS;
+            self.windows.drain(..self.windows.len().saturating_sub(1));
+            self.windows.push(histogram());
+        }
+        if let Some(window) = self.windows.last_mut() {
+            // It grows to fit any value.
+            let runs = latencies.chunk_by(|a, b| a == b);
+            runs.for_each(|run| _ = window.record_n(run[0], run.len() as u64));
+        }
+    }
+
+    /// Each latency, and how often it was seen.
+    pub fn counts(&self) -> Vec<(Millis, u64)> {
+        let recorded = self.windows.iter().flat_map(|window| window.iter_recorded());
+        recorded.map(|it| (it.value_iterated_to(), it.count_at_value())).collect()
+    }
+
+    /// The mean and the 99th percentile of some meters' counts together.
+    pub fn summary<'a>(counts: impl IntoIterator<Item = &'a (Millis, u64)>) -> (f64, f64) {
+        let mut all = histogram();
+        counts.into_iter().for_each(|(latency, count)| _ = all.record_n(*latency, *count));
+        ((all.mean() * 100.0).round() / 100.0, all.value_at_quantile(0.99) as f64)
+    }
+}
+
+fn histogram() -> Histogram<u64> {
+    Histogram::new(2).expect("two significant figures is a valid precision")
+}

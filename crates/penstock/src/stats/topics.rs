@@ -1,0 +1,35 @@
+//! Describing a topic.
+
+use penstock_core::api::TopicInfo;
+
+use super::Stats;
+use crate::base::error::Result;
+use crate::runtime::topic::Topic;
+use crate::store::{Extent, TopicId};
+
+impl Stats {
+    pub async fn describe_topic(&self, topic: &Topic) -> Result<TopicInfo> {
+        Ok(self.topic_info(topic, &topic.current_extent().await?))
+    }
+
+    pub(super) fn topic_info(&self, topic: &Topic, extent: &Extent) -> TopicInfo {
+        let config = topic.config();
+        let mut info = TopicInfo::default();
+        info.name = config.record.name.clone();
+        info.id = format!("t{:016x}", config.record.id);
+        info.created_at = config.record.created_at;
+        info.settings = config.record.settings.clone();
+        let counts = extent.partitions.iter().map(|it| it.sequences.end - it.sequences.start);
+        info.stats.message_count = counts.sum();
+        info.stats.bytes = extent.bytes;
+        info.stats.byte_rate = self.byte_rate(topic.log.id);
+        info
+    }
+
+    fn byte_rate(&self, topic: TopicId) -> f64 {
+        let now = self.services.clock.now();
+        let here = self.byte_rates.lock().get(&topic).map_or(0.0, |meter| meter.per_second(now));
+        let elsewhere = self.byte_rates_elsewhere.lock();
+        elsewhere.values().filter_map(|rates| rates.get(&topic)).fold(here, |sum, rate| sum + rate)
+    }
+}
