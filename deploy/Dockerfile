@@ -6,11 +6,11 @@
 FROM rust:1-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked -p penstock-cli
+RUN cargo build --profile release-lto --locked -p penstock-cli
 
 FROM debian:bookworm-slim
 RUN useradd --system --uid 10001 penstock && install -d -o penstock -m 700 /data
-COPY --from=build /source/target/release/penstock /usr/local/bin/penstock
+COPY --from=build /source/target/release-lto/penstock /usr/local/bin/penstock
 USER 10001
 ENV PENSTOCK_DATA=/data PENSTOCK_LISTEN=0.0.0.0:7411 PENSTOCK_LOG_FORMAT=json
 VOLUME /data
