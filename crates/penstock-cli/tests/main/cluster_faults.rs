@@ -191,3 +191,18 @@ async fn a_node_that_can_never_store_an_ack_gives_up_its_partitions_and_exits_wi
     second.publish_keyed(1..2).await;
     assert_eq!(sorted(numbers(&second.lease("s", 2).await)), [0, 1]);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_change_is_logged_only_once_it_is_stored() {
+    let mut cluster = Cluster::start(1).await;
+    cluster.nodes[0].ok("PUT /v1/topics/t", json!({})).await;
+    cluster.database.sql("ALTER TABLE penstock.state ADD CONSTRAINT stop CHECK (false) NOT VALID");
+    let refused = cluster.nodes[0].request("DELETE", "/v1/topics/t?force=true", "").await;
+    assert_eq!(refused.status, 503, "{refused:?}");
+    cluster.database.sql("ALTER TABLE penstock.state DROP CONSTRAINT stop");
+    cluster.nodes[0].request("DELETE", "/v1/topics/t?force=true", "").await;
+
+    let log = cluster.nodes[0].terminate().succeeded().stderr;
+    assert_eq!(log.matches("topic_deleted").count(), 1, "{log}");
+}

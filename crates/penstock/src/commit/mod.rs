@@ -84,12 +84,12 @@ impl Committer {
             let read = || DeadLetterWriter::read(&self.dead_letters, &dead_letters);
             self.persist(read).await?.write(dead_letters, &mut batch);
         }
-        let notified = self.events.put_recorded(&mut batch);
+        let events = self.events.put_recorded(&mut batch);
         if !batch.writes.is_empty() {
             self.persist(|| self.services.commit(batch.clone())).await?;
         }
 
-        self.events.outboxes.announce(notified);
+        self.events.announce(events);
         for (partition, generation) in generations {
             partition.confirm_stored(generation);
         }

@@ -56,7 +56,7 @@ impl SettingsLock<'_> {
         let settings = self.settings;
         let revision = self.next_revision();
         let writes: Vec<_> = batch.writes.iter().filter_map(setting_write).collect();
-        let notified = event.and_then(|event| settings.events.put(event, &mut batch));
+        let event = event.map(|event| settings.events.put(event, &mut batch));
         Meta { revision, epoch: settings.epoch }.put(&mut batch);
         if settings.services.is_shared {
             batch.put(keyspace::last_change().bytes(), pack(&(revision, &writes)));
@@ -65,9 +65,10 @@ impl SettingsLock<'_> {
         let mut layout = settings.layout.lock().await;
         settings.services.commit(batch).await?;
         self.base = revision;
-        settings.apply_stored(&mut layout, revision, writes, vetted).await?;
-        settings.events.outboxes.announce(notified);
-        Ok(())
+        let applied = settings.apply_stored(&mut layout, revision, writes, vetted).await;
+        // Its notice goes to the endpoint that the change has set.
+        settings.events.announce(event);
+        applied
     }
 }
 

@@ -58,6 +58,14 @@ struct Inner {
     recent: HashMap<(EventType, String), Recent>,
 }
 
+/// An event in a write that may yet fail. Until it is stored, nobody is told of it.
+#[must_use]
+pub(crate) struct Unannounced {
+    event: Event,
+    /// The subscription that gets a notice of it.
+    notified: Option<String>,
+}
+
 struct Recent {
     until: Millis,
     seen: u32,
@@ -164,32 +172,38 @@ impl Events {
         due.into_iter().for_each(|event| self.record(event));
     }
 
-    /// Adds an event to a write of the caller's. If that has a notice, it returns the subscription,
-    /// which the caller must announce to the outboxes once the write is stored.
-    #[must_use]
-    pub fn put(&self, event: Event, batch: &mut WriteBatch) -> Option<String> {
+    /// Adds an event to a write of the caller's, who must [announce](Self::announce) it once that
+    /// write is stored.
+    pub fn put(&self, event: Event, batch: &mut WriteBatch) -> Unannounced {
         let event = self.stamp(event);
-        // Its detail can quote what a consumer said, so it stays out of the server's log.
-        let Event { id, kind, actor, subscription, .. } = &event;
-        let topic = event.detail.get("topic").and_then(Value::as_str);
-        tracing::info!(event = id, actor, topic, subscription, "{kind}");
-
         let number = number_of('e', &event.id).unwrap_or_default();
         let notified = self.subscription_to_notify(&event);
-        self.sealer.put_json(batch, keyspace::events().and(number).bytes(), &EventRecord(event));
+        let record = EventRecord(event);
+        self.sealer.put_json(batch, keyspace::events().and(number).bytes(), &record);
         let Numbering { slot, last } = self.inner.lock().numbering;
         batch.put(keyspace::last_event().and(slot).bytes(), pack(&last));
         if let Some(name) = &notified {
             batch.put(keyspace::notices(name).and(number).bytes(), Vec::new());
         }
-        notified
+        Unannounced { event: record.0, notified }
     }
 
     /// Does the same with every event that waits for the commit task.
     #[must_use]
-    pub fn put_recorded(&self, batch: &mut WriteBatch) -> Vec<String> {
+    pub fn put_recorded(&self, batch: &mut WriteBatch) -> Vec<Unannounced> {
         let unstored = std::mem::take(&mut self.inner.lock().unstored);
-        unstored.into_iter().filter_map(|event| self.put(event, batch)).collect()
+        unstored.into_iter().map(|event| self.put(event, batch)).collect()
+    }
+
+    /// Logs events that are now stored, and has their notices posted.
+    pub fn announce(&self, stored: impl IntoIterator<Item = Unannounced>) {
+        for Unannounced { event, notified } in stored {
+            // Its detail can quote what a consumer said, so it stays out of the server's log.
+            let Event { id, kind, actor, subscription, .. } = &event;
+            let topic = event.detail.get("topic").and_then(Value::as_str);
+            tracing::info!(event = id, actor, topic, subscription, "{kind}");
+            self.outboxes.announce(notified);
+        }
     }
 
     fn subscription_to_notify(&self, event: &Event) -> Option<String> {
