@@ -19,6 +19,9 @@ pub(crate) enum Error {
     /// Nothing was stored. It may be tried again once the new settings have been applied.
     #[error("another node has changed the settings")]
     Outdated,
+    /// Nothing was stored. It may be tried again once the topic's idempotency keys are indexed.
+    #[error("the topic's idempotency keys are still being read")]
+    Unindexed,
     #[error("the bus is shutting down")]
     Closed,
     /// The bus has stopped itself, for this reason.
@@ -78,7 +81,7 @@ impl Error {
         match self {
             Self::Damaged(_) | Self::Failed(_) => true,
             Self::Store(error) => error.is_permanent(),
-            Self::Moved | Self::Outdated | Self::Closed | Self::Other(_) => false,
+            Self::Moved | Self::Outdated | Self::Unindexed | Self::Closed | Self::Other(_) => false,
         }
     }
 

@@ -103,6 +103,11 @@ impl Retention {
         if topic.is_deleted() {
             return self.settings.clear_deleted_topic(topic).await;
         }
+        let TopicSettings { retention, dedup_window, .. } = topic.config().record.settings;
+        if dedup_window > retention {
+            // Nothing is freed before it is indexed. That can take long, so it comes before the lock.
+            topic.index_idempotency_keys(|_| true).await?;
+        }
         // No subscription may begin in the past while that is being freed.
         let _layout = self.layout.lock().await;
         let partitions = topic.partitions();
@@ -147,13 +152,12 @@ impl Retention {
             topic.partition(number).map_or(0, |partition| partition.peek(lowest_checkpoint))
         };
         let mut keep_from: Vec<_> = (0..topic.log.partitions).map(keep).collect();
-        let dedup = &mut topic.tail.lock().await.dedup;
-        dedup.expire(self.services.clock.now());
+        topic.tail.lock().await.dedup.expire(self.services.clock.now());
         if dedup_window > retention {
             // The log is where idempotency keys are stored.
-            dedup.catch_up(topic).await?;
-            for (keep, floor) in keep_from.iter_mut().zip(dedup.floors()) {
-                *keep = floor.min(*keep);
+            let tail = topic.tail.lock().await;
+            for (partition, keep) in (0..).zip(&mut keep_from) {
+                *keep = tail.dedup.floor(partition).min(*keep);
             }
         }
         let now = self.services.clock.cautious_ms();

@@ -97,6 +97,11 @@ impl Prepared {
         self.bodies.len() + FRAMING_BYTES * self.messages.len()
     }
 
+    pub fn has_idempotency_key_in(&self, partition: u16) -> bool {
+        let mut there = self.messages.iter().filter(|it| it.partition == partition);
+        there.any(|it| it.entry.hashes.idempotency.is_some())
+    }
+
     pub fn has_idempotency_keys(&self) -> bool {
         self.messages.iter().any(|it| it.entry.hashes.idempotency.is_some())
     }

@@ -28,6 +28,23 @@ impl Publisher {
         queue: &Arc<Queue>,
         request: Arc<Request>,
     ) -> Result<Vec<Placed>> {
+        loop {
+            match self.give_to_writer(topic, queue, Arc::clone(&request)).await {
+                Err(Error::Unindexed) => {}
+                outcome => return outcome,
+            }
+            // After a restart this can take seconds, which only this request should wait.
+            let is_wanted = |partition| request.prepared.has_idempotency_key_in(partition);
+            Box::pin(topic.index_idempotency_keys(is_wanted)).await?;
+        }
+    }
+
+    async fn give_to_writer(
+        self: &Arc<Self>,
+        topic: &Arc<Topic>,
+        queue: &Arc<Queue>,
+        request: Arc<Request>,
+    ) -> Result<Vec<Placed>> {
         let (reply, replied) = oneshot::channel();
         if queue.push(Job { request, reply }) {
             let writer = Arc::clone(self).run_writer(Arc::clone(topic), Arc::clone(queue));
@@ -97,8 +114,12 @@ impl Publisher {
         }
         self.disk.ensure_room(jobs.iter().map(|job| job.stored_bytes() as u64).sum())?;
         tail.prepare(topic).await?;
+        let mut unindexed = Vec::new();
         if jobs.iter().any(|job| job.request.prepared.has_idempotency_keys()) {
-            tail.dedup.catch_up(topic).await?;
+            let is_wanted = |partition| {
+                jobs.iter().any(|job| job.request.prepared.has_idempotency_key_in(partition))
+            };
+            unindexed = tail.dedup.index_some(topic, is_wanted).await?;
         }
 
         let stamp = Stamp { revision, at: services.clock.now() };
@@ -107,6 +128,9 @@ impl Publisher {
         let add = |Job { request, .. }: &Job| {
             if !topic.runs_all(request.prepared.partitions()) {
                 return Err(Error::Moved);
+            }
+            if unindexed.iter().any(|it| request.prepared.has_idempotency_key_in(*it)) {
+                return Err(Error::Unindexed);
             }
             request.recheck(&config)?;
             group.add(&request.prepared, &mut tail.dedup)

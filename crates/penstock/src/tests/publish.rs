@@ -127,3 +127,44 @@ async fn a_schema_too_deep_to_read_back_is_refused() {
         "deep",
     );
 }
+
+#[tokio::test]
+async fn reading_idempotency_keys_after_a_restart_holds_up_no_other_publish() {
+    const COUNT: u64 = 60_000;
+    let once = |n: u64| keyed("k", n).idempotency_key(n.to_string());
+    let mut rig = Rig::on_disk(topic()).await;
+    rig.send_all((0..COUNT).map(once)).await;
+    rig.restart().await;
+
+    let samples = [0, 9_999, 10_000, COUNT / 2, COUNT - 1, COUNT];
+    let mut repeats = std::pin::pin!(rig.publish_batch("t", samples.map(once)));
+    for _ in 0..2 {
+        tokio::select! {
+            biased;
+            _ = &mut repeats => panic!("a publish with no idempotency key waited for the index"),
+            _ = rig.send(number(0)) => {}
+        }
+    }
+    let published = repeats.await.unwrap();
+    let found = published.iter().map(|it| (it.sequence, it.duplicate));
+    let expected = samples.map(|n| if n < COUNT { (n, true) } else { (COUNT + 2, false) });
+    assert_eq!(Vec::from_iter(found), expected);
+}
+
+#[tokio::test]
+async fn reading_idempotency_keys_catches_up_with_publishers_that_never_rest() {
+    let once = |n: u64| number(n).idempotency_key(n.to_string());
+    let mut rig = Rig::on_disk(topic()).await;
+    rig.send_all((0..40_000).map(once)).await;
+    rig.restart().await;
+
+    let flood = || async {
+        for _ in 0..20 {
+            rig.send_all((0..10_000).map(number)).await;
+        }
+    };
+    tokio::select! {
+        repeat = rig.publish("t", once(39_999)) => assert!(repeat.unwrap().duplicate),
+        _ = async { tokio::join!(flood(), flood(), flood()) } => panic!("it fell ever further behind"),
+    }
+}

@@ -1,7 +1,7 @@
 //! The idempotency keys of a topic's last `dedup_window`.
 //!
-//! The log is their durable home. This index is built from its tail when a key is first used, and
-//! lives in spill maps, which move to temporary files when they are large.
+//! The log is their durable home. This index is built from a partition's tail when a key is first
+//! used there, and lives in spill maps, which move to temporary files when they are large.
 
 use penstock_core::delivery::{Millis, Sequence};
 use penstock_core::spill_map::SpillMap;
@@ -13,6 +13,12 @@ use crate::base::error::{Error, Result};
 use crate::base::message::{Batch, Index};
 use crate::base::records::{pack, unpack};
 use crate::base::spill::Spill;
+
+/// About how many messages one step of indexing reads. Publishes to the topic wait for a step.
+const STEP_MESSAGES: u64 = 8192;
+/// A step also makes up for what was appended since the last, or it might never catch up. This is
+/// more than one group of publishes can hold.
+const MOST_GROWTH: u64 = 1 << 18;
 
 /// Where a message was stored.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -33,6 +39,8 @@ struct Built {
     spill: Spill,
     /// For each partition, the next sequence to index.
     indexed: Vec<Sequence>,
+    /// Each partition's head at the last step.
+    heads: Vec<Sequence>,
     /// Oldest first. Each spans a window, and is dropped whole.
     buckets: Vec<Bucket>,
 }
@@ -49,8 +57,13 @@ struct Bucket {
 type KeyLocation = (u16, Sequence, u64, Millis);
 
 impl Dedup {
-    /// Indexes whatever the log has that this lacks.
-    pub async fn catch_up(&mut self, topic: &Topic) -> Result<()> {
+    /// Takes one step towards indexing all that the log has in the wanted partitions. Returns those
+    /// of them that are still behind, whose keys must not be looked up yet.
+    pub async fn index_some(
+        &mut self,
+        topic: &Topic,
+        is_wanted: impl Fn(u16) -> bool,
+    ) -> Result<Vec<u16>> {
         let log = &topic.log;
         let window = millis(topic.config().record.settings.dedup_window);
         let heads: Vec<_> =
@@ -60,26 +73,40 @@ impl Dedup {
             window,
             spill: log.services.spill.clone(),
             indexed: vec![0; heads.len()],
+            heads: heads.clone(),
             buckets: Vec::new(),
         });
+        let mut behind = Vec::new();
+        let mut left = STEP_MESSAGES;
         for (partition, head) in (0..).zip(heads) {
-            if built.indexed[usize::from(partition)] == head || topic.partition(partition).is_none()
-            {
+            let indexed = built.indexed[usize::from(partition)];
+            if indexed == head || !topic.runs(partition) || !is_wanted(partition) {
+                continue;
+            }
+            if left == 0 {
+                behind.push(partition);
                 continue;
             }
             let since = log.services.clock.cautious_ms().saturating_sub(window);
-            let mut next =
-                log.seek(partition, since).await?.max(built.indexed[usize::from(partition)]);
-            while next < head {
-                let records = log.indexes(partition, next..head).await?;
-                next = records.last().map_or(head, |it| it.first + it.index.metas.len() as u64);
+            let first = log.seek(partition, since).await?.max(indexed).min(head);
+            let last_head = std::mem::replace(&mut built.heads[usize::from(partition)], head);
+            let growth = head.saturating_sub(last_head).min(MOST_GROWTH);
+            let end = head.min(first + left + growth);
+            let mut next = first;
+            while next < end {
+                let records = log.indexes(partition, next..end).await?;
+                next = records.last().map_or(end, |it| it.first + it.index.metas.len() as u64);
                 for record in records {
                     built.insert(partition, record.first, record.published_at_ms, &record.index);
                 }
             }
-            built.indexed[usize::from(partition)] = head;
+            built.indexed[usize::from(partition)] = next;
+            left = left.saturating_sub(next - first);
+            if next < head {
+                behind.push(partition);
+            }
         }
-        Ok(())
+        Ok(behind)
     }
 
     pub fn appended(&mut self, batch: &Batch) {
@@ -118,13 +145,11 @@ impl Dedup {
         }
     }
 
-    /// For each partition, the first message whose idempotency key must still be remembered.
-    pub fn floors(&self) -> Vec<Sequence> {
-        let Some(built) = &self.built else { return Vec::new() };
-        let floor = |(partition, head): (usize, &Sequence)| {
-            built.buckets.iter().map(|it| it.floors[partition]).fold(*head, Sequence::min)
-        };
-        built.indexed.iter().enumerate().map(floor).collect()
+    /// A partition's first message that has an idempotency key to remember, or is not indexed yet.
+    pub fn floor(&self, partition: u16) -> Sequence {
+        let Some(built) = &self.built else { return 0 };
+        let floors = built.buckets.iter().map(|it| it.floors[usize::from(partition)]);
+        floors.fold(built.indexed[usize::from(partition)], Sequence::min)
     }
 }
 

@@ -72,6 +72,8 @@ pub(crate) struct Topic {
     partitions: RwLock<Vec<Option<Arc<Partition>>>>,
     /// This is held while messages are appended, so holding it stops publishes to the topic.
     pub tail: tokio::sync::Mutex<Tail>,
+    /// This is held for a step of indexing, so that the writer waits behind one step at most.
+    indexing: tokio::sync::Mutex<()>,
     /// What the log holds, as of this node's last append or trim.
     pub extent: Mutex<Extent>,
 }
@@ -87,6 +89,7 @@ impl Topic {
             lanes: RwLock::default(),
             partitions: RwLock::new(vec![None; count]),
             tail: tokio::sync::Mutex::default(),
+            indexing: tokio::sync::Mutex::default(),
             extent: Mutex::new(Extent { partitions: vec![Default::default(); count], bytes: 0 }),
         })
     }
@@ -172,6 +175,19 @@ impl Topic {
     /// Gives routing a moment to reach the head, so that an answer takes in the latest publishes.
     pub async fn catch_up(&self) {
         catch_up(&self.partitions()).await;
+    }
+
+    /// Indexes the idempotency keys of some partitions. Publishes go on between the steps.
+    pub async fn index_idempotency_keys(&self, is_wanted: impl Fn(u16) -> bool) -> Result<()> {
+        loop {
+            let step = self.indexing.lock().await;
+            let behind = self.tail.lock().await.dedup.index_some(self, &is_wanted).await?;
+            drop(step);
+            if behind.is_empty() {
+                return Ok(());
+            }
+            tokio::task::yield_now().await;
+        }
     }
 
     /// What the log holds, with what other nodes have written.
