@@ -5,8 +5,8 @@ use super::review::earlier;
 use super::{Meta, Millis, Need, PageNumber, Partition, Sequence, State, page_of, page_range};
 
 /// Work that makes dead letters by the thousand waits while this many effects are unstored.
-/// Tests allow few, to exercise the wait.
-const MAX_UNSTORED_EFFECTS: usize = if cfg!(test) { 16 } else { 4096 };
+/// Every ack waits for the write that has them. Tests allow few, to exercise the wait.
+pub(super) const MAX_UNSTORED_EFFECTS: usize = if cfg!(test) { 16 } else { 1024 };
 /// How many kinds of need each lane can have.
 const KINDS: usize = 4;
 

@@ -21,6 +21,8 @@ pub struct Partition {
     pub(super) head: Sequence,
     /// Which lane's needs are served first, so that a long scan starves no other.
     pub(super) turn: usize,
+    /// The pages whose reviews stopped part way, and the lane that each stopped at.
+    pub(super) unfinished_reviews: foldhash::HashMap<PageNumber, LaneId>,
     indexes: foldhash::HashMap<LaneId, usize>,
     /// The pages that every lane has in memory, oldest first.
     resident: VecDeque<PageNumber>,
@@ -54,6 +56,7 @@ impl Partition {
             cx,
             head,
             turn: 0,
+            unfinished_reviews: foldhash::HashMap::default(),
             indexes: foldhash::HashMap::default(),
             resident: VecDeque::new(),
             fresh_from: head.div_ceil(super::PAGE_LEN),

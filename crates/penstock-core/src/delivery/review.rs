@@ -1,6 +1,7 @@
 //! Reviews, which apply delays, expiry and changed settings a page at a time.
 
-use super::{Meta, Millis, Partition, Sequence, State, page_of, page_range};
+use super::lane::Lane;
+use super::{LaneId, Meta, Millis, Partition, Sequence, State, page_of, page_range};
 use crate::api::Category;
 
 /// The least time between two reviews of a page, each of which reads its whole index.
@@ -11,14 +12,26 @@ const IN_FLIGHT_REVIEW_GAP: Millis = 250;
 impl Partition {
     /// Serves [`Need::Review`](super::Need::Review): applies delays, expiry and changed settings
     /// to a page, given its index from its start. What the log no longer has is `Meta::default()`.
-    pub fn review(&mut self, first: Sequence, metas: &[Meta]) {
+    ///
+    /// One page can hold a dead letter for each message in each lane, so this stops once enough wait
+    /// to be stored. It then returns the lane and the message that it stopped at, and the
+    /// page's next review begins at that lane.
+    pub fn review(&mut self, first: Sequence, metas: &[Meta]) -> Option<(LaneId, Sequence)> {
         let number = page_of(first);
         if !self.has_page(number) {
-            return;
+            return None;
         }
-        for index in 0..self.lanes.len() {
+        // The lanes before it keep their timers, so any that is due again gets a review after this.
+        let resumed = self.unfinished_reviews.remove(&number).and_then(|lane| self.index_of(lane));
+        for index in resumed.unwrap_or(0)..self.lanes.len() {
             let mut next = None;
             for (sequence, meta) in (first..).zip(metas) {
+                if self.is_congested() && self.lanes[index].expires(sequence, meta, self.cx.now) {
+                    let lane = &mut self.lanes[index];
+                    lane.ledger.review_by(number, self.cx.now, self.cx.generation);
+                    self.unfinished_reviews.insert(number, lane.id);
+                    return Some((lane.id, sequence));
+                }
                 next = earlier(next, self.review_one(index, sequence, meta));
             }
             let (lane, now) = (&mut self.lanes[index], self.cx.now);
@@ -33,6 +46,7 @@ impl Partition {
                 lane.summary.review_from = Some(number + 1);
             }
         }
+        None
     }
 
     /// Returns when the message next needs a review.
@@ -52,6 +66,15 @@ impl Partition {
         }
         self.propagate();
         next_review(self.lanes[index].ledger.state(sequence)?, meta)
+    }
+}
+
+impl Lane {
+    fn expires(&self, sequence: Sequence, meta: &Meta, now: Millis) -> bool {
+        meta.is_expired(now)
+            && self.replay.is_none()
+            && self.ledger.state(sequence).is_some_and(State::is_unsettled)
+            && !self.leases.contains(sequence)
     }
 }
 

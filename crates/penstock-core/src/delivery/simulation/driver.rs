@@ -174,8 +174,9 @@ impl Driver {
             }
             Need::Review(range) => {
                 self.load(page_of(range.start));
-                self.machine.review(range.start, &self.log.index(range.clone()));
-                self.model.review(range);
+                let resumed = self.machine.unfinished_reviews.get(&page_of(range.start)).copied();
+                let stop = self.machine.review(range.start, &self.log.index(range.clone()));
+                self.model.review(range, resumed, stop);
             }
         }
     }

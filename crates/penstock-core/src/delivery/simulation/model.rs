@@ -174,14 +174,26 @@ impl Model {
         self.skip_down_the_graph(at);
     }
 
-    /// Dead-letters the messages whose `ttl` has run out, unless a worker has them.
-    pub fn review(&mut self, range: Range<Sequence>) {
+    /// Dead-letters the messages whose `ttl` has run out, unless a worker has them. The machine
+    /// goes lane by lane. It may have resumed at one, and may have stopped at a message of one.
+    pub fn review(
+        &mut self,
+        range: Range<Sequence>,
+        resumed: Option<LaneId>,
+        stop: Option<(LaneId, Sequence)>,
+    ) {
         self.reviewed_at = self.now;
+        let lanes = self.lanes();
+        let first = lanes.iter().position(|lane| Some(*lane) == resumed).unwrap_or(0);
         for at in range {
             self.skip_down_the_graph(at);
-            for lane in self.lanes() {
-                if self.has_run_out(lane, at) {
+            for &lane in &lanes[first..] {
+                let stopped_at = stop.filter(|(last, _)| *last == lane).map(|(_, at)| at);
+                if stopped_at.is_none_or(|end| at < end) && self.has_run_out(lane, at) {
                     self.dead_letter(lane, at, Category::Expired, EXPIRED.to_owned());
+                }
+                if stopped_at.is_some() {
+                    break;
                 }
             }
         }

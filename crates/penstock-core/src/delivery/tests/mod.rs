@@ -76,7 +76,7 @@ impl Rig {
         self.metas_read += metas.len();
         match need {
             Need::Admit(_) => self.machine.admit(first, metas),
-            Need::Review(_) => self.machine.review(first, metas),
+            Need::Review(_) => _ = self.machine.review(first, metas),
             _ => {
                 for (lane, _) in self.machine.lanes().collect::<Vec<_>>() {
                     self.machine.route(lane, first, metas, 0, |_| Verdict::Match);
@@ -254,4 +254,24 @@ fn removing_an_edge_releases_what_was_routed_while_a_review_was_being_read() {
     rig.set_lanes(&[spec(1, &[]), spec(LANE, &[])]);
     rig.serve(Need::Review(0..1));
     assert_eq!(sequences(&rig.lease(10)), [0, 1]);
+}
+
+#[test]
+fn a_page_that_expires_for_many_lanes_makes_its_dead_letters_a_few_at_a_time() {
+    let mut rig = Rig::new(POLICY);
+    rig.set_lanes(&Vec::from_iter((0..50).map(|lane| spec(lane, &[]))));
+    let expiring = Meta { expires_at: HOUR.try_into().ok(), ..Meta::default() };
+    rig.publish(&[expiring; PAGE_LEN as usize]);
+
+    rig.machine.advance_to(HOUR);
+    let mut made = BTreeSet::new();
+    while rig.machine.has_need() {
+        while let Some(need) = rig.machine.poll_need() {
+            rig.serve(need);
+        }
+        let effects = rig.machine.take_changes().effects;
+        assert!(effects.len() <= needs::MAX_UNSTORED_EFFECTS, "{} at once", effects.len());
+        assert!(effects.iter().all(|effect| made.insert((effect.lane, effect.sequence))));
+    }
+    assert_eq!(made.len() as u64, 50 * PAGE_LEN);
 }

@@ -92,7 +92,7 @@ async fn serve(partition: &Partition, need: Need, index: &mut LastIndex) -> Resu
             let page = page_of(sequences.start);
             index.read(partition, sequences).await?;
             partition
-                .update_with_page(page, |machine| machine.review(index.first, &index.metas))
+                .update_with_page(page, |machine| _ = machine.review(index.first, &index.metas))
                 .await
         }
     }
