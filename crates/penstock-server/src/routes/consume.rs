@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use penstock::{Delivery, Pull};
+use penstock::Pull;
 
 use crate::body::{read_receipts, reserved_json};
 use crate::guard::Caller;
@@ -22,7 +22,7 @@ pub(super) async fn pull(
         pull.wait = std::time::Duration::ZERO;
     }
     let (pulled, memory) = caller.pull(&name, pull).await?;
-    let size: usize = pulled.messages.iter().map(Delivery::json_bytes).sum();
+    let size: usize = pulled.messages.iter().map(|delivery| delivery.json_bytes()).sum();
     let mut out = Vec::with_capacity(size + 32);
     out.extend_from_slice(br#"{"messages":["#);
     for delivery in &pulled.messages {

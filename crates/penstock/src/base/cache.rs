@@ -4,12 +4,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::base::ids::Position;
 use crate::base::message::Batch;
 
+/// What is being read is in memory before anybody has counted it, so few reads run at once.
+const READS_AT_ONCE: usize = 8;
+
 pub(crate) struct BatchCache {
     limit_bytes: usize,
+    /// A read of what this lacks takes a permit.
+    pub misses: Semaphore,
     inner: Mutex<Inner>,
 }
 
@@ -23,7 +29,7 @@ struct Inner {
 
 impl BatchCache {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, inner: Mutex::default() }
+        Self { limit_bytes, misses: Semaphore::new(READS_AT_ONCE), inner: Mutex::default() }
     }
 
     /// The batch that holds a message.

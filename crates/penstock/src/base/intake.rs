@@ -9,9 +9,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::budget::Budget;
 use super::error::{Error, Result};
+use super::fair_pool::Permit;
 
 /// How long a request waits for memory before it is refused.
-const WAIT_LIMIT: Duration = Duration::from_secs(5);
+pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(5);
 /// Semaphores count in these, since they take at most `u32::MAX` at once.
 const UNIT_BYTES: usize = 1024;
 /// About what a message costs on its way to the log, beyond its own bytes.
@@ -28,14 +29,25 @@ pub enum Purpose {
     Request,
     /// Any other request's body, and the tree that it becomes.
     Settings,
-    /// A reply that holds messages.
-    Reply,
 }
 
 /// Memory that is set aside until this is dropped.
 #[doc(hidden)]
 #[derive(Debug, Default)]
-pub struct Reservation(Option<OwnedSemaphorePermit>);
+pub struct Reservation {
+    request: Option<OwnedSemaphorePermit>,
+    _reply: Option<Permit>,
+}
+
+impl Reservation {
+    pub(crate) fn of_reply(permit: Option<Permit>) -> Self {
+        Self { request: None, _reply: permit }
+    }
+}
+
+pub(crate) fn out_of_memory() -> Error {
+    Error::new(ErrorKind::Overloaded, "the memory budget is taken up by other requests")
+}
 
 struct Pool {
     free: Arc<Semaphore>,
@@ -43,7 +55,7 @@ struct Pool {
 }
 
 pub(crate) struct Intake {
-    pools: [Pool; 4],
+    pools: [Pool; 3],
 }
 
 impl Intake {
@@ -53,8 +65,7 @@ impl Intake {
             Pool { free: Arc::new(Semaphore::new(units)), units }
         };
         let requests = budget.requests_bytes();
-        let pools =
-            [budget.publishes_bytes(), requests, requests, budget.replies_bytes()].map(pool);
+        let pools = [budget.publishes_bytes(), requests, requests].map(pool);
         Self { pools }
     }
 
@@ -76,10 +87,9 @@ impl Intake {
             Purpose::Settings if bytes <= 2 << 10 => 0,
             Purpose::Request => 8 * bytes,
             Purpose::Settings => 64 * bytes,
-            Purpose::Reply => bytes,
         };
         let pool = &self.pools[purpose as usize];
-        let had = held.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let had = held.request.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
         let more = cost.div_ceil(UNIT_BYTES).min(pool.units).saturating_sub(had) as u32;
         let permit = match Arc::clone(&pool.free).try_acquire_many_owned(more) {
             Ok(permit) => Some(permit),
@@ -87,17 +97,15 @@ impl Intake {
                 // Bodies of unknown length would each wait for what the others hold. So one that
                 // cannot grow lets go, and waits for enough that it never has to again.
                 let wanted = if had > 0 { pool.units as u32 } else { more };
-                held.0 = None;
+                held.request = None;
                 let waiting = Arc::clone(&pool.free).acquire_many_owned(wanted);
                 tokio::time::timeout(WAIT_LIMIT, waiting).await.ok().and_then(Result::ok)
             }
         };
-        let permit = permit.ok_or_else(|| {
-            Error::new(ErrorKind::Overloaded, "the memory budget is taken up by other requests")
-        })?;
-        match &mut held.0 {
+        let permit = permit.ok_or_else(out_of_memory)?;
+        match &mut held.request {
             Some(held) => held.merge(permit),
-            None => held.0 = Some(permit),
+            None => held.request = Some(permit),
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use penstock_core::api::Category;
 use penstock_core::delivery::{EXPIRED, Fault, Grant, LaneId, Millis, NextTry};
 
 use super::Consumer;
+use super::reply_memory::ReplyMemory;
 use crate::base::error::Result;
 use crate::base::ids::DeadLetterId;
 use crate::base::message::{Delivery, StoredMessage};
@@ -30,11 +31,20 @@ struct Part {
 }
 
 /// How much memory a reply has taken so far.
-struct Room {
+struct Room<'a, 'b> {
     limit_bytes: usize,
+    /// `None` if the caller accounts for the memory itself.
+    memory: Option<&'a mut ReplyMemory<'b>>,
     message_bytes: usize,
     /// A message keeps its whole batch in memory.
     batch_bytes: usize,
+}
+
+impl Room<'_, '_> {
+    fn is_full(&self) -> bool {
+        self.message_bytes >= self.limit_bytes
+            || self.memory.as_ref().is_some_and(|it| it.is_full())
+    }
 }
 
 impl Leased {
@@ -63,9 +73,14 @@ impl Leased {
     }
 
     /// Reads the messages, and keeps the leases of those that may and can be delivered.
-    pub async fn load(&mut self, consumer: &Consumer, limit_bytes: usize) -> Result<()> {
+    pub async fn load(
+        &mut self,
+        consumer: &Consumer,
+        limit_bytes: usize,
+        memory: Option<&mut ReplyMemory<'_>>,
+    ) -> Result<()> {
         let lane = self.subscription.id;
-        let mut room = Room { limit_bytes, message_bytes: 0, batch_bytes: 0 };
+        let mut room = Room { limit_bytes, memory, message_bytes: 0, batch_bytes: 0 };
         for part in &mut self.parts {
             let generation = part.grants.iter().map(|grant| grant.after_generation).max();
             if let Err(error) = part.partition.until_stored(generation.unwrap_or(0)).await {
@@ -87,8 +102,9 @@ impl Leased {
                 _ => part.release_from(lane, 0),
             }
         }
-        let average = room.message_bytes.checked_div(self.len()).unwrap_or(0).max(1);
-        self.subscription.message_bytes.store(average, Ordering::Relaxed);
+        if let Some(average) = room.message_bytes.checked_div(self.len()) {
+            self.subscription.message_bytes.store(average.max(1), Ordering::Relaxed);
+        }
         // Reading takes time, in which a partition may have gone to another node.
         self.parts.retain(|part| part.partition.ensure_open().is_ok());
         consumer.router.placement.ensure_ownership()
@@ -119,14 +135,14 @@ impl Drop for Leased {
 
 impl Part {
     /// Reads as many messages as fit, and gives back the rest.
-    async fn read(&mut self, lane: LaneId, room: &mut Room) -> Result<()> {
+    async fn read(&mut self, lane: LaneId, room: &mut Room<'_, '_>) -> Result<()> {
         let log = Arc::clone(&self.partition.log);
         let number = self.partition.number;
         let sequences: Vec<_> = self.grants.iter().map(|grant| grant.sequence).collect();
         let mut reader = log.reader(number);
         self.messages.reserve(sequences.len());
         for (place, grant) in self.grants.iter().enumerate() {
-            if room.message_bytes >= room.limit_bytes {
+            if room.is_full() {
                 break;
             }
             // The log is read first, since it gives many messages at once.
@@ -142,6 +158,9 @@ impl Part {
                 read = dead_letters::read::copy(&log, id).await?.map_or(read, Ok);
             }
             let message = read?;
+            if room.memory.as_mut().is_some_and(|memory| !memory.try_add(&message)) {
+                break;
+            }
             room.message_bytes += message.stored_bytes();
             if self.messages.last().is_none_or(|last| !Arc::ptr_eq(&last.batch, &message.batch)) {
                 room.batch_bytes += message.batch.memory_bytes();

@@ -3,6 +3,7 @@
 mod leased;
 mod pull;
 mod remote;
+mod reply_memory;
 mod settle;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub(crate) use leased::Leased;
 pub(crate) use settle::Verb;
 
 use crate::base::error::{Error, Result};
+use crate::base::fair_pool::FairPool;
 use crate::base::message::Delivery;
 use crate::base::services::Services;
 use crate::placement::{Router, RpcTable};
@@ -31,6 +33,8 @@ pub(crate) struct Consumer {
     pub catalog: Arc<Catalog>,
     pub router: Router,
     pub stats: Arc<Stats>,
+    /// The memory for replies to pulls.
+    pub replies: Arc<FairPool>,
 }
 
 pub(crate) fn refuse_if_pushed(config: &SubscriptionConfig) -> Result<()> {

@@ -9,8 +9,10 @@ use tokio::time::Instant;
 
 use super::leased::Leased;
 use super::remote::RemoteLeases;
+use super::reply_memory::ReplyMemory;
 use super::{CATCH_UP, Consumer, refuse_if_pushed};
 use crate::base::error::Result;
+use crate::base::intake::Reservation;
 use crate::base::message::Delivery;
 use crate::base::tasks::share_thread;
 use crate::runtime::subscription::Subscription;
@@ -42,7 +44,12 @@ impl Taken<'_> {
 }
 
 impl Consumer {
-    pub async fn pull(self: &Arc<Self>, name: &str, pull: Pull) -> Result<Pulled<Delivery>> {
+    /// Also returns the memory that is set aside for the messages until they have been sent on.
+    pub async fn pull(
+        self: &Arc<Self>,
+        name: &str,
+        pull: Pull,
+    ) -> Result<(Pulled<Delivery>, Reservation)> {
         share_thread().await;
         pull.validate()?;
         let subscription = self.catalog.subscription(name)?;
@@ -56,9 +63,10 @@ impl Consumer {
             deadline = Instant::now();
         }
         // The acks go to disk while the next messages are found.
-        let next = self.take(&subscription, pull.max, deadline);
+        let mut memory = ReplyMemory::new(&self.replies, subscription.id);
+        let next = self.take(&subscription, pull.max, deadline, &mut memory);
         let (taken, ()) = tokio::try_join!(next, pending.until_stored())?;
-        Ok(Pulled::new(taken.hand_over(self), settled.stale))
+        Ok((Pulled::new(taken.hand_over(self), settled.stale), memory.into_reservation()))
     }
 
     /// Waits for messages and leases them. It takes none if time runs out or the bus drains.
@@ -67,16 +75,25 @@ impl Consumer {
         subscription: &'a Arc<Subscription>,
         most: usize,
         deadline: Instant,
+        memory: &mut ReplyMemory<'_>,
     ) -> Result<Taken<'a>> {
         let tasks = &self.services.tasks;
         loop {
+            // Nothing is leased meanwhile, so the messages can go to a worker that has room.
+            if memory.is_full() {
+                Box::pin(tasks.unless_draining(memory.until_there_is_room())).await??;
+            }
             // This is made before looking, so that no change of settings from here on is missed.
             let woken_here = subscription.totals.wake.notified();
             self.ensure_pullable(subscription)?;
-            let mut taken = self.take_from_each_node(subscription, most).await?;
+            let mut taken = self.take_from_each_node(subscription, most, memory).await?;
             if taken.len() > 0 {
                 return Ok(taken);
             }
+            if memory.is_full() {
+                continue;
+            }
+            memory.clear();
             let mut is_woken = false;
             if Instant::now() < deadline {
                 is_woken = tokio::select! {
@@ -92,8 +109,10 @@ impl Consumer {
                 return Ok(taken);
             }
             if !is_woken {
-                taken.here = self.take_here_once_routed(subscription, most).await?;
-                return Ok(taken);
+                taken.here = self.take_here_once_routed(subscription, most, Some(memory)).await?;
+                if taken.len() > 0 || !memory.is_full() {
+                    return Ok(taken);
+                }
             }
         }
     }
@@ -113,6 +132,7 @@ impl Consumer {
         self: &'a Arc<Self>,
         subscription: &'a Arc<Subscription>,
         most: usize,
+        memory: &mut ReplyMemory<'_>,
     ) -> Result<Taken<'a>> {
         let peers = self.router.placement.responsive_peers();
         if !peers.is_empty() {
@@ -129,13 +149,14 @@ impl Consumer {
         let mut taken = Taken { here: None, elsewhere: RemoteLeases::new(self, subscription) };
         for turn in first..first + node_count {
             let left = most - taken.len();
-            if left == 0 || taken.stored_bytes() >= self.services.budget.reply_bytes() / 2 {
+            let is_full_enough = taken.stored_bytes() >= self.services.budget.reply_bytes() / 2;
+            if left == 0 || is_full_enough || memory.is_full() {
                 break;
             }
             // This node's turn is the one after the last peer's.
             match peers.get(turn % node_count) {
-                Some(peer) => Box::pin(taken.elsewhere.take_from(*peer, left)).await,
-                None => taken.here = self.take_here(subscription, left).await?,
+                Some(peer) => Box::pin(taken.elsewhere.take_from(*peer, left, memory)).await,
+                None => taken.here = self.take_here(subscription, left, Some(memory)).await?,
             }
         }
         // If this node was frozen meanwhile, the leases may be long over.
@@ -152,15 +173,19 @@ impl Consumer {
         &self,
         subscription: &Arc<Subscription>,
         most: usize,
+        mut memory: Option<&mut ReplyMemory<'_>>,
     ) -> Result<Option<Leased>> {
         while !self.services.tasks.draining.is_cancelled() {
             let mut leased = self.lease(subscription, most, None);
             if leased.is_empty() {
                 break;
             }
-            leased.load(self, self.services.budget.reply_bytes()).await?;
+            leased.load(self, self.services.budget.reply_bytes(), memory.as_deref_mut()).await?;
             if !leased.is_empty() {
                 return Ok(Some(leased));
+            }
+            if memory.as_ref().is_some_and(|memory| memory.is_full()) {
+                break;
             }
         }
         Ok(None)
@@ -171,11 +196,12 @@ impl Consumer {
         &self,
         subscription: &Arc<Subscription>,
         most: usize,
+        memory: Option<&mut ReplyMemory<'_>>,
     ) -> Result<Option<Leased>> {
         // Under load, routing may never reach the head.
         let _ = tokio::time::timeout(CATCH_UP, self.catch_up(subscription.id)).await;
         subscription.ensure_exists()?;
         refuse_if_pushed(&subscription.config())?;
-        self.take_here(subscription, most).await
+        self.take_here(subscription, most, memory).await
     }
 }

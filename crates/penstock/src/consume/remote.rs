@@ -11,8 +11,10 @@ use futures_util::future::join_all;
 use penstock_core::api::Settle;
 use penstock_core::delivery::{LaneId, Replayed};
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
 
 use super::Consumer;
+use super::reply_memory::ReplyMemory;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Position;
 use crate::base::message::{Delivery, StoredMessage};
@@ -40,9 +42,9 @@ impl NodeRpc for Take {
     async fn run(self, consumer: &Arc<Consumer>) -> Result<Self::Answer> {
         let subscription = consumer.catalog.subscription_by_id(self.lane).ok_or(Error::Moved)?;
         consumer.ensure_pullable(&subscription)?;
-        let mut leased = consumer.take_here(&subscription, self.most).await?;
+        let mut leased = consumer.take_here(&subscription, self.most, None).await?;
         if leased.is_none() {
-            leased = consumer.take_here_once_routed(&subscription, self.most).await?;
+            leased = consumer.take_here_once_routed(&subscription, self.most, None).await?;
         }
         let Some(leased) = leased else {
             call_back_when_ready(consumer, subscription, self.caller);
@@ -129,26 +131,40 @@ impl<'a> RemoteLeases<'a> {
     }
 
     /// A node that fails has nothing to give just now, and its next report says when it has.
-    pub async fn take_from(&mut self, peer: NodeId, most: usize) {
+    pub async fn take_from(&mut self, peer: NodeId, most: usize, memory: &mut ReplyMemory<'_>) {
         let Consumer { router, catalog, .. } = &**self.consumer;
         let take = Take { lane: self.subscription.id, most, caller: router.placement.node_id() };
         let taken = router.call(peer, &take).await.unwrap_or_default();
-        self.deliveries.extend(taken.into_iter().filter_map(|delivery| delivery.open(catalog)));
+        let mut left_over = Self::new(self.consumer, self.subscription);
+        for delivery in taken.into_iter().filter_map(|delivery| delivery.open(catalog)) {
+            let leases = if memory.try_add(&delivery) { &mut *self } else { &mut left_over };
+            leases.deliveries.push(delivery);
+        }
+        // The pull may ask again at once, and must then find them.
+        if let Some(release) = left_over.start_release() {
+            let _ = release.await;
+        }
+    }
+
+    /// Gives back the leases that it holds, whether or not anybody waits for that.
+    fn start_release(&mut self) -> Option<JoinHandle<()>> {
+        if self.deliveries.is_empty() || tokio::runtime::Handle::try_current().is_err() {
+            return None;
+        }
+        let mut unsent = Settle::default();
+        unsent.release = self.deliveries.drain(..).map(|delivery| delivery.receipt()).collect();
+        let consumer = Arc::clone(self.consumer);
+        let subscription = Arc::clone(self.subscription);
+        let tasks = &self.consumer.services.tasks;
+        Some(tasks.spawn_until("a release of leases", &tasks.stopped, async move {
+            // If this fails, they time out.
+            let _ = consumer.settle_at_owners(&subscription, unsent).await;
+        }))
     }
 }
 
 impl Drop for RemoteLeases<'_> {
     fn drop(&mut self) {
-        if self.deliveries.is_empty() || tokio::runtime::Handle::try_current().is_err() {
-            return;
-        }
-        let mut unsent = Settle::default();
-        unsent.release = self.deliveries.iter().map(Delivery::receipt).collect();
-        let consumer = Arc::clone(self.consumer);
-        let subscription = Arc::clone(self.subscription);
-        self.consumer.services.tasks.spawn("a release of leases", async move {
-            // If this fails, they time out.
-            let _ = consumer.settle_at_owners(&subscription, unsent).await;
-        });
+        self.start_release();
     }
 }

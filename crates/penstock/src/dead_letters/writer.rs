@@ -151,7 +151,7 @@ async fn copy_messages(
     for changes in changes.chunk_by(|a, b| partition(a) == partition(b)) {
         let log = &changes[0].log;
         let sequences: Vec<_> = changes.iter().map(|change| change.id.position.sequence).collect();
-        let mut reader = log.reader(changes[0].id.position.partition);
+        let mut reader = log.urgent_reader(changes[0].id.position.partition);
         for (index, change) in changes.iter().enumerate() {
             let (message, damage) = reader.get_or_placeholder(&sequences[index..]).await?;
             if let Some(damage) = &damage {

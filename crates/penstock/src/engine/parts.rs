@@ -9,6 +9,7 @@ use crate::base::budget::Budget;
 use crate::base::cache::BatchCache;
 use crate::base::clock::Clock;
 use crate::base::error::Result;
+use crate::base::fair_pool::FairPool;
 use crate::base::intake::Intake;
 use crate::base::seal::{Key, Sealer};
 use crate::base::services::{Location, Services, Stores};
@@ -144,6 +145,7 @@ impl Parts {
             catalog: catalog.clone(),
             router: router.clone(),
             stats: stats.clone(),
+            replies: FairPool::new(budget.replies_bytes(), budget.replies_bytes() / 4),
         });
         let pusher = Arc::new(Pusher::new(consumer.clone(), commits.clone(), events.clone()));
         let settings = Arc::new(Settings {

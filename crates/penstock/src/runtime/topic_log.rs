@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use penstock_core::delivery::{KeyHash, Meta, Sequence};
+use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use crate::base::error::{Error, Result};
@@ -116,10 +117,46 @@ impl TopicLog {
 
     /// The first retained batches that overlap some sequences; none if all are gone.
     pub async fn batches(
+        self: &Arc<Self>,
+        partition: u16,
+        sequences: Range<Sequence>,
+    ) -> Result<Vec<Arc<Batch>>> {
+        let cached = self.cached_batches(partition, sequences.clone());
+        if !cached.is_empty() {
+            return Ok(cached);
+        }
+        // It is a task, so that a caller that stops polling cannot keep the permit from others.
+        let log = Arc::clone(self);
+        let read = tokio::spawn(async move {
+            let _permit = log.services.cache.misses.acquire().await;
+            log.batches_at_once(partition, sequences).await
+        });
+        match AbortOnDropHandle::new(read).await {
+            Ok(batches) => batches,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Err(Error::Closed),
+        }
+    }
+
+    /// The same, without waiting for a turn to read.
+    async fn batches_at_once(
         &self,
         partition: u16,
         sequences: Range<Sequence>,
     ) -> Result<Vec<Arc<Batch>>> {
+        // Many subscriptions ask for the same batch at once, and one has likely read it meanwhile.
+        let mut batches = self.cached_batches(partition, sequences.clone());
+        if batches.is_empty() {
+            for record in self.read(partition, sequences, Part::Whole).await? {
+                let batch = self.open_batch(&record)?;
+                self.services.cache.insert(&batch);
+                batches.push(batch);
+            }
+        }
+        Ok(batches)
+    }
+
+    fn cached_batches(&self, partition: u16, sequences: Range<Sequence>) -> Vec<Arc<Batch>> {
         let mut batches = Vec::new();
         let mut next = sequences.start;
         let mut bytes = 0;
@@ -131,15 +168,7 @@ impl TopicLog {
             bytes += batch.bodies.len();
             batches.push(batch);
         }
-        if !batches.is_empty() {
-            return Ok(batches);
-        }
-        for record in self.read(partition, sequences, Part::Whole).await? {
-            let batch = self.open_batch(&record)?;
-            self.services.cache.insert(&batch);
-            batches.push(batch);
-        }
-        Ok(batches)
+        batches
     }
 
     /// The indexes of the first retained batches that overlap some sequences.
@@ -183,7 +212,7 @@ impl TopicLog {
 
     /// A message, if it is retained.
     pub async fn message(
-        &self,
+        self: &Arc<Self>,
         partition: u16,
         sequence: Sequence,
     ) -> Result<Option<StoredMessage>> {
@@ -207,15 +236,21 @@ impl TopicLog {
         Ok(self.services.log()?.seek(self.id, partition, since_ms).await?)
     }
 
-    pub fn reader(&self, partition: u16) -> MessageReader<'_> {
-        MessageReader { log: self, partition, batches: Vec::new(), damage: None }
+    pub fn reader(self: &Arc<Self>, partition: u16) -> MessageReader<'_> {
+        MessageReader { log: self, partition, takes_turns: true, batches: Vec::new(), damage: None }
+    }
+
+    /// A reader for the commit task. Every ack waits for that, so it waits for no other reader.
+    pub fn urgent_reader(self: &Arc<Self>, partition: u16) -> MessageReader<'_> {
+        MessageReader { takes_turns: false, ..self.reader(partition) }
     }
 }
 
 /// Reads messages one by one, and cheaply when they are near each other.
 pub(crate) struct MessageReader<'a> {
-    log: &'a TopicLog,
+    log: &'a Arc<TopicLog>,
     partition: u16,
+    takes_turns: bool,
     batches: Vec<Arc<Batch>>,
     /// The placeholders of the last damaged batch that was met, and what is wrong with it.
     damage: Option<(Arc<Batch>, Error)>,
@@ -271,7 +306,11 @@ impl MessageReader<'_> {
             }
             last = last.max(next);
         }
-        self.batches = self.log.batches(self.partition, sequence..last + 1).await?;
+        self.batches = if self.takes_turns {
+            self.log.batches(self.partition, sequence..last + 1).await?
+        } else {
+            self.log.batches_at_once(self.partition, sequence..last + 1).await?
+        };
         self.find(sequence).ok_or_else(|| {
             let (name, partition) = (&self.log.name, self.partition);
             Error::Damaged(format!(

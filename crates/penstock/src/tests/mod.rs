@@ -20,6 +20,7 @@ mod publish;
 mod pushes;
 mod recovery;
 mod replay;
+mod replies;
 mod retention;
 mod rig;
 mod routing;

@@ -115,7 +115,8 @@ impl Bus {
 
     /// Leases messages, waiting for the first. Dropping the future leases nothing.
     pub async fn pull(&self, subscription: &str, pull: Pull) -> Result<Pulled<Delivery>> {
-        Ok(self.parts().consumer.pull(subscription, pull).await?)
+        let (pulled, _memory) = self.pull_reserved(subscription, pull).await?;
+        Ok(pulled)
     }
 
     /// Acks, nacks, extends or releases leases, and returns once that is on disk.

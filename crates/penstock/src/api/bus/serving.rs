@@ -1,10 +1,11 @@
 //! What a [`Caller`](super::Caller) needs beyond the public methods: memory for the requests that
 //! are still being read, a record of denials, and the readings behind metrics.
 
-use penstock_core::api::{Error, Event, Message, Published, Result};
+use penstock_core::api::{Error, Event, Message, Published, Pull, Pulled, Result};
 
 use super::Bus;
 use crate::base::intake::{Purpose, Reservation};
+use crate::base::message::Delivery;
 use crate::publish::Shape;
 use crate::stats::Readings;
 
@@ -27,6 +28,14 @@ impl Bus {
         bytes: usize,
     ) -> Result<()> {
         Ok(self.parts().intake.reserve(held, purpose, bytes).await?)
+    }
+
+    pub(super) async fn pull_reserved(
+        &self,
+        subscription: &str,
+        pull: Pull,
+    ) -> Result<(Pulled<Delivery>, Reservation)> {
+        Ok(self.parts().consumer.pull(subscription, pull).await?)
     }
 
     pub(super) async fn publish_reserved(

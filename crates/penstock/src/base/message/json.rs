@@ -35,6 +35,12 @@ fn put_option(out: &mut Vec<u8>, before: &str, value: Option<impl Serialize>) {
 }
 
 impl StoredMessage {
+    /// About how long the JSON of its delivery is, without reading the message.
+    #[doc(hidden)]
+    pub fn json_bytes(&self) -> usize {
+        self.stored_bytes() + self.topic().len() + ENVELOPE_BYTES
+    }
+
     /// Writes the members of its JSON object, without the braces.
     #[doc(hidden)]
     pub fn write_json_members(&self, out: &mut Vec<u8>) {
@@ -86,12 +92,6 @@ impl Serialize for StoredMessage {
 }
 
 impl Delivery {
-    /// About how long its JSON is, without reading the message.
-    #[doc(hidden)]
-    pub fn json_bytes(&self) -> usize {
-        self.stored_bytes() + self.topic().len() + ENVELOPE_BYTES
-    }
-
     /// Writes its JSON object, as a pull returns it.
     #[doc(hidden)]
     pub fn write_json(&self, out: &mut Vec<u8>) {

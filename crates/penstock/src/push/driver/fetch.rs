@@ -100,7 +100,7 @@ impl Driver {
         let consumer = Arc::clone(&self.consumer);
         let leased_at = self.now();
         self.loading = Some(Box::pin(async move {
-            leased.load(&consumer, limit_bytes.max(1)).await?;
+            leased.load(&consumer, limit_bytes.max(1), None).await?;
             Ok(Fetched { leased, leased_at, is_least_tried })
         }));
         Awaiting::Nothing

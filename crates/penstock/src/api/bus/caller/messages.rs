@@ -39,7 +39,7 @@ impl<R: Display> Caller<R> {
         let on_a_subscription = |action| self.rights.check_somewhere(action, Kind::Subscription);
         match purpose {
             Purpose::Publish => self.rights.check_somewhere(Action::Publish, Kind::Topic),
-            Purpose::Request | Purpose::Reply => on_a_subscription(Action::Consume),
+            Purpose::Request => on_a_subscription(Action::Consume),
             Purpose::Settings => {
                 on_a_subscription(Action::Subscribe).or_else(|_| on_a_subscription(Action::Operate))
             }
@@ -69,24 +69,13 @@ impl<R: Display> Caller<R> {
     }
 
     /// Leases messages, and reserves memory that is to be held until the reply has been sent. If
-    /// the token ends during either wait, nothing stays leased.
+    /// the token ends while it waits, nothing stays leased.
     pub async fn pull(
         &self,
         subscription: &str,
         pull: Pull,
     ) -> Result<(Pulled<Delivery>, Reservation)> {
-        let work = || async move {
-            let pulled = self.pull_while_token_lasts(subscription, pull).await?;
-            match self.reserve_reply(&pulled.messages).await {
-                Ok(memory) => Ok((pulled, memory)),
-                Err(error) => {
-                    let mut unsent = Settle::default();
-                    unsent.release = pulled.messages.iter().map(Delivery::receipt).collect();
-                    self.bus.settle(subscription, unsent).await?;
-                    Err(error)
-                }
-            }
-        };
+        let work = || self.pull_while_token_lasts(subscription, pull);
         self.run(Operation::Pull, subscription, work).await
     }
 
@@ -94,21 +83,14 @@ impl<R: Display> Caller<R> {
         &self,
         subscription: &str,
         pull: Pull,
-    ) -> Result<Pulled<Delivery>> {
-        let Some(token) = self.token() else { return self.bus.pull(subscription, pull).await };
+    ) -> Result<(Pulled<Delivery>, Reservation)> {
+        let pulling = self.bus.pull_reserved(subscription, pull);
+        let Some(token) = self.token() else { return pulling.await };
         tokio::select! {
             biased;
             error = self.bus.token_ended(token) => Err(error),
-            pulled = self.bus.pull(subscription, pull) => pulled,
+            pulled = pulling => pulled,
         }
-    }
-
-    async fn reserve_reply(&self, deliveries: &[Delivery]) -> Result<Reservation> {
-        let bytes = deliveries.iter().map(Delivery::json_bytes).sum();
-        let mut memory = Reservation::default();
-        self.bus.reserve(&mut memory, Purpose::Reply, bytes).await?;
-        self.check_token()?;
-        Ok(memory)
     }
 
     /// Acks, nacks, extends or releases leases.
