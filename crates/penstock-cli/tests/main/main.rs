@@ -42,6 +42,7 @@ mod receiver;
 mod released_api;
 mod replayed_webhooks;
 mod settings;
+mod stuck_peers;
 mod tail;
 mod tls;
 #[cfg(target_os = "linux")]

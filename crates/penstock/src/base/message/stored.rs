@@ -168,6 +168,10 @@ impl StoredMessage {
 
     /// The same message, holding no memory but its own.
     pub(crate) fn detached(self) -> Self {
+        // A large message has a batch to itself, which every subscription can share.
+        if self.batch.len() == 1 {
+            return self;
+        }
         let topic = Arc::clone(&self.batch.topic_name);
         Self::from_copy(&self.to_copy(), self.position(), topic).unwrap_or(self)
     }

@@ -122,10 +122,7 @@ impl Driver {
             }
         };
         // A request that hangs must not keep the rest of its messages' batches in memory.
-        let detach = |it: Delivery| match it.batch.len() {
-            1 => it,
-            _ => Delivery { message: it.message.detached(), ..it },
-        };
+        let detach = |it: Delivery| Delivery { message: it.message.detached(), ..it };
         let deliveries: Vec<_> = leased.hand_over(&self.consumer).into_iter().map(detach).collect();
         self.memory.hold(&deliveries);
         let has_failed =

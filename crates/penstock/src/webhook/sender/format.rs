@@ -4,11 +4,13 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use penstock_core::api::WebhookFormat;
 use penstock_core::payload::JSON_TYPE;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use ring::digest;
 
 use super::cloudevent;
+use super::shared_body::find_or_render;
 use crate::base::message::{Delivery, StoredMessage};
 
 const TOPIC: HeaderName = HeaderName::from_static("penstock-topic");
@@ -45,10 +47,15 @@ impl Content<'_> {
             }
             Self::CloudEvent(delivery) => {
                 let content_type = HeaderValue::from_static(cloudevent::MEDIA_TYPE);
-                (single(delivery, headers), content_type, cloudevent::write(delivery).into())
+                let render = || cloudevent::write(delivery);
+                let body = find_or_render(delivery, WebhookFormat::CloudEvents, render);
+                (single(delivery, headers), content_type, body)
             }
-            Self::Envelope(one @ [delivery]) => (single(delivery, headers), json, envelope(one)),
-            Self::Envelope(batch) => (batch_id(batch), json, envelope(batch)),
+            Self::Envelope(one @ [delivery]) => {
+                let body = find_or_render(delivery, WebhookFormat::Envelope, || envelope(one));
+                (single(delivery, headers), json, body)
+            }
+            Self::Envelope(batch) => (batch_id(batch), json, envelope(batch).into()),
             Self::Notice { id, json: body } => (id.to_owned(), json, body.clone()),
         };
         headers.insert(CONTENT_TYPE, content_type);
@@ -111,7 +118,7 @@ fn traceparent(message: &StoredMessage) -> String {
     message.body().traceparent.map_or_else(made, str::to_owned)
 }
 
-fn envelope(deliveries: &[Delivery]) -> Bytes {
+fn envelope(deliveries: &[Delivery]) -> Vec<u8> {
     let size: usize = deliveries.iter().map(|delivery| delivery.stored_bytes() + 320).sum();
     let mut out = Vec::with_capacity(size);
     out.extend_from_slice(br#"{"messages":["#);
@@ -121,7 +128,7 @@ fn envelope(deliveries: &[Delivery]) -> Bytes {
         out.push(b'}');
     }
     out.extend_from_slice(b"]}");
-    out.into()
+    out
 }
 
 /// The same for the same messages, so that a receiver may drop a request whose id it has seen.

@@ -5,6 +5,7 @@ mod connector;
 mod format;
 mod pool;
 mod reply;
+mod shared_body;
 #[cfg(test)]
 mod tests;
 mod tls;
