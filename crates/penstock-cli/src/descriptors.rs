@@ -1,12 +1,13 @@
-//! The limit on open files, which connections share with storage.
+//! The limit on open files, which connections share with storage and webhooks.
 
-/// Kept for segment files, webhooks and connections that are being refused.
-const RESERVED: u64 = 1024;
+/// Kept for segment files, the database and connections that are being refused.
+const RESERVED: u64 = 512;
 
 /// Raises the soft limit to the hard one, and returns how many of `wanted` connections it allows.
 pub fn room_for_connections(wanted: u32) -> u32 {
     let Some(limit) = raise_limit() else { return wanted };
-    let room = (limit - RESERVED.min(limit / 2)).min(wanted.into()) as u32;
+    // The bus keeps its webhooks within a quarter of the limit.
+    let room = (limit - limit / 4 - RESERVED.min(limit / 4)).min(wanted.into()) as u32;
     if room < wanted {
         tracing::warn!(
             "the limit of {limit} open files leaves room for {room} connections, not {wanted}"

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, json};
 
-use crate::harness::{Server, TOKEN};
+use crate::harness::{BINARY, Server, TOKEN, eventually, isolated};
 use crate::memory_cap::Capped;
+use crate::receiver::Receiver;
 
 /// A port whose connections the kernel accepts, and nobody ever reads.
 fn silent_endpoint() -> (tokio::net::TcpListener, String) {
@@ -68,4 +69,47 @@ async fn one_large_message_for_many_webhooks_that_hang_is_in_memory_once() {
         requests.push(request);
     }
     server.assert_within_budget();
+}
+
+fn with_1024_files(folder: &std::path::Path) -> std::process::Command {
+    let mut shell = isolated("/bin/sh", folder);
+    shell.args(["-c", r#"ulimit -n 1024 && exec "$0" "$@""#, BINARY]);
+    shell
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn webhooks_that_hang_leave_descriptors_for_clients_and_for_a_webhook_that_works() {
+    let server = Server::start_by(&["--data", "data"], with_1024_files);
+    server.create_t().await;
+    let (endpoint, url) = silent_endpoint();
+    server.add_webhooks(100, &url).await;
+    server.send("POST /v1/topics/t/messages", json!(0)).await.is(200);
+    let mut requests = Vec::new();
+    for _ in 0..100 {
+        requests.push(endpoint.accept().await.unwrap());
+    }
+
+    let receiver = Receiver::start();
+    let working = json!({"topics": ["t"], "webhook": {"url": receiver.url}});
+    server.send("PUT /v1/subscriptions/works", working).await.is(201);
+    for n in 1..=30 {
+        server.send("POST /v1/topics/t/messages", json!(n)).await.is(200);
+    }
+    eventually("the working webhook has all", async || receiver.calls().len() == 30).await;
+    assert_eq!(server.request("GET", "/readyz", "").await.status, 200);
+    let open = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count();
+    assert!(open < 300, "{open} files are open");
+}
+
+#[tokio::test]
+async fn more_webhooks_than_descriptors_take_turns_and_spend_no_attempt_on_the_wait() {
+    let server = Server::start_by(&["--memory"], with_1024_files);
+    server.create_t().await;
+    let receiver = Receiver::start();
+    server.add_webhooks(1100, &receiver.url).await;
+    server.send("POST /v1/topics/t/messages", json!(0)).await.is(200);
+    eventually("each has been called", async || receiver.calls().len() >= 1100).await;
+    assert!(receiver.calls().iter().all(|call| call.header("penstock-attempt") == Some("1")));
+    eventually("few stay connected", async || receiver.open_connections() <= 1024 / 12).await;
 }

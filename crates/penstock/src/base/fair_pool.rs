@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-/// The id of a subscription.
+/// Who a share is counted against, such as a subscription by its id.
 pub(crate) type Holder = u64;
 
 pub(crate) struct FairPool {

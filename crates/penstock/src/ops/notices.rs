@@ -9,6 +9,7 @@ use std::time::Duration;
 use penstock_core::api::Event;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::base::error::Result;
 use crate::base::keyspace::{self, last_numbers};
@@ -18,7 +19,7 @@ use crate::placement::{NodeRpc, Router, RpcTable};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::events::Events;
 use crate::store::WriteBatch;
-use crate::webhook::Outcome;
+use crate::webhook::{Outcome, REQUESTS};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_WAIT: Duration = Duration::from_millis(250);
@@ -123,6 +124,8 @@ impl Notices {
         let mut wait = FIRST_WAIT;
         let mut refusals = 0;
         while refusals < MOST_REFUSALS && self.services.clock.cautious_ms() < at_ms + STALE_MS {
+            // It is a holder of its own, or it would wait behind the webhook that it may tell of.
+            let permit = Arc::clone(&REQUESTS).take(xxh3_64(name.as_bytes()), 1).await;
             // An earlier subscription of the same name may have left notices.
             let config = self.catalog.subscription(name).ok().map(|it| it.config());
             let Some(config) = config.filter(|it| it.record.created_at <= event.at) else { return };
@@ -131,15 +134,16 @@ impl Notices {
             else {
                 return;
             };
-            let asked_for =
-                match endpoint.notify(&event.id, body.clone(), config.signer(), TIMEOUT).await {
-                    Outcome::Delivered => return,
-                    Outcome::Refused { status, retry_after, .. } => {
-                        refusals += u32::from(!matches!(status, 429 | 503));
-                        retry_after
-                    }
-                    _ => None,
-                };
+            let outcome = endpoint.notify(&event.id, body.clone(), config.signer(), TIMEOUT).await;
+            drop(permit);
+            let asked_for = match outcome {
+                Outcome::Delivered => return,
+                Outcome::Refused { status, retry_after, .. } => {
+                    refusals += u32::from(!matches!(status, 429 | 503));
+                    retry_after
+                }
+                _ => None,
+            };
             tokio::time::sleep(asked_for.unwrap_or_default().max(wait)).await;
             wait = (wait * 2).min(LONGEST_WAIT);
         }

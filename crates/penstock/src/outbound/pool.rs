@@ -11,6 +11,7 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +22,8 @@ const BUFFER_BYTES: usize = 128 << 10;
 /// Dropping it closes its socket, even in the middle of a request.
 pub(crate) struct Connection {
     pub sender: SendRequest<Full<Bytes>>,
+    /// Its place under a limit on idle connections, if its owner has one.
+    pub idle_permit: Option<SemaphorePermit<'static>>,
     _task: AbortOnDropHandle<hyper::Result<()>>,
 }
 
@@ -32,7 +35,7 @@ impl Connection {
         let (mut sender, driver) = handshake.await?;
         let _task = AbortOnDropHandle::new(tokio::spawn(driver));
         sender.ready().await?;
-        Ok(Self { sender, _task })
+        Ok(Self { sender, idle_permit: None, _task })
     }
 }
 

@@ -6,6 +6,7 @@ mod indicators;
 mod job;
 mod memory;
 mod receiver;
+mod sockets;
 #[cfg(test)]
 mod tests;
 mod webhook;

@@ -1,5 +1,6 @@
 //! What a webhook and an in-process handler have in common.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -7,6 +8,7 @@ use penstock_core::api::Category;
 use penstock_core::flow::Failure;
 
 use crate::base::error::Result;
+use crate::base::fair_pool::FairPool;
 use crate::base::message::Delivery;
 use crate::runtime::selector::SubscriptionConfig;
 
@@ -15,6 +17,11 @@ use crate::runtime::selector::SubscriptionConfig;
 pub(super) trait Receiver: Send + Sync + 'static {
     /// How to push under these settings. An error ends the driver.
     fn target(&self, config: &SubscriptionConfig) -> Result<Target>;
+
+    /// The pool that each request takes a socket from, if it needs one.
+    fn sockets(&self) -> Option<Arc<FairPool>> {
+        None
+    }
 
     /// Sends one request. It must end within `ack_timeout`.
     async fn send(&self, config: &SubscriptionConfig, deliveries: &[Delivery]) -> Reply;

@@ -1,5 +1,7 @@
 //! Webhooks as receivers: what each outcome of a request means.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use penstock_core::api::Category;
 use penstock_core::flow::Failure;
@@ -7,9 +9,10 @@ use penstock_core::units::format_duration;
 
 use super::receiver::{Receiver, Refusal, Reply, Target};
 use crate::base::error::{Error, Result};
+use crate::base::fair_pool::FairPool;
 use crate::base::message::Delivery;
 use crate::runtime::selector::SubscriptionConfig;
-use crate::webhook::Outcome;
+use crate::webhook::{Outcome, REQUESTS};
 
 pub(super) struct Webhook;
 
@@ -27,6 +30,10 @@ impl Receiver for Webhook {
             batch: endpoint.batch_size(),
             breaker: settings.breaker,
         })
+    }
+
+    fn sockets(&self) -> Option<Arc<FairPool>> {
+        Some(Arc::clone(&REQUESTS))
     }
 
     async fn send(&self, config: &SubscriptionConfig, deliveries: &[Delivery]) -> Reply {

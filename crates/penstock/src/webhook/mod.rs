@@ -6,6 +6,7 @@
 // Without the sender, settings and secrets are still stored, but nothing signs or connects.
 #![cfg_attr(not(feature = "webhooks"), allow(dead_code))]
 
+mod descriptors;
 mod guard;
 #[cfg_attr(not(feature = "webhooks"), path = "no_sender.rs")]
 mod sender;
@@ -16,6 +17,7 @@ mod tests;
 
 use std::time::Duration;
 
+pub(crate) use descriptors::REQUESTS;
 pub(crate) use guard::TargetGuard;
 pub(crate) use sender::Endpoint;
 pub(crate) use signer::Signer;

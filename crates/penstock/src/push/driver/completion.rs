@@ -155,6 +155,8 @@ impl Driver {
         if self.subscription.is_deleted() {
             return;
         }
+        // Nothing looks after its place in the queue for a socket while it waits here.
+        self.sockets.give_up();
         let name = &self.subscription.name;
         if let Err(error) = Arc::clone(&self.pauser).pause(name, reason).await {
             tracing::warn!(subscription = name, "cannot pause: {error}");

@@ -24,6 +24,7 @@ use super::indicators::Indicators;
 use super::job::Job;
 use super::memory::Allowance;
 use super::receiver::{Receiver, Target};
+use super::sockets::{Socket, Sockets};
 use super::{Pauser, Pusher};
 use crate::base::error::Result;
 use crate::base::ids::Position;
@@ -54,6 +55,7 @@ pub(super) struct Driver {
     pacer: Pacer,
     indicators: Indicators,
     memory: Allowance,
+    sockets: Sockets,
     /// Leases whose messages are being read.
     loading: Option<BoxFuture<'static, Result<Fetched>>>,
     /// Leased, and not yet sent.
@@ -64,7 +66,7 @@ pub(super) struct Driver {
     is_probing: bool,
 }
 
-/// What the driver needs before it can lease more, besides the end of a request or a load.
+/// What the driver needs before it can lease more, besides a socket, or the end of a request or a load.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Awaiting {
     Nothing,
@@ -106,6 +108,7 @@ impl Driver {
                 &subscription,
             ),
             memory: Allowance::new(&pusher.memory),
+            sockets: Sockets::new(receiver.sockets(), subscription.id),
             services: Arc::clone(&pusher.services),
             consumer: Arc::clone(&pusher.consumer),
             placement: Arc::clone(&pusher.placement),
@@ -133,6 +136,7 @@ impl Driver {
     pub async fn run(mut self, stop: CancellationToken) -> Result<()> {
         let ended = self.drive(&stop).await;
         self.stop_loading();
+        self.sockets.give_up();
         self.release_queue();
         while let Some(completion) = self.requests.join_next().await {
             self.complete(completion).await;
@@ -149,6 +153,9 @@ impl Driver {
             self.follow_settings()?;
             self.follow_other_nodes();
             let awaiting = self.advance().await;
+            if self.loading.is_none() {
+                self.sockets.give_back_unused();
+            }
             let timer = match awaiting {
                 Awaiting::Time(at) => Some(self.began + Duration::from_micros(at)),
                 _ => None,
@@ -157,6 +164,7 @@ impl Driver {
                 biased;
                 Some(loaded) = OptionFuture::from(self.loading.as_mut()) => self.take_in(loaded),
                 Some(completion) = self.requests.join_next() => self.complete(completion).await,
+                () = self.sockets.until_granted() => {}
                 () = subscription.totals.wake.notified(), if awaiting == Awaiting::Messages => {}
                 Some(()) = OptionFuture::from(timer.map(tokio::time::sleep_until)) => {}
                 _ = changes.changed() => {}
@@ -221,7 +229,7 @@ impl Driver {
         let room = self.flow.limit().saturating_sub(self.in_flight) as usize;
         let awaiting = match (gate, allowance) {
             (Gate::ShutUntil(at), _) => Awaiting::Time(at),
-            _ if self.loading.is_some() => Awaiting::Nothing,
+            _ if self.loading.is_some() || self.sockets.is_waiting() => Awaiting::Nothing,
             (Gate::Probe, _) if self.is_probing => Awaiting::Nothing,
             (Gate::Probe, _) => self.fetch_least_tried().await,
             _ if room == 0 => Awaiting::Nothing,
@@ -244,16 +252,21 @@ impl Driver {
         match gate {
             Gate::Open | Gate::Wary => {
                 while self.in_flight < self.flow.limit()
+                    && !self.queue.is_empty()
+                    && let Some(socket) = self.sockets.try_take()
                     && let Some(job) = self.queue.pop_front()
                 {
-                    self.send(job, false, now);
+                    self.send(job, socket, false, now);
                 }
                 return;
             }
             Gate::Probe if !self.is_probing => {
                 if let Some(job) = self.queue.pop_back_if(|job| job.is_least_tried) {
+                    let Some(socket) = self.sockets.try_take() else {
+                        return self.queue.push_back(job);
+                    };
                     self.is_probing = true;
-                    self.send(job, true, now);
+                    self.send(job, socket, true, now);
                 }
             }
             Gate::Probe | Gate::ShutUntil(_) => {}
@@ -267,7 +280,7 @@ impl Driver {
         self.services.is_shared && !job.next_request().iter().all(is_held)
     }
 
-    fn send(&mut self, mut job: Job, is_probe: bool, now: Micros) {
+    fn send(&mut self, mut job: Job, socket: Socket, is_probe: bool, now: Micros) {
         if self.has_moved(&job) {
             self.is_probing &= !is_probe;
             return self.release([job]);
@@ -283,6 +296,7 @@ impl Driver {
         let began_at = now.saturating_sub(std::mem::take(&mut job.load_time));
         self.requests.spawn(async move {
             let reply = completion::guarded(receiver.send(&config, job.next_request())).await;
+            drop(socket);
             Completion { job, reply, era, began_at, is_probe }
         });
     }

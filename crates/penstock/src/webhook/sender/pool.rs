@@ -10,6 +10,7 @@ use hyper::body::Incoming;
 use tokio::sync::Semaphore;
 
 use crate::outbound::{Connection, Pool};
+use crate::webhook::descriptors::IDLE;
 
 /// Under the minute after which many load balancers drop a connection.
 const IDLE_TIME: Duration = Duration::from_secs(45);
@@ -31,15 +32,20 @@ impl Default for EndpointPool {
 
 impl EndpointPool {
     pub fn take(&self) -> Option<Connection> {
-        self.idle.take(&())
+        let mut connection = self.idle.take(&())?;
+        connection.idle_permit = None;
+        Some(connection)
     }
 
     pub fn put(&self, connection: Connection) {
-        self.idle.put((), connection, IDLE_TIME);
+        if let Some(connection) = counted_as_idle(connection) {
+            self.idle.put((), connection, IDLE_TIME);
+        }
     }
 
     /// Takes a connection back once the rest of its reply has come. The caller does not wait.
     pub fn recycle(self: &Arc<Self>, connection: Connection, rest: Incoming) {
+        let Some(connection) = counted_as_idle(connection) else { return };
         let mut drained = Box::pin(drain(connection, rest));
         match drained.as_mut().now_or_never() {
             Some(Some(connection)) => self.put(connection),
@@ -56,6 +62,14 @@ impl EndpointPool {
             }
         }
     }
+}
+
+/// Closes the connection if too many are idle.
+fn counted_as_idle(mut connection: Connection) -> Option<Connection> {
+    if connection.idle_permit.is_none() {
+        connection.idle_permit = Some(IDLE.try_acquire().ok()?);
+    }
+    Some(connection)
 }
 
 async fn drain(mut connection: Connection, mut rest: Incoming) -> Option<Connection> {
