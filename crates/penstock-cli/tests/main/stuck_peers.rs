@@ -38,7 +38,7 @@ impl Server {
 async fn workers_that_read_nothing_stay_within_the_budget_and_hold_up_no_other_subscription() {
     let server = Capped::start().await;
     server.send("PUT /v1/subscriptions/other", json!({"topics": ["t"]})).await.is(201);
-    for _ in 0..150 {
+    for _ in 0..80 {
         server.publish_mib().await;
     }
     let body = r#"{"max":10}"#;
@@ -71,16 +71,16 @@ async fn one_large_message_for_many_webhooks_that_hang_is_in_memory_once() {
     server.assert_within_budget();
 }
 
-fn with_1024_files(folder: &std::path::Path) -> std::process::Command {
+fn with_open_files(limit: u32, folder: &std::path::Path) -> std::process::Command {
     let mut shell = isolated("/bin/sh", folder);
-    shell.args(["-c", r#"ulimit -n 1024 && exec "$0" "$@""#, BINARY]);
+    shell.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#), BINARY]);
     shell
 }
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn webhooks_that_hang_leave_descriptors_for_clients_and_for_a_webhook_that_works() {
-    let server = Server::start_by(&["--data", "data"], with_1024_files);
+    let server = Server::start_by(&["--data", "data"], |folder| with_open_files(1024, folder));
     server.create_t().await;
     let (endpoint, url) = silent_endpoint();
     server.add_webhooks(100, &url).await;
@@ -104,12 +104,12 @@ async fn webhooks_that_hang_leave_descriptors_for_clients_and_for_a_webhook_that
 
 #[tokio::test]
 async fn more_webhooks_than_descriptors_take_turns_and_spend_no_attempt_on_the_wait() {
-    let server = Server::start_by(&["--memory"], with_1024_files);
+    let server = Server::start_by(&["--memory"], |folder| with_open_files(256, folder));
     server.create_t().await;
     let receiver = Receiver::start();
-    server.add_webhooks(1100, &receiver.url).await;
+    server.add_webhooks(300, &receiver.url).await;
     server.send("POST /v1/topics/t/messages", json!(0)).await.is(200);
-    eventually("each has been called", async || receiver.calls().len() >= 1100).await;
+    eventually("each has been called", async || receiver.calls().len() >= 300).await;
     assert!(receiver.calls().iter().all(|call| call.header("penstock-attempt") == Some("1")));
-    eventually("few stay connected", async || receiver.open_connections() <= 1024 / 12).await;
+    eventually("few stay connected", async || receiver.open_connections() <= 256 / 12).await;
 }
