@@ -64,7 +64,7 @@ impl Connection {
         let mut builder = Client::builder(&self.url);
         let given = self.token.clone().filter(|token| !token.is_empty());
         if let Some(token) = given.or_else(|| is_loopback(&self.url).then(admin_token)?) {
-            builder = builder.token(penstock_core::text::trim(&token));
+            builder = builder.token(text::trim(&token));
         }
         if let Some(file) = self.ca.as_ref().filter(|file| !file.is_empty()) {
             builder = builder.ca_pem(crate::input::read_text(Path::new(file))?);
@@ -85,7 +85,7 @@ fn admin_token() -> Option<String> {
     let folder = env::var_os("PENSTOCK_DATA").map_or(DEFAULT_DATA.into(), PathBuf::from);
     let path = folder.join(TOKEN_FILE);
     match fs::read_to_string(&path) {
-        Ok(token) => Some(text::trim(&token).to_owned()),
+        Ok(token) => Some(token),
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         Err(error) => {
             output::warn(format_args!("cannot read {}: {error}", path.display()));

@@ -103,7 +103,7 @@ impl Lane {
         if self.policy.exact_buffer {
             return self.ledger.count(State::stops_key) > 0;
         }
-        !self.keys.has_shelved() && self.ledger.count(State::holds_key) > 0
+        !self.keys.has_spilled() && self.ledger.count(State::holds_key) > 0
     }
 
     fn skip_settled(&mut self) {

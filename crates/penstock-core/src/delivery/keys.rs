@@ -134,7 +134,7 @@ impl Keys {
         self.hot.values().map(KeyQueue::bytes).sum()
     }
 
-    pub fn has_shelved(&self) -> bool {
+    pub fn has_spilled(&self) -> bool {
         self.spilled > 0
     }
 

@@ -58,7 +58,7 @@ impl Driver {
 
         // A lane that is short of memory stops counting what waits behind dead letters.
         let (upstream, by_key) = model.held(id);
-        let least = if lane.keys.has_shelved() && !lane.policy.exact_buffer {
+        let least = if lane.keys.has_spilled() && !lane.policy.exact_buffer {
             upstream
         } else {
             upstream + by_key
