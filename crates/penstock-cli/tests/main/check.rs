@@ -112,8 +112,8 @@ async fn lost_messages_are_named_and_hold_nothing_up() {
     assert_eq!(take_all(&server).await, [1, 3, 4]);
     let listed = server.request("GET", "/v1/topics/orders/messages", "").await.json();
     assert_eq!(listed["items"].as_array().unwrap().len(), 3);
-    server.request("POST", "/v1/dead-letters/retry", r#"{"subscription": "s"}"#).await;
-    assert_eq!(server.take(1).await[0].message.payload().len(), PAYLOAD_BYTES + 2);
+    let dead = server.request("GET", "/v1/dead-letters", "").await.json();
+    assert_eq!(dead["items"][0]["message"]["sequence"], 0, "{dead}");
     assert_eq!(next_sequence(&server).await, 6);
 
     let late = quick().start(penstock::Start::Earliest);

@@ -26,6 +26,7 @@ mod consume;
 mod demo;
 mod far_over;
 mod fixtures;
+mod floods;
 mod folders;
 mod harness;
 mod load;

@@ -37,6 +37,12 @@ impl Capped {
         Self(server)
     }
 
+    /// Checks the peak, kills the server, and starts it again.
+    pub fn crash_and_restart(&mut self) {
+        self.assert_within_budget();
+        self.0.restart();
+    }
+
     /// Checks that it has never been over its budget.
     pub fn assert_within_budget(&self) {
         self.assert_peak_below(BUDGET_MIB);

@@ -1,8 +1,9 @@
 //! Workers and webhooks that hang, by the hundred. They must not use up what others need.
 
 use serde_json::{Map, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use crate::harness::{BINARY, Server, TOKEN, eventually, isolated};
+use crate::harness::{BINARY, PATIENCE, Server, TOKEN, eventually, isolated};
 use crate::memory_cap::Capped;
 use crate::receiver::Receiver;
 
@@ -56,17 +57,72 @@ async fn workers_that_read_nothing_stay_within_the_budget_and_hold_up_no_other_s
     server.assert_within_budget();
 }
 
-#[tokio::test]
-async fn one_large_message_for_many_webhooks_that_hang_is_in_memory_once() {
-    let server = Capped::start().await;
-    let (endpoint, url) = silent_endpoint();
-    server.add_webhooks(120, &url).await;
-    server.publish_mib().await;
-    let mut requests = Vec::new();
-    for _ in 0..120 {
+/// Waits for a connection on which a request has begun.
+async fn next_request(endpoint: &tokio::net::TcpListener) -> tokio::net::TcpStream {
+    let next = async {
         let (request, _) = endpoint.accept().await.unwrap();
         request.readable().await.unwrap();
-        requests.push(request);
+        request
+    };
+    tokio::time::timeout(PATIENCE, next).await.expect("no request came")
+}
+
+/// Reads a request, and returns its body.
+async fn body_of(request: tokio::net::TcpStream) -> Vec<u8> {
+    let (mut request, mut length) = (BufReader::new(request), 0);
+    let mut line = String::new();
+    while request.read_line(&mut line).await.unwrap() > 2 {
+        length =
+            line.strip_prefix("content-length: ").map_or(length, |it| it.trim().parse().unwrap());
+        line.clear();
+    }
+    let mut body = vec![0; length];
+    request.read_exact(&mut body).await.unwrap();
+    body
+}
+
+#[tokio::test]
+async fn webhooks_that_read_nothing_hold_no_memory_and_delay_no_other() {
+    // More than the kernel takes on behalf of a receiver, and in all several times the budget.
+    const PAYLOAD_BYTES: usize = 6 << 20;
+    let server = Capped::start_with(&["--max-message", "6MiB"]).await;
+    let ((endpoint, url), working) = (silent_endpoint(), Receiver::start());
+    server.add_webhooks(45, &url).await;
+    let settings = json!({"topics": ["t"], "webhook": {"url": working.url}});
+    server.send("PUT /v1/subscriptions/works", settings).await.is(201);
+    let payload = String::from_iter((0..PAYLOAD_BYTES / 8 - 1).map(|n| format!("{n:08}")));
+    let json = format!("\"{payload}\"");
+    assert_eq!(server.request("POST", "/v1/topics/t/messages", json.clone()).await.status, 200);
+    let mut requests = Vec::new();
+    for _ in 0..45 {
+        requests.push(next_request(&endpoint).await);
+    }
+    assert!(working.wait(1).await[0].text() == json);
+    server.assert_within_budget();
+
+    for request in requests.into_iter().take(6) {
+        let body: serde_json::Value = serde_json::from_slice(&body_of(request).await).unwrap();
+        let places = [&body, &body["messages"][0]["payload"], &body["data"]];
+        assert!(places.iter().any(|it| **it == *payload));
+    }
+}
+
+#[tokio::test]
+async fn slow_webhooks_with_a_large_message_each_stay_within_the_budget() {
+    let server = Capped::start().await;
+    let (endpoint, url) = silent_endpoint();
+    for n in 0..150 {
+        let webhook = json!({"url": url, "check_reachable": false});
+        let types = [format!("type{n}")];
+        let settings =
+            json!({"topics": ["t"], "event_types": types, "ack_timeout": "1h", "webhook": webhook});
+        server.send(&format!("PUT /v1/subscriptions/hook-{n}"), settings).await.is(201);
+    }
+    let mut requests = Vec::new();
+    for n in 0..150 {
+        let line = format!("POST /v1/topics/t/messages?event_type=type{n}");
+        server.send_bytes(&line, &[("content-type", "image/png")], vec![7; 1 << 20]).await.is(200);
+        requests.push(next_request(&endpoint).await);
     }
     server.assert_within_budget();
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Error, Result, strings};
 use crate::{limits, units};
 
-/// A message that a subscription could not complete, with its own copy of the message `M`.
+/// A message that a subscription could not complete. `M` is the message itself.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[non_exhaustive]

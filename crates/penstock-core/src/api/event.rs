@@ -104,10 +104,13 @@ pub enum EventType {
     TokenRevoked,
     /// Requests were refused for want of a valid token, or of a right.
     AccessDenied,
+    /// The wall clock jumped, by `by_ms`.
+    // Serde wants `Unknown` last, and a program may have cast that to its number.
+    ClockStepped = 27,
     /// A type from a newer server.
     #[serde(other)]
     #[cfg_attr(feature = "schemas", schemars(skip))]
-    Unknown,
+    Unknown = 26,
 }
 
 impl fmt::Display for EventType {

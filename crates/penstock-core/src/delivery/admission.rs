@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
-use super::keys::{KeyQueue, Stop};
+use super::keys::{KeyQueue, QueueChange, Stop};
 use super::lane::{Context, Lane, Ready};
 use super::ledger::Ledger;
 use super::page::offset_of;
+use super::spill::KeyBlocks;
 use super::{KeyHash, Meta, PAGE_LEN, PageNumber, Sequence, State, page_of, page_range};
-use crate::spill_map::SpillMap;
+
+/// The keys of at least this many messages are looked up at once.
+const LOOK_AHEAD: usize = if cfg!(test) { 2 } else { 64 };
 
 /// What stands first in a key's queue.
 enum Front {
@@ -17,13 +20,9 @@ enum Front {
 }
 
 /// Drops what is settled from the front of a key's queue, and notes what stops the rest.
-fn find_front(
-    queue: &mut KeyQueue,
-    key: KeyHash,
-    spill_map: &mut dyn SpillMap,
-    ledger: &Ledger,
-) -> Front {
-    while let Some(first) = queue.positions.get(0, key, spill_map) {
+fn find_front(queue: &mut KeyQueue, blocks: &mut KeyBlocks, ledger: &Ledger) -> Front {
+    // If the front is in a block that is spilled, this is called again when that has come.
+    while let Ok(Some(first)) = queue.positions.get(0, blocks) {
         let Some(state) = ledger.state(first) else {
             // It cannot have changed while its page was away.
             return if queue.stop.is_some() { Front::Nothing } else { Front::NotResident(first) };
@@ -52,8 +51,14 @@ impl Lane {
             && let Some(sequence) = self.overflow.min().filter(|at| (first..end).contains(at))
             && self.ledger.state(sequence).is_some()
         {
+            let key = self.key_of(sequence, meta(sequence));
+            if let Some(key) = key.filter(|key| !self.keys.is_at_hand(*key)) {
+                let next = self.overflow.iter().take_while(|at| *at < end);
+                let next: Vec<_> = next.take(self.policy.read_ahead).collect();
+                return self.look_up(key, next.into_iter().map(|at| (at, meta(at))));
+            }
             self.overflow.remove(sequence);
-            self.wake(cx, sequence, self.key_of(sequence, meta(sequence)));
+            self.wake(cx, sequence, key);
         }
 
         self.skip_settled();
@@ -68,6 +73,10 @@ impl Lane {
                 continue;
             }
             if let Some(key) = self.key_of(sequence, meta(sequence)) {
+                if !self.keys.is_at_hand(key) {
+                    self.admitted = sequence;
+                    return self.look_up(key, (sequence..end).map(|at| (at, meta(at))));
+                }
                 // A stuck key's backlog is one long run, which then costs one lookup for each page.
                 let rest = self.admitted..end.min(page_range(page_of(sequence)).end);
                 self.admitted += rest.take_while(|at| meta(*at).key == Some(key)).count() as u64;
@@ -76,6 +85,23 @@ impl Lane {
                 self.offer(cx, sequence, None);
             }
         }
+    }
+
+    /// Has a key looked up, and with it those of the messages that come next.
+    fn look_up<'a>(&mut self, key: KeyHash, next: impl Iterator<Item = (Sequence, &'a Meta)>) {
+        if self.keys.outbox.awaits(key) {
+            return;
+        }
+        let queued = next.filter(|(at, _)| self.ledger.state(*at).is_some_and(State::is_queued));
+        let keys = queued.filter_map(|(at, meta)| self.key_of(at, meta));
+        let keys: Vec<_> = keys.take(self.policy.read_ahead.max(LOOK_AHEAD)).collect();
+        self.keys.look_up(keys.into_iter().chain([key]));
+    }
+
+    /// Whether it would count more messages as held, and so fewer as buffered, once it had caught up.
+    pub fn is_behind_in_counting(&mut self) -> bool {
+        self.skip_settled();
+        self.is_counting_held() && self.admitted < self.deliverable_end.min(self.summary.routed)
     }
 
     /// The messages whose index it wants next, if it is running low.
@@ -120,16 +146,16 @@ impl Lane {
     /// Adds consecutive messages of one key, which are on one resident page, to its queue.
     fn enqueue(&mut self, cx: &mut Context, run: Range<Sequence>, key: KeyHash) {
         let Some(page) = self.ledger.page(page_of(run.start)) else { return };
-        let front = self.keys.with(key, |queue, spill_map| {
+        let front = self.keys.with(key, |queue, blocks| {
             let is_first = queue.positions.is_empty();
             for at in run {
                 let state = page.state(offset_of(at));
                 if state.is_queued() {
-                    queue.positions.insert(at, key, spill_map);
+                    queue.positions.insert(at, blocks);
                     queue.deliverable += u64::from(state.is_deliverable());
                 }
             }
-            if is_first { find_front(queue, key, spill_map, &self.ledger) } else { Front::Nothing }
+            if is_first { find_front(queue, blocks, &self.ledger) } else { Front::Nothing }
         });
         self.offer_front(cx, key, front);
     }
@@ -154,17 +180,33 @@ impl Lane {
             }
             return;
         };
-        let front = self.keys.with(key, |queue, spill_map| {
-            queue.deliverable += u64::from(new.is_deliverable());
-            queue.deliverable = queue.deliverable.saturating_sub(old.is_deliverable().into());
-            if new.is_queued() && !old.is_queued() {
-                // It may go ahead of the message that is ready now.
-                if let Some(first) = queue.positions.get(0, key, spill_map) {
-                    self.ready.remove(first);
+        self.change_queue(cx, key, &[QueueChange { sequence, old, new }]);
+    }
+
+    /// Tells a key's queue of changes, and then makes its first message ready if it can be.
+    pub fn change_queue(&mut self, cx: &Context, key: KeyHash, changes: &[QueueChange]) {
+        if !self.keys.is_at_hand(key) {
+            return self.keys.put_off(key, changes);
+        }
+        let front = self.keys.with(key, |queue, blocks| {
+            for &QueueChange { sequence, old, new } in changes {
+                queue.deliverable += u64::from(new.is_deliverable());
+                queue.deliverable = queue.deliverable.saturating_sub(old.is_deliverable().into());
+                if new.is_queued() && !old.is_queued() {
+                    // It may go ahead of the message that is ready now.
+                    if let Ok(Some(first)) = queue.positions.get(0, blocks) {
+                        self.ready.remove(first);
+                    }
+                    queue.positions.insert(sequence, blocks);
                 }
-                queue.positions.insert(sequence, key, spill_map);
+                // A change that was put off may be to a page that has been evicted since.
+                if queue.stop.is_some()
+                    && !queue.positions.get(0, blocks).is_ok_and(|it| it != Some(sequence))
+                {
+                    queue.stop = None;
+                }
             }
-            find_front(queue, key, spill_map, &self.ledger)
+            find_front(queue, blocks, &self.ledger)
         });
         self.offer_front(cx, key, front);
     }
@@ -185,9 +227,7 @@ impl Lane {
 
     /// Makes a key's first message ready, if it is deliverable and no worker has the key.
     pub fn advance(&mut self, cx: &mut Context, key: KeyHash) {
-        let front =
-            self.keys.with(key, |queue, spill_map| find_front(queue, key, spill_map, &self.ledger));
-        self.offer_front(cx, key, front);
+        self.change_queue(cx, key, &[]);
     }
 
     fn offer_front(&mut self, cx: &Context, key: KeyHash, front: Front) {
@@ -211,7 +251,8 @@ impl Lane {
         }
         // A replay selects by what other lanes have done.
         let reads_others = !self.prerequisites.is_empty() || self.replay.is_some();
-        let follows_a_change = key.is_some() || detail.is_some() || reads_others;
+        let follows_a_change =
+            key.is_some() || detail.is_some() || reads_others || self.ledger.is_retrying(sequence);
         let after_generation = if follows_a_change { cx.barrier } else { 0 };
         self.ready.add(sequence, Ready { key, after_generation });
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::Stop;
 use super::lane::Lane;
+use super::positions::Spilled;
 use super::state::Signal;
 use super::{KeyHash, LaneId, Millis, PageNumber, Partition, Sequence, State, page_range};
 
@@ -55,6 +56,8 @@ pub struct Standing {
     pub retry_at: Option<Millis>,
     /// The earlier message of its key that it waits for.
     pub behind: Option<KeyWait>,
+    /// Whether `behind` cannot be told until the machine's needs have been served.
+    pub is_key_away: bool,
     /// The prerequisite that is furthest from acking it, and its state there.
     pub prerequisite: Option<(LaneId, State)>,
 }
@@ -86,6 +89,17 @@ impl Lane {
             buffered: self.buffered(),
             overflowed: self.ledger.count(|state| state == State::Overflowed),
         }
+    }
+
+    fn first_of_key(&mut self, key: KeyHash) -> Result<Option<KeyWait>, Spilled> {
+        if !self.keys.is_at_hand(key) {
+            self.keys.look_up([key]);
+            return Err(Spilled);
+        }
+        self.keys.with(key, |queue, blocks| {
+            let blocked = queue.stop == Some(Stop::DeadLetter);
+            Ok(queue.positions.get(0, blocks)?.map(|sequence| KeyWait { sequence, blocked }))
+        })
     }
 
     fn checkpoint(&self) -> Sequence {
@@ -146,7 +160,7 @@ impl Partition {
         page_range(page).filter(waits).count() as u64
     }
 
-    /// Where a message stands, given that its page is resident.
+    /// Where a message stands, given that the lane has its page.
     pub fn explain(
         &mut self,
         lane: LaneId,
@@ -157,18 +171,14 @@ impl Partition {
         let states = self.prerequisite_states(&self.lanes[index], at);
         let prerequisite = states.max_by_key(|(_, state)| state.signal());
         let lane = &mut self.lanes[index];
-        let behind = key.and_then(|key| {
-            lane.keys.with(key, |queue, spill_map| {
-                let sequence =
-                    queue.positions.get(0, key, spill_map).filter(|first| *first < at)?;
-                Some(KeyWait { sequence, blocked: queue.stop == Some(Stop::DeadLetter) })
-            })
-        });
+        let behind = key.map_or(Ok(None), |key| lane.first_of_key(key));
+        let behind = behind.map(|first| first.filter(|first| first.sequence < at));
         Some(Standing {
             state: lane.ledger.state(at).filter(|_| at < lane.summary.routed),
             leased: lane.leases.contains(at),
             retry_at: lane.ledger.detail(at).and_then(|detail| detail.retry_at),
-            behind,
+            is_key_away: behind.is_err(),
+            behind: behind.unwrap_or(None),
             prerequisite: prerequisite.filter(|(_, state)| state.signal() != Signal::Go),
         })
     }

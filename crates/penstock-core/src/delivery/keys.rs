@@ -1,16 +1,15 @@
 //! The queue of each key that has admitted messages. Idle queues move to a spill map.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
-use super::positions::{BLOCK_LEN, Positions, spill_key};
-use super::{KeyHash, Sequence};
-use crate::spill_map::SpillMap;
+use super::positions::{BLOCK_LEN, Positions};
+use super::spill::{Item, KeyBlocks, Outbox, QUEUE_SLOT};
+use super::{KeyHash, Sequence, State};
 
-/// The spill map slot of a whole queue; the lower ones are its blocks.
-const QUEUE_SLOT: u64 = u64::MAX;
 /// About what a queue costs in the map, without its positions.
 const QUEUE_BYTES: usize = 144;
 
@@ -38,55 +37,105 @@ impl KeyQueue {
     }
 }
 
+/// An admitted message's change of state, as its key's queue must hear of it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct QueueChange {
+    pub sequence: Sequence,
+    pub old: State,
+    pub new: State,
+}
+
+#[derive(Default)]
 pub(super) struct Keys {
     /// Keys are hashed with a secret seed already, so a fixed one is safe here.
     hot: std::collections::HashMap<KeyHash, KeyQueue, FixedState>,
     hot_bytes: usize,
     /// What could not be spilled last time, so that trying again stays cheap on average.
     pinned_bytes: usize,
-    spill_map: Box<dyn SpillMap>,
+    /// How many queues are on the spill map, or on their way there or back.
     spilled: u64,
+    /// The keys that were last looked up. They stay in memory, so any that has no queue here has none.
+    looked_up: foldhash::HashSet<KeyHash>,
+    /// The keys that are to move on once they have been looked up, and what happened meanwhile.
+    waiting: BTreeMap<KeyHash, Vec<QueueChange>>,
+    pub outbox: Outbox,
     /// Deliverable messages behind each kind of [`Stop`].
     behind: [u64; 2],
 }
 
 impl Keys {
-    pub fn new(spill_map: Box<dyn SpillMap>) -> Self {
-        Self {
-            hot: Default::default(),
-            hot_bytes: 0,
-            pinned_bytes: 0,
-            spill_map,
-            spilled: 0,
-            behind: [0; 2],
+    /// Whether a key's queue is in memory, or is known not to exist.
+    pub fn is_at_hand(&self, key: KeyHash) -> bool {
+        self.spilled == 0 || self.hot.contains_key(&key) || self.looked_up.contains(&key)
+    }
+
+    /// Has those of some keys looked up that are not at hand.
+    pub fn look_up(&mut self, keys: impl IntoIterator<Item = KeyHash>) {
+        for key in keys {
+            if !self.is_at_hand(key) {
+                self.outbox.want((key, QUEUE_SLOT));
+            }
         }
     }
 
-    /// Works on a key's queue, which is created if need be and dropped if it ends up empty.
+    /// Keeps changes for a key that is not at hand, until it is.
+    pub fn put_off(&mut self, key: KeyHash, changes: &[QueueChange]) {
+        self.waiting.entry(key).or_default().extend(changes);
+        self.look_up([key]);
+    }
+
+    /// Takes in what an exchange has brought. Returns the keys that can move on, with their changes.
+    pub fn take_in(
+        &mut self,
+        taken: Vec<(Item, Option<Vec<u8>>)>,
+    ) -> BTreeMap<KeyHash, Vec<QueueChange>> {
+        (self.outbox.under_way, self.outbox.taking) = Default::default();
+        if taken.iter().any(|((_, slot), _)| *slot == QUEUE_SLOT) {
+            self.looked_up.clear();
+        }
+        let mut arrived = BTreeMap::new();
+        for ((key, slot), bytes) in taken {
+            if slot != QUEUE_SLOT {
+                self.with(key, |queue, _| queue.positions.take_in(&bytes.unwrap_or_default()));
+                arrived.insert(key, Vec::new());
+                continue;
+            }
+            self.looked_up.insert(key);
+            if let Some(queue) = bytes.and_then(|it| postcard::from_bytes::<KeyQueue>(&it).ok()) {
+                self.spilled -= 1;
+                self.hot_bytes += queue.bytes();
+                self.hot.insert(key, queue);
+            }
+            arrived.extend(self.waiting.remove_entry(&key));
+        }
+        if self.spilled == 0 {
+            self.outbox.takes.retain(|_, slot| *slot != QUEUE_SLOT);
+            arrived.append(&mut self.waiting);
+        }
+        arrived
+    }
+
+    /// Works on the queue of a key that is at hand. It is made if need be, and dropped if it ends up
+    /// empty.
     pub fn with<T>(
         &mut self,
         key: KeyHash,
-        work: impl FnOnce(&mut KeyQueue, &mut dyn SpillMap) -> T,
+        work: impl FnOnce(&mut KeyQueue, &mut KeyBlocks) -> T,
     ) -> T {
+        debug_assert!(self.is_at_hand(key));
         let mut entry = match self.hot.entry(key) {
             Entry::Occupied(entry) => {
                 self.hot_bytes -= entry.get().bytes();
                 entry
             }
-            Entry::Vacant(entry) => {
-                let cold =
-                    (self.spilled > 0).then(|| self.spill_map.take(spill_key(key, QUEUE_SLOT)));
-                let cold = cold.flatten().and_then(|bytes| postcard::from_bytes(&bytes).ok());
-                self.spilled -= u64::from(cold.is_some());
-                entry.insert_entry(cold.unwrap_or_default())
-            }
+            Entry::Vacant(entry) => entry.insert_entry(KeyQueue::default()),
         };
         let queue = entry.get_mut();
         if let Some(stop) = queue.stop {
             let behind = &mut self.behind[stop as usize];
             *behind = behind.saturating_sub(queue.deliverable);
         }
-        let result = work(queue, self.spill_map.as_mut());
+        let result = work(queue, &mut KeyBlocks { key, outbox: &mut self.outbox });
         if queue.positions.is_empty() && queue.leased == 0 {
             entry.remove();
         } else {
@@ -99,20 +148,24 @@ impl Keys {
     }
 
     /// Spills the queues that are not about to be used, if memory is over the limit.
-    pub fn shed(&mut self, limit_bytes: usize, is_ready: impl Fn(Sequence) -> bool) {
+    pub fn shed(&mut self, limit_bytes: usize, ready_keys: impl Iterator<Item = KeyHash>) {
         self.pinned_bytes = self.pinned_bytes.min(self.hot_bytes);
         if self.hot_bytes <= limit_bytes.max(self.pinned_bytes * 2) {
             return;
         }
-        let is_idle = |_: &KeyHash, queue: &mut KeyQueue| {
+        let ready_keys: foldhash::HashSet<_> = ready_keys.collect();
+        let is_idle = |key: &KeyHash, queue: &mut KeyQueue| {
             // A long front would cost more to move back and forth than to keep.
             queue.leased == 0
                 && queue.positions.capacity() <= 8 * BLOCK_LEN
-                && !queue.positions.peek().is_some_and(&is_ready)
+                && !(ready_keys.contains(key)
+                    || self.looked_up.contains(key)
+                    || self.outbox.awaits(*key))
         };
-        for (key, queue) in self.hot.extract_if(is_idle) {
+        let idle: Vec<_> = self.hot.extract_if(is_idle).collect();
+        for (key, queue) in idle {
             let bytes = postcard::to_stdvec(&queue).expect("plain data always encodes");
-            self.spill_map.put(spill_key(key, QUEUE_SLOT), &bytes);
+            self.outbox.puts.push(((key, QUEUE_SLOT), bytes));
             self.spilled += 1;
             self.hot_bytes -= queue.bytes();
         }
@@ -134,11 +187,13 @@ impl Keys {
         self.hot.values().map(KeyQueue::bytes).sum()
     }
 
-    pub fn has_spilled(&self) -> bool {
-        self.spilled > 0
+    /// How many keys stay in memory for the sake of an exchange.
+    #[cfg(test)]
+    pub fn looking_up(&self) -> usize {
+        self.looked_up.len() + self.outbox.takes.len() + self.outbox.taking.len()
     }
 
-    pub fn is_broken(&self) -> bool {
-        self.spill_map.is_broken()
+    pub fn has_spilled(&self) -> bool {
+        self.spilled > 0
     }
 }

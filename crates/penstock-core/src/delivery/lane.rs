@@ -13,11 +13,10 @@ use super::replay::Replaying;
 use super::sequence_map::SequenceMap;
 use super::sibling_lanes::Ending;
 use super::{
-    Corrupt, Effect, EffectKind, KeyHash, LaneChanges, LaneId, LaneSpec, Millis, PageNumber,
-    Policy, Prerequisite, Sequence, State, Tally, page_range,
+    Corrupt, Effect, EffectKind, KeyHash, LaneChanges, LaneId, LaneSpec, Millis, PAGE_LEN,
+    PageNumber, Policy, Prerequisite, Sequence, State, Tally, page_range,
 };
 use crate::api::Category;
-use crate::spill_map::SpillMap;
 
 /// What the lanes of a partition share.
 pub(super) struct Context {
@@ -35,6 +34,10 @@ pub(super) struct Context {
     pub endings: Vec<Ending>,
     /// Keys whose leases ended in a lane that has siblings, with that lane's index.
     pub freed_keys: Vec<(usize, KeyHash)>,
+    /// While this is set, a failure is not recorded and makes no dead letter.
+    pub is_short_of_space: bool,
+    /// Whether any lane may have overdue pages.
+    pub has_overdue: bool,
     pub random: fastrand::Rng,
 }
 
@@ -105,6 +108,10 @@ pub(super) struct Lane {
     /// For each edge, the index of the prerequisite's lane, if it has one here.
     pub prerequisites: Vec<Option<usize>>,
     pub dependents: Vec<usize>,
+    /// Its place among the partition's families.
+    pub family: usize,
+    /// No page from this one on has ever been stored.
+    pub fresh_from: PageNumber,
     /// The other lanes that deliver to the same subscription: its own, and its replays'.
     pub sibling_lanes: Vec<usize>,
     /// Keys that are next to be leased, once a sibling is done with them.
@@ -131,7 +138,7 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(spec: &LaneSpec, origin: LaneOrigin, spill_map: Box<dyn SpillMap>) -> Self {
+    pub fn new(spec: &LaneSpec, origin: LaneOrigin) -> Self {
         let LaneOrigin { summary, stored, ledger } = origin;
         let last_deliverable = ledger.pages_with(0, State::is_deliverable).next_back();
         Self {
@@ -139,6 +146,8 @@ impl Lane {
             index: 0,
             prerequisites: Vec::new(),
             dependents: Vec::new(),
+            family: 0,
+            fresh_from: stored.as_ref().map_or(0, |it| it.routed.div_ceil(PAGE_LEN)),
             sibling_lanes: Vec::new(),
             deferred: BTreeSet::new(),
             replay: spec.replay.map(|it| Replaying {
@@ -154,7 +163,7 @@ impl Lane {
             ledger,
             admitted: 0,
             deliverable_end: last_deliverable.map_or(0, |page| page_range(page).end),
-            keys: Keys::new(spill_map),
+            keys: Keys::default(),
             ready: SequenceMap::default(),
             overflow: RoaringTreemap::new(),
             stalled: BTreeSet::new(),
@@ -178,8 +187,8 @@ impl Lane {
     }
 
     /// Forgets all that is derived from the ledger, as a restart does.
-    pub fn rewind(&mut self, spill_map: Box<dyn SpillMap>) {
-        self.keys = Keys::new(spill_map);
+    pub fn rewind(&mut self) {
+        self.keys = Keys::default();
         self.admitted = 0;
         self.ready.clear();
         self.overflow.clear();
@@ -243,18 +252,23 @@ impl Lane {
     ) {
         let before = self.detail_or_new(cx, sequence, key);
         if self.replay.is_some() {
-            let spent = Some((category, reason, before.failures));
+            let spent = Some((category, reason, before.attempts));
             cx.endings.push(Ending { lane: self.index, sequence, key, spent });
             self.tally.spent += 1;
             return self.transition(cx, sequence, key, State::Discarded);
         }
-        let detail = Detail { attempts: 0, retry_at: None, ..before };
-        self.ledger.set_detail(sequence, detail, cx.generation);
-        let Detail { failures, first_failed_at, .. } = detail;
-        let kind = EffectKind::DeadLettered { category, reason, failures, first_failed_at };
+        if before.source == Source::Live {
+            self.ledger.remove_detail(sequence, cx.generation);
+        } else {
+            let detail = Detail { attempts: 0, retry_at: None, ..before };
+            self.ledger.set_detail(sequence, detail, cx.generation);
+        }
+        let Detail { attempts: failures, first_failed_at, .. } = before;
+        let is_new = !self.ledger.is_retrying(sequence);
+        let kind = EffectKind::DeadLettered { category, reason, failures, first_failed_at, is_new };
         self.emit(cx, sequence, kind);
         let state = match category {
-            _ if detail.source != Source::Live => State::DeadReplayed,
+            _ if before.source.is_replay() => State::DeadReplayed,
             Category::Expired => State::Expired,
             Category::Backpressure => State::Overflowed,
             _ => self.dead_state(),

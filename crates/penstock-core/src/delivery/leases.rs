@@ -8,6 +8,10 @@ use super::{EffectKind, Fault, Grant, KeyHash, Millis, NextTry, Sequence, State}
 use crate::api::Category;
 use crate::{limits, units};
 
+/// While space is short, a failed message waits at least this long, and one that would become a dead
+/// letter waits ten times as long.
+const SHORT_OF_SPACE_WAIT: Millis = 1000;
+
 #[derive(Debug, Clone, Copy)]
 struct Lease {
     token: u64,
@@ -84,10 +88,10 @@ impl Lane {
     }
 
     fn take_run(&mut self, key: KeyHash, longest: usize, run: &mut Vec<Sequence>) {
-        self.keys.with(key, |queue, spill_map| {
+        self.keys.with(key, |queue, blocks| {
             let mut index = 1;
             while run.len() < longest
-                && let Some(next) = queue.positions.get(index, key, spill_map)
+                && let Ok(Some(next)) = queue.positions.get(index, blocks)
                 && let Some(state) = self.ledger.state(next)
             {
                 let resting = self.ledger.detail(next).is_some_and(|it| it.retry_at.is_some());
@@ -116,8 +120,7 @@ impl Lane {
             sequence,
             token,
             attempt: detail.map_or(0, |detail| detail.attempts).saturating_add(1),
-            from_dead_letter: detail.is_some()
-                && self.ledger.state(sequence) == Some(State::Retrying),
+            from_dead_letter: self.ledger.is_retrying(sequence),
             replay: None,
             after_generation: ready.after_generation,
         }
@@ -163,11 +166,12 @@ impl Lane {
         let Fault { category, mut reason, counted, next_try } = fault;
         reason.truncate(reason.floor_char_boundary(limits::REASON_BYTES));
         let mut detail = self.detail_or_new(cx, sequence, key);
+        let counted = counted && !cx.is_short_of_space;
         if counted {
             detail.attempts = detail.attempts.saturating_add(1);
-            detail.failures = detail.failures.saturating_add(1);
             self.tally.failed += 1;
-            let kind = EffectKind::Failed { number: detail.failures, reason: reason.clone() };
+            let (number, is_retry) = (detail.attempts, self.ledger.is_retrying(sequence));
+            let kind = EffectKind::Failed { number, reason: reason.clone(), is_retry };
             self.emit(cx, sequence, kind);
         }
         let wait = match next_try {
@@ -175,6 +179,11 @@ impl Lane {
             NextTry::Never => None,
             NextTry::After(wait) => Some(wait),
             NextTry::Backoff => Some(self.backoff(cx, detail.attempts)),
+        };
+        let wait = match wait {
+            _ if !cx.is_short_of_space => wait,
+            Some(wait) => Some(wait.max(SHORT_OF_SPACE_WAIT)),
+            None => Some(10 * SHORT_OF_SPACE_WAIT),
         };
         detail.retry_at = wait.filter(|wait| *wait > 0).map(|wait| cx.now + wait);
         self.ledger.set_detail(sequence, detail, cx.generation);

@@ -1,6 +1,7 @@
 //! A lane's record of every message's state, of which only the pages in use are in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::page::{Detail, Page, Source, offset_of};
 use super::state::Census;
@@ -68,6 +69,10 @@ pub(super) struct Ledger {
     /// Counts the live states only.
     census: Census<u64>,
     dirty: Vec<PageNumber>,
+    /// The pages that are in memory, oldest first.
+    resident: Vec<PageNumber>,
+    /// The pages that have expired messages which are yet to become dead letters.
+    pub overdue: BTreeSet<PageNumber>,
     /// When each page next has a delay or a `ttl` that ends.
     pub reviews: PageTimers,
     /// When each page next has a backoff that ends.
@@ -93,9 +98,16 @@ impl Ledger {
         self.reviews.set(number, page.review_at.filter(|_| page.is_live()));
         self.retries.set(number, page.next_retry_at());
         self.slots.insert(number, Slot::Resident(Box::new(page)));
+        self.resident.push(number);
+    }
+
+    pub fn resident(&self) -> &[PageNumber] {
+        &self.resident
     }
 
     pub fn evict(&mut self, number: PageNumber) {
+        let Some(place) = self.resident.iter().position(|it| *it == number) else { return };
+        self.resident.remove(place);
         if let Some(Slot::Resident(page)) = self.slots.remove(&number)
             && page.is_live()
         {
@@ -148,6 +160,10 @@ impl Ledger {
         self.page(page_of(sequence))?.details.get(&offset_of(sequence))
     }
 
+    pub fn is_retrying(&self, sequence: Sequence) -> bool {
+        self.census.0[State::Retrying as usize] > 0 && self.state(sequence) == Some(State::Retrying)
+    }
+
     /// Whether it was acked before a replay left a dead letter of it.
     pub fn is_dead_after_ack(&self, sequence: Sequence) -> bool {
         self.detail(sequence).is_some_and(|detail| detail.source == Source::ReplayOfAcked)
@@ -167,6 +183,10 @@ impl Ledger {
         }
     }
 
+    pub fn remove_detail(&mut self, sequence: Sequence, generation: u64) {
+        self.change(page_of(sequence), generation).details.remove(&offset_of(sequence));
+    }
+
     /// Sets a state, and returns the one before.
     pub fn set(&mut self, sequence: Sequence, state: State, generation: u64) -> State {
         let page = self.change(page_of(sequence), generation);
@@ -183,7 +203,24 @@ impl Ledger {
         if self.page(number).is_some_and(|page| page.review_at != at) {
             self.change(number, generation).review_at = at;
         }
+        self.overdue.remove(&number);
         self.reviews.set(number, at);
+    }
+
+    /// Leaves a page's expired messages for later. What is stored says that it is due, so that a
+    /// restart finds them, while its timer is set for whatever else comes next.
+    pub fn set_overdue(
+        &mut self,
+        number: PageNumber,
+        now: Millis,
+        next: Option<Millis>,
+        generation: u64,
+    ) {
+        if self.page(number).is_some_and(|page| page.review_at.is_none_or(|at| at > now)) {
+            self.change(number, generation).review_at = Some(now);
+        }
+        self.overdue.insert(number);
+        self.reviews.set(number, next);
     }
 
     /// Makes sure that the page is reviewed by `at`.
@@ -206,6 +243,13 @@ impl Ledger {
     ) -> impl DoubleEndedIterator<Item = PageNumber> {
         let slots = self.slots.range(from..);
         slots.filter(move |(_, slot)| slot.census().count(&wanted) > 0).map(|(number, _)| *number)
+    }
+
+    pub fn censuses(
+        &self,
+        pages: Range<PageNumber>,
+    ) -> impl Iterator<Item = (PageNumber, &Census<u16>)> {
+        self.slots.range(pages).map(|(number, slot)| (*number, slot.census()))
     }
 
     /// No message from `from` up to the answer is in a wanted live state.

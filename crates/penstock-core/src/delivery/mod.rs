@@ -25,12 +25,15 @@ mod partition;
 mod positions;
 mod repair;
 mod replay;
+mod residency;
+mod retention;
 mod review;
 mod routing;
 mod sequence_map;
 mod sibling_lanes;
 #[cfg(test)]
 mod simulation;
+mod spill;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -42,7 +45,9 @@ pub use page::{PAGE_LEN, page_of, page_range};
 pub use partition::Partition;
 pub use repair::{PageRepair, repair_summary};
 pub use replay::{ReplayProgress, Selection};
+pub use retention::{LiveCounts, live_runs};
 pub use review::EXPIRED;
+pub use spill::{Exchange, Exchanged};
 pub use state::{State, Test};
 pub use types::{
     Action, Changes, Corrupt, Effect, EffectKind, Fault, Grant, KeyHash, LaneChanges, LaneId,

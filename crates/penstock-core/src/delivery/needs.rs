@@ -1,14 +1,15 @@
 //! What a partition wants from its driver: reads, and a wake-up.
 
 use super::lane::Lane;
+use super::ledger::Ledger;
 use super::review::earlier;
 use super::{Meta, Millis, Need, PageNumber, Partition, Sequence, State, page_of, page_range};
 
-/// Work that makes dead letters by the thousand waits while this many effects are unstored.
-/// Every ack waits for the write that has them. Tests allow few, to exercise the wait.
-pub(super) const MAX_UNSTORED_EFFECTS: usize = if cfg!(test) { 16 } else { 1024 };
+/// Routing that may overflow waits while this many effects are unstored, since every ack waits for
+/// the write that has them. Tests allow few, to exercise the wait.
+const MAX_UNSTORED_EFFECTS: usize = if cfg!(test) { 16 } else { 1024 };
 /// How many kinds of need each lane can have.
-const KINDS: usize = 4;
+const KINDS: usize = 5;
 
 impl Partition {
     /// The next read that it is waiting for. Lanes, and their kinds of need, take turns.
@@ -36,18 +37,24 @@ impl Partition {
         match kind {
             0 => {
                 let stalled = lane.stalled.first().map(|(sequence, _)| page_of(*sequence));
-                stalled.or_else(|| lane.ledger.retries.due(now)).map(Need::Page)
+                stalled
+                    .or_else(|| lane.ledger.retries.due(now))
+                    .map(|page| Need::Page(lane.id, page))
             }
-            1 => lane.wanted_index().map(Need::Admit),
-            _ if is_congested => None,
-            2 => {
+            1 => lane.keys.outbox.is_due().then_some(Need::Exchange(lane.id)),
+            2 => lane.wanted_index().map(|sequences| Need::Admit(lane.id, sequences)),
+            3 if is_congested && lane.buffer_limit.is_some() => None,
+            3 => {
                 let from = lane.summary.routed;
                 let end = routable_end.min(page_range(page_of(from)).end);
                 (from < end).then_some(Need::Route(from..end))
             }
             _ => {
                 let page = lane.page_to_review_for_settings().or(lane.ledger.reviews.due(now))?;
-                Some(Need::Review(page_range(page).start..page_range(page).end.min(self.head)))
+                Some(Need::Review(
+                    lane.id,
+                    page_range(page).start..page_range(page).end.min(self.head),
+                ))
             }
         }
     }
@@ -56,19 +63,16 @@ impl Partition {
         self.cx.effects.len() >= MAX_UNSTORED_EFFECTS
     }
 
-    /// Serves [`Need::Admit`]. What the log no longer has is `Meta::default()`.
+    /// Serves [`Need::Admit`], for every lane that has the page. What the log no longer has is `Meta::default()`.
     pub fn admit(&mut self, first: Sequence, metas: &[Meta]) {
-        if self.has_page(page_of(first)) {
-            self.lanes.iter_mut().for_each(|lane| lane.admit(&mut self.cx, first, metas));
-        }
+        self.lanes.iter_mut().for_each(|lane| lane.admit(&mut self.cx, first, metas));
     }
 
     /// When to call [`Self::advance_to`] and poll for needs, if nothing happens before.
     pub fn next_deadline(&self) -> Option<Millis> {
         self.lanes.iter().fold(None, |next, lane| {
-            let review = lane.ledger.reviews.earliest().filter(|_| !self.is_congested());
-            let rewind = lane.keys.is_broken().then_some(self.cx.now);
-            let timers = [lane.leases.check_at(), lane.ledger.retries.earliest(), review, rewind];
+            let Ledger { retries, reviews, .. } = &lane.ledger;
+            let timers = [lane.leases.check_at(), retries.earliest(), reviews.earliest()];
             timers.into_iter().fold(next, earlier)
         })
     }

@@ -26,15 +26,15 @@ pub(super) fn offset_of(sequence: Sequence) -> u16 {
     (sequence % PAGE_LEN) as u16
 }
 
-/// What is kept of a message that has failed or is a dead letter, until it is done with.
+/// What is kept of a message that has failed, until it is done with or becomes a dead letter. Most
+/// dead letters have none, so that a page of them is as small as any other.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Detail {
-    /// Kept here because a dead letter outlives the log's index.
     pub key: Option<KeyHash>,
     /// Attempts failed since it was published, or its dead letter was last retried.
     pub attempts: u32,
-    /// Attempts failed in all.
-    pub failures: u32,
+    /// Format 1 counted all failures here, which a dead letter's record now does.
+    pub unused: u32,
     pub first_failed_at: Millis,
     /// When its backoff ends, if it is in one.
     pub retry_at: Option<Millis>,
@@ -44,11 +44,19 @@ pub(super) struct Detail {
 /// What first made a message a dead letter. This lasts through its retries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Source {
-    #[default]
-    Live,
+    /// Live delivery, where the log may not have the message. Its detail stays, for its key.
+    LiveUnlogged,
     Replay,
     /// A replay of a message that was acked. That ack stands, whatever becomes of the entry.
     ReplayOfAcked,
+    #[default]
+    Live,
+}
+
+impl Source {
+    pub fn is_replay(self) -> bool {
+        matches!(self, Self::Replay | Self::ReplayOfAcked)
+    }
 }
 
 #[derive(Debug, Default)]

@@ -1,16 +1,9 @@
 //! One partition's lanes: their settings, their leases, and what must be stored.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
 use super::lane::{Context, Lane, LaneOrigin};
-use super::page::Page;
-use super::{
-    Changes, Corrupt, Fault, Grant, LaneId, LaneSpec, Millis, PageNumber, Sequence, page_of,
-};
-use crate::spill_map::SpillMap;
-
-/// How many pages stay in memory beyond those that are pinned. Tests keep few, to exercise loading.
-const SPARE_PAGES: usize = if cfg!(test) { 1 } else { 4 };
+use super::{Changes, Fault, Grant, LaneId, LaneSpec, Millis, Sequence};
 
 /// The delivery state of one partition, for all its subscriptions.
 pub struct Partition {
@@ -21,25 +14,18 @@ pub struct Partition {
     pub(super) head: Sequence,
     /// Which lane's needs are served first, so that a long scan starves no other.
     pub(super) turn: usize,
-    /// The pages whose reviews stopped part way, and the lane that each stopped at.
-    pub(super) unfinished_reviews: foldhash::HashMap<PageNumber, LaneId>,
+    /// The same for the lanes that have overdue pages.
+    pub(super) overdue_turn: usize,
+    /// The indexes of the lanes in each [family](super::residency), in order.
+    pub(super) families: Vec<Vec<usize>>,
     indexes: foldhash::HashMap<LaneId, usize>,
-    /// The pages that every lane has in memory, oldest first.
-    resident: VecDeque<PageNumber>,
-    /// No page from this one on has ever been stored.
-    fresh_from: PageNumber,
-    durable_generation: u64,
-    new_spill_map: Box<dyn Fn() -> Box<dyn SpillMap> + Send>,
+    pub(super) durable_generation: u64,
 }
 
 impl Partition {
     /// A partition with no lanes, whose log ends at `head`. `seed` must differ at each start, so
     /// that old receipts are stale.
-    pub fn new(
-        head: Sequence,
-        seed: u64,
-        new_spill_map: impl Fn() -> Box<dyn SpillMap> + Send + 'static,
-    ) -> Self {
+    pub fn new(head: Sequence, seed: u64) -> Self {
         let cx = Context {
             now: 0,
             term: None,
@@ -49,6 +35,8 @@ impl Partition {
             signals: Vec::new(),
             endings: Vec::new(),
             freed_keys: Vec::new(),
+            is_short_of_space: false,
+            has_overdue: false,
             random: fastrand::Rng::with_seed(seed),
         };
         Self {
@@ -56,12 +44,10 @@ impl Partition {
             cx,
             head,
             turn: 0,
-            unfinished_reviews: foldhash::HashMap::default(),
+            overdue_turn: 0,
+            families: Vec::new(),
             indexes: foldhash::HashMap::default(),
-            resident: VecDeque::new(),
-            fresh_from: head.div_ceil(super::PAGE_LEN),
             durable_generation: 0,
-            new_spill_map: Box::new(new_spill_map),
         }
     }
 
@@ -71,11 +57,7 @@ impl Partition {
         let mut old: HashMap<_, _> = self.lanes.drain(..).map(|lane| (lane.id, lane)).collect();
         self.indexes.clear();
         for (index, spec) in specs.iter().enumerate() {
-            let mut lane = old.remove(&spec.id).unwrap_or_else(|| {
-                let mut lane = Lane::new(spec, origin(spec.id), (self.new_spill_map)());
-                self.resident.iter().for_each(|page| lane.ledger.install(*page, Page::default()));
-                lane
-            });
+            let mut lane = old.remove(&spec.id).unwrap_or_else(|| Lane::new(spec, origin(spec.id)));
             lane.configure(spec);
             let prerequisites = spec.prerequisites.iter();
             lane.prerequisites =
@@ -96,32 +78,36 @@ impl Partition {
             self.indexes.insert(spec.id, index);
             self.lanes.push(lane);
         }
+        self.find_families();
     }
 
     /// Drops every unsettled message, as the topic is deleted. Dead letters can still be retried.
     pub fn abandon(&mut self) {
         for lane in &mut self.lanes {
             lane.ledger.abandon();
-            lane.rewind((self.new_spill_map)());
+            lane.rewind();
             lane.summary.routed = self.head;
             lane.summary.review_from = Some(0);
         }
     }
 
+    /// Says whether the store is about to be full. While it is, a failed attempt costs nothing and
+    /// makes no dead letter, so that the room that is left goes to acks.
+    pub fn set_short_of_space(&mut self, is_short: bool) {
+        self.cx.is_short_of_space = is_short;
+    }
+
     /// Moves time on, ending the leases and backoffs that are due. Call it before anything else.
     pub fn advance_to(&mut self, now: Millis) {
         self.cx.now = self.cx.now.max(now);
-        let broken: Vec<_> = (0..self.lanes.len()).filter(|index| self.is_broken(*index)).collect();
-        for index in broken {
-            self.lanes[index].rewind((self.new_spill_map)());
-        }
         for index in 0..self.lanes.len() {
             self.lanes[index].time_out(&mut self.cx);
             self.lanes[index].end_backoffs(&mut self.cx);
             self.propagate();
         }
         for lane in &mut self.lanes {
-            lane.keys.shed(lane.policy.key_memory_bytes, |at| lane.ready.contains(at));
+            let ready_keys = lane.ready.iter().filter_map(|(_, ready)| ready.key);
+            lane.keys.shed(lane.policy.key_memory_bytes, ready_keys);
         }
     }
 
@@ -131,17 +117,7 @@ impl Partition {
         let Some(index) = index else { return Vec::new() };
         let grants = self.lease_with_replays(index, most);
         self.propagate();
-        // Order is in doubt. The next `advance_to` takes these leases back.
-        if self.is_broken(index) { Vec::new() } else { grants }
-    }
-
-    /// Whether a spill map has failed a lane or one of its siblings.
-    fn is_broken(&self, index: usize) -> bool {
-        self.lanes[index]
-            .sibling_lanes
-            .iter()
-            .chain([&index])
-            .any(|it| self.lanes[*it].keys.is_broken())
+        grants
     }
 
     /// Settles a message. Returns how long its lease lasted, or `None` if the ack is stale.
@@ -203,64 +179,6 @@ impl Partition {
         Some(&self.lanes[self.index_of(lane)?])
     }
 
-    /// Whether a page can be used without reading it from the store.
-    pub fn has_page(&mut self, page: PageNumber) -> bool {
-        if self.lanes.first().is_none_or(|lane| lane.ledger.page(page).is_some()) {
-            return true;
-        }
-        let fresh = page >= self.fresh_from;
-        fresh && self.install_page(page, |_| None).is_ok()
-    }
-
-    /// Brings a page into memory, given what each lane has stored of it. Reading and installing
-    /// must not overlap with another install of that page.
-    pub fn install_page<'a>(
-        &mut self,
-        number: PageNumber,
-        stored: impl Fn(LaneId) -> Option<&'a [u8]>,
-    ) -> Result<(), Corrupt> {
-        if self.resident.contains(&number) {
-            return Ok(());
-        }
-        let decode = |lane: &Lane| stored(lane.id).map_or(Ok(Page::default()), Page::decode);
-        let pages: Vec<Page> = self.lanes.iter().map(decode).collect::<Result<_, _>>()?;
-        self.evict_spare_pages();
-        self.resident.push_back(number);
-        self.fresh_from = self.fresh_from.max(number + 1);
-        for (lane, page) in self.lanes.iter_mut().zip(pages) {
-            lane.ledger.install(number, page);
-            lane.unstall(&mut self.cx, number);
-            lane.end_backoffs(&mut self.cx);
-        }
-        Ok(())
-    }
-
-    fn evict_spare_pages(&mut self) {
-        if self.resident.len() <= 2 * SPARE_PAGES {
-            return;
-        }
-        let mut pinned = foldhash::HashSet::default();
-        for lane in &self.lanes {
-            pinned.extend(lane.leases.sequences().map(page_of));
-            pinned.extend([lane.admitted, lane.summary.routed].map(page_of));
-        }
-        let is_spare = |number: &PageNumber| {
-            !pinned.contains(number)
-                && self.lanes.iter().all(|lane| {
-                    let changed_in = lane.ledger.page(*number).map_or(0, |page| page.changed_in);
-                    changed_in <= self.durable_generation
-                        && !lane.ready.has_any_in(super::page_range(*number))
-                })
-        };
-        let mut spare: Vec<_> = self.resident.iter().copied().filter(is_spare).collect();
-        spare.truncate(spare.len().saturating_sub(SPARE_PAGES));
-        spare.sort_unstable();
-        self.resident.retain(|number| spare.binary_search(number).is_err());
-        for lane in &mut self.lanes {
-            spare.iter().for_each(|number| lane.ledger.evict(*number));
-        }
-    }
-
     /// The generation that must be durable before anything done so far is confirmed.
     pub fn barrier(&self) -> u64 {
         self.cx.barrier
@@ -270,7 +188,10 @@ impl Partition {
     /// be done again, until its pages take up memory.
     pub fn must_store(&self) -> bool {
         self.cx.barrier == self.cx.generation
-            || self.lanes.iter().any(|lane| lane.ledger.dirty_pages() > 4 * SPARE_PAGES)
+            || self
+                .lanes
+                .iter()
+                .any(|lane| lane.ledger.dirty_pages() > 2 + 3 * lane.policy.spare_pages)
     }
 
     /// Whether there is anything to store.
@@ -295,8 +216,8 @@ impl Partition {
     pub fn confirm(&mut self, generation: u64) {
         self.durable_generation = self.durable_generation.max(generation);
         // Installing evicts too, so this is only for pages that piled up while they were unstored.
-        if self.resident.len() > 4 * SPARE_PAGES && generation.is_multiple_of(4) {
-            self.evict_spare_pages();
+        if generation.is_multiple_of(4) {
+            (0..self.families.len()).for_each(|family| self.evict_spare_pages(family));
         }
     }
 }

@@ -5,15 +5,22 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{KeyHash, Sequence};
-use crate::spill_map::{SpillKey, SpillMap};
+use super::Sequence;
 
 /// How many positions go to the spill map together. Tests use few, to exercise the spill map.
 pub(super) const BLOCK_LEN: usize = if cfg!(test) { 3 } else { 256 };
 
-pub(super) fn spill_key(key: KeyHash, slot: u64) -> SpillKey {
-    u128::from(key.get()) << 64 | u128::from(slot)
+/// Where one key's blocks go, to be moved to and from the spill map later.
+pub(super) trait Blocks {
+    fn put(&mut self, slot: u64, block: Vec<u8>);
+
+    /// Asks for a block to be passed to [`Positions::take_in`].
+    fn want(&mut self, slot: u64);
 }
+
+/// The answer lies in a block that has been asked for.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Spilled;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Positions {
@@ -38,7 +45,7 @@ struct Tail {
 
 impl Positions {
     /// Adds a position, unless it is there already.
-    pub fn insert(&mut self, sequence: Sequence, key: KeyHash, spill_map: &mut dyn SpillMap) {
+    pub fn insert(&mut self, sequence: Sequence, blocks: &mut impl Blocks) {
         if self.is_empty() {
             self.only = Some(sequence);
             return;
@@ -48,8 +55,8 @@ impl Positions {
         }
         let follows_front = self.front.back().is_none_or(|last| sequence > *last);
         match &mut self.tail {
-            Some(tail) if sequence > tail.last => tail.push(sequence, key, spill_map),
-            None if follows_front && self.front.len() >= BLOCK_LEN => {
+            Some(tail) if sequence > tail.last => tail.push(sequence, blocks),
+            None if follows_front && self.front.len() >= 2 * BLOCK_LEN => {
                 let tail =
                     Tail { floor: sequence, last: sequence, blocks: 0..0, back: vec![sequence] };
                 self.tail = Some(Box::new(tail));
@@ -67,30 +74,34 @@ impl Positions {
     pub fn get(
         &mut self,
         index: usize,
-        key: KeyHash,
-        spill_map: &mut dyn SpillMap,
-    ) -> Option<Sequence> {
+        blocks: &mut impl Blocks,
+    ) -> Result<Option<Sequence>, Spilled> {
         if self.only.is_some() {
-            return self.only.filter(|_| index == 0);
+            return Ok(self.only.filter(|_| index == 0));
         }
-        while let Some(tail) = &mut self.tail
-            && self.front.get(index).is_none_or(|found| *found >= tail.floor)
-        {
-            let block = match tail.blocks.next() {
-                Some(slot) => decode(&spill_map.take(spill_key(key, slot)).unwrap_or_default()),
-                None => self.tail.take().map(|tail| tail.back).unwrap_or_default(),
-            };
-            if let (Some(tail), Some(last)) = (&mut self.tail, block.last()) {
-                tail.floor = last + 1;
+        if let Some(tail) = &self.tail {
+            let is_beyond = self.front.get(index).is_none_or(|found| *found >= tail.floor);
+            // Asking early lets a key that is being worked off go on without a pause.
+            if !tail.blocks.is_empty() && (is_beyond || self.front.len() < BLOCK_LEN) {
+                blocks.want(tail.blocks.start);
             }
-            self.merge(block);
+            if is_beyond && !tail.blocks.is_empty() {
+                return Err(Spilled);
+            }
+            if is_beyond {
+                let back = self.tail.take().map(|tail| tail.back).unwrap_or_default();
+                self.merge(back);
+            }
         }
-        self.front.get(index).copied()
+        Ok(self.front.get(index).copied())
     }
 
-    /// The lowest position in memory, which is the lowest of all after a `get`.
-    pub fn peek(&self) -> Option<Sequence> {
-        self.only.or_else(|| self.front.front().copied())
+    /// Takes in the block that was asked for.
+    pub fn take_in(&mut self, block: &[u8]) {
+        let (Some(tail), block) = (&mut self.tail, decode(block)) else { return };
+        tail.blocks.start += 1;
+        tail.floor = block.last().map_or(tail.floor, |last| last + 1);
+        self.merge(block);
     }
 
     /// Removes the position that `get(0)` returned.
@@ -122,11 +133,11 @@ impl Positions {
 }
 
 impl Tail {
-    fn push(&mut self, sequence: Sequence, key: KeyHash, spill_map: &mut dyn SpillMap) {
+    fn push(&mut self, sequence: Sequence, blocks: &mut impl Blocks) {
         self.last = sequence;
         self.back.push(sequence);
         if self.back.len() >= BLOCK_LEN {
-            spill_map.put(spill_key(key, self.blocks.end), &encode(&self.back));
+            blocks.put(self.blocks.end, encode(&self.back));
             self.blocks.end += 1;
             self.back.clear();
         }
@@ -141,7 +152,7 @@ fn encode(block: &[Sequence]) -> Vec<u8> {
     postcard::to_stdvec(&gaps).expect("plain data always encodes")
 }
 
-/// A spill map that gives bad bytes reports itself broken, and the queues are then built again.
+/// The spill map checks what it reads, so these are the bytes that `encode` made.
 fn decode(bytes: &[u8]) -> Vec<Sequence> {
     let mut block: Vec<u64> = postcard::from_bytes(bytes).unwrap_or_default();
     for index in 1..block.len() {
@@ -156,26 +167,55 @@ mod tests {
 
     use super::*;
 
+    #[derive(Default)]
+    struct SpilledBlocks {
+        blocks: HashMap<u64, Vec<u8>>,
+        wanted: Option<u64>,
+    }
+
+    impl Blocks for SpilledBlocks {
+        fn put(&mut self, slot: u64, block: Vec<u8>) {
+            self.blocks.insert(slot, block);
+        }
+
+        fn want(&mut self, slot: u64) {
+            self.wanted = Some(slot);
+        }
+    }
+
+    fn get(
+        positions: &mut Positions,
+        index: usize,
+        spilled: &mut SpilledBlocks,
+    ) -> Option<Sequence> {
+        loop {
+            if let Ok(found) = positions.get(index, spilled) {
+                return found;
+            }
+            positions.take_in(&spilled.blocks.remove(&spilled.wanted.take().unwrap()).unwrap());
+        }
+    }
+
     #[test]
     fn positions_behave_as_a_sorted_set() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut positions, mut model) = (Positions::default(), BTreeSet::new());
-            let (key, mut spill_map, mut highest) = (KeyHash::MIN, HashMap::new(), 0);
+            let (mut spilled, mut highest) = (SpilledBlocks::default(), 0);
             for _ in 0..300 {
                 let index = random.usize(..5);
                 if random.u8(..3) > 0 {
                     highest += random.u64(1..4);
                     let sequence = if index == 0 { random.u64(..highest) } else { highest };
-                    positions.insert(sequence, key, &mut spill_map);
+                    positions.insert(sequence, &mut spilled);
                     model.insert(sequence);
                     continue;
                 }
                 assert_eq!(
-                    positions.get(index, key, &mut spill_map),
+                    get(&mut positions, index, &mut spilled),
                     model.iter().nth(index).copied()
                 );
-                assert_eq!(positions.get(0, key, &mut spill_map), model.pop_first());
+                assert_eq!(get(&mut positions, 0, &mut spilled), model.pop_first());
                 positions.pop();
             }
         }

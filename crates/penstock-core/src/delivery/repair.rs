@@ -1,7 +1,7 @@
 //! Edits to a stored ledger, for a salvage. No machine is running while they are made.
 
 use super::lane::{Edge, Summary};
-use super::page::{Page, offset_of};
+use super::page::{Page, Source, offset_of};
 use super::{
     Corrupt, KeyHash, PageNumber, PageWrite, Prerequisite, Sequence, State, Verdict, page_range,
 };
@@ -51,6 +51,9 @@ impl PageRepair {
         self.page.set(offset_of(sequence), state);
         let detail = self.page.details.entry(offset_of(sequence)).or_default();
         (detail.key, detail.retry_at) = (key, None);
+        if !detail.source.is_replay() {
+            detail.source = Source::LiveUnlogged;
+        }
     }
 
     /// The page to store, due for a review if it is live; `None` if it says nothing.

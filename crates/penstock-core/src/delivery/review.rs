@@ -1,6 +1,7 @@
 //! Reviews, which apply delays, expiry and changed settings a page at a time.
 
-use super::lane::Lane;
+use std::ops::Range;
+
 use super::{LaneId, Meta, Millis, Partition, Sequence, State, page_of, page_range};
 use crate::api::Category;
 
@@ -10,71 +11,96 @@ const REVIEW_GAP: Millis = 20;
 const IN_FLIGHT_REVIEW_GAP: Millis = 250;
 
 impl Partition {
-    /// Serves [`Need::Review`](super::Need::Review): applies delays, expiry and changed settings
-    /// to a page, given its index from its start. What the log no longer has is `Meta::default()`.
+    /// Serves [`Need::Review`](super::Need::Review): applies delays, expiry and changed settings to
+    /// a page of a lane and its family, given the page's index from its start. What the log no longer
+    /// has is `Meta::default()`.
     ///
-    /// One page can hold a dead letter for each message in each lane, so this stops once enough wait
-    /// to be stored. It then returns the lane and the message that it stopped at, and the
-    /// page's next review begins at that lane.
-    pub fn review(&mut self, first: Sequence, metas: &[Meta]) -> Option<(LaneId, Sequence)> {
-        let number = page_of(first);
-        if !self.has_page(number) {
-            return None;
-        }
-        // The lanes before it keep their timers, so any that is due again gets a review after this.
-        let resumed = self.unfinished_reviews.remove(&number).and_then(|lane| self.index_of(lane));
-        for index in resumed.unwrap_or(0)..self.lanes.len() {
-            let mut next = None;
-            for (sequence, meta) in (first..).zip(metas) {
-                if self.is_congested() && self.lanes[index].expires(sequence, meta, self.cx.now) {
-                    let lane = &mut self.lanes[index];
-                    lane.ledger.review_by(number, self.cx.now, self.cx.generation);
-                    self.unfinished_reviews.insert(number, lane.id);
-                    return Some((lane.id, sequence));
-                }
-                next = earlier(next, self.review_one(index, sequence, meta));
-            }
-            let (lane, now) = (&mut self.lanes[index], self.cx.now);
-            let routed_since =
-                lane.summary.routed.min(page_range(number).end) > first + metas.len() as u64;
-            if routed_since {
-                next = earlier(next, lane.ledger.page(number).and_then(|page| page.review_at));
-            }
-            let next = next.map(|at| at.max(now + REVIEW_GAP));
-            lane.ledger.set_review(number, next, self.cx.generation);
-            if !routed_since && lane.page_to_review_for_settings() == Some(number) {
-                lane.summary.review_from = Some(number + 1);
+    /// A page can hold thousands of dead letters for each lane, so it makes no more than `allowed`,
+    /// and returns how many it made. A page with more is [overdue](Self::next_overdue).
+    pub fn review(
+        &mut self,
+        lane: LaneId,
+        first: Sequence,
+        metas: &[Meta],
+        allowed: usize,
+    ) -> usize {
+        let Some(family) = self.lane(lane).map(|lane| lane.family) else { return 0 };
+        let mut left = allowed;
+        if self.has_page(lane, page_of(first)) {
+            for index in self.families[family].clone() {
+                self.review_lane(index, first, metas, &mut left);
             }
         }
-        None
+        allowed - left
     }
 
-    /// Returns when the message next needs a review.
-    fn review_one(&mut self, index: usize, sequence: Sequence, meta: &Meta) -> Option<Millis> {
+    fn review_lane(&mut self, index: usize, first: Sequence, metas: &[Meta], left: &mut usize) {
+        let (number, now) = (page_of(first), self.cx.now);
+        let (mut next, mut is_overdue) = (None, false);
+        for (sequence, meta) in (first..).zip(metas) {
+            let lane = &mut self.lanes[index];
+            let state =
+                lane.ledger.state(sequence).filter(|it| it.is_live() && lane.replay.is_none());
+            let Some(state) = state else { continue };
+            let (key, is_expired) =
+                (lane.key_of(sequence, meta), state.is_unsettled() && meta.is_expired(now));
+            if is_expired && lane.leases.contains(sequence) {
+                next = earlier(next, Some(now + IN_FLIGHT_REVIEW_GAP));
+                continue;
+            }
+            if is_expired && *left > 0 {
+                *left -= 1;
+                lane.dead_letter(
+                    &mut self.cx,
+                    sequence,
+                    key,
+                    Category::Expired,
+                    EXPIRED.to_owned(),
+                );
+            } else {
+                self.reconsider(index, sequence, key, meta.not_before);
+            }
+            self.propagate();
+            let state = self.lanes[index].ledger.state(sequence).unwrap_or_default();
+            if is_expired {
+                is_overdue |= state.is_unsettled();
+            } else {
+                next = earlier(next, next_review(state, meta));
+            }
+        }
         let lane = &mut self.lanes[index];
-        let state = lane.ledger.state(sequence).filter(|state| state.is_live())?;
-        if lane.replay.is_some() {
-            return None;
+        let routed_since =
+            lane.summary.routed.min(page_range(number).end) > first + metas.len() as u64;
+        if routed_since {
+            next = earlier(next, lane.ledger.page(number).and_then(|page| page.review_at));
         }
-        let key = lane.key_of(sequence, meta);
-        if !(state.is_unsettled() && meta.is_expired(self.cx.now)) {
-            self.reconsider(index, sequence, key, meta.not_before);
-        } else if lane.leases.contains(sequence) {
-            return Some(self.cx.now + IN_FLIGHT_REVIEW_GAP);
+        let next = next.map(|at| at.max(now + REVIEW_GAP));
+        if is_overdue {
+            lane.ledger.set_overdue(number, now, next, self.cx.generation);
+            self.cx.has_overdue = true;
         } else {
-            lane.dead_letter(&mut self.cx, sequence, key, Category::Expired, EXPIRED.to_owned());
+            lane.ledger.set_review(number, next, self.cx.generation);
         }
-        self.propagate();
-        next_review(self.lanes[index].ledger.state(sequence)?, meta)
+        if !routed_since && lane.page_to_review_for_settings() == Some(number) {
+            lane.summary.review_from = Some(number + 1);
+        }
     }
-}
 
-impl Lane {
-    fn expires(&self, sequence: Sequence, meta: &Meta, now: Millis) -> bool {
-        meta.is_expired(now)
-            && self.replay.is_none()
-            && self.ledger.state(sequence).is_some_and(State::is_unsettled)
-            && !self.leases.contains(sequence)
+    /// Whether [`Self::next_overdue`] may have anything to return.
+    pub fn has_overdue(&self) -> bool {
+        self.cx.has_overdue
+    }
+
+    /// A page whose expired messages wait for a review that may make dead letters. Lanes take turns.
+    pub fn next_overdue(&mut self) -> Option<(LaneId, Range<Sequence>)> {
+        let count = self.lanes.len();
+        let mut order = (self.overdue_turn..self.overdue_turn + count).map(|turn| turn % count);
+        let found =
+            order.find_map(|index| Some((index, *self.lanes[index].ledger.overdue.first()?)));
+        self.cx.has_overdue = found.is_some();
+        let (index, page) = found?;
+        self.overdue_turn = index + 1;
+        Some((self.lanes[index].id, page_range(page).start..page_range(page).end.min(self.head)))
     }
 }
 

@@ -51,7 +51,8 @@ impl Partition {
         for sequence in from..end {
             let new_page = sequence == from || sequence == page_range(page_of(sequence)).start;
             let may_overflow = self.lanes[index].buffer_limit.is_some();
-            if new_page && !self.has_page(page_of(sequence)) || may_overflow && self.is_congested()
+            if new_page && !self.has_page(lane, page_of(sequence))
+                || may_overflow && self.must_wait(index)
             {
                 break;
             }
@@ -72,6 +73,14 @@ impl Partition {
             }
         }
         self.lanes[index].admit(&mut self.cx, first, metas);
+    }
+
+    /// Whether a lane whose next message may overflow cannot decide that yet.
+    fn must_wait(&mut self, index: usize) -> bool {
+        let lane = &mut self.lanes[index];
+        let is_full = lane.buffer_limit.is_some_and(|limit| lane.buffered() >= limit);
+        // Messages whose keys are being looked up may turn out to take no room.
+        is_full && lane.keys.has_spilled() && lane.is_behind_in_counting() || self.is_congested()
     }
 
     fn route_one(&mut self, index: usize, sequence: Sequence, meta: &Meta, verdict: Verdict) {
@@ -184,19 +193,16 @@ impl Partition {
         }
     }
 
-    /// Acts on a dead letter whose page is resident. Returns false if there is none, if it is being
-    /// retried already, or if a worker has it.
-    pub fn act(&mut self, lane: LaneId, sequence: Sequence, action: Action) -> bool {
+    /// Acts on a dead letter whose page the lane has, given what the log's index says of its message.
+    /// Returns false if there is none, if it is being retried already, or if a worker has it.
+    pub fn act(&mut self, lane: LaneId, sequence: Sequence, meta: &Meta, action: Action) -> bool {
         let Some(index) = self.index_of(lane) else { return false };
         let lane = &self.lanes[index];
-        let (Some(old), Some(detail)) = (lane.ledger.state(sequence), lane.ledger.detail(sequence))
-        else {
-            return false;
-        };
+        let Some(old) = lane.ledger.state(sequence) else { return false };
         if !old.has_dead_letter() || lane.leases.contains(sequence) {
             return false;
         }
-        let key = detail.key;
+        let key = lane.key_of(sequence, meta);
         let new = match action {
             Action::Retry if !old.is_dead() => return false,
             Action::Retry => self.retry_standing(index, sequence),

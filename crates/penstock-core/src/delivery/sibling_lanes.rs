@@ -109,23 +109,23 @@ impl Lane {
         if old.is_live() && !old.is_dead() {
             return;
         }
-        let before = self.detail_or_new(cx, sequence, key);
-        let source = match old {
-            _ if old.is_dead() => before.source,
-            State::Acked | State::Resolved => Source::ReplayOfAcked,
-            _ => Source::Replay,
+        let is_new = !old.is_dead();
+        if is_new {
+            let was_acked = matches!(old, State::Acked | State::Resolved);
+            let source = if was_acked { Source::ReplayOfAcked } else { Source::Replay };
+            let detail = Detail { source, ..self.detail_or_new(cx, sequence, key) };
+            self.ledger.set_detail(sequence, detail, cx.generation);
+        }
+        let kind = EffectKind::DeadLettered {
+            category,
+            reason,
+            failures,
+            first_failed_at: cx.now,
+            is_new,
         };
-        let detail =
-            Detail { failures: before.failures.saturating_add(failures), source, ..before };
-        self.ledger.set_detail(sequence, detail, cx.generation);
-        let Detail { failures, first_failed_at, .. } = detail;
-        self.emit(
-            cx,
-            sequence,
-            EffectKind::DeadLettered { category, reason, failures, first_failed_at },
-        );
+        self.emit(cx, sequence, kind);
         // A dead letter that was there already holds what it held.
-        if !old.is_dead() {
+        if is_new {
             self.transition(cx, sequence, key, State::DeadReplayed);
         }
     }

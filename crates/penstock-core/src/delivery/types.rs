@@ -98,6 +98,8 @@ pub struct Policy {
     pub read_ahead: usize,
     /// Past about this much memory, key queues move to the spill map.
     pub key_memory_bytes: usize,
+    /// How many pages that nothing is using may stay in memory.
+    pub spare_pages: usize,
     /// Whether to count exactly what waits behind dead letters, whatever that costs.
     pub exact_buffer: bool,
 }
@@ -122,7 +124,7 @@ pub struct Grant {
     pub token: u64,
     /// Counts from 1.
     pub attempt: u32,
-    /// Whether it is a retried dead letter, whose body the log may no longer have.
+    /// Whether it is a retried dead letter.
     pub from_dead_letter: bool,
     /// Set if a replay delivers it.
     pub replay: Option<Replayed>,
@@ -171,14 +173,16 @@ pub enum Action {
 /// A read that the machine is waiting for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Need {
-    /// Call `install_page`.
-    Page(PageNumber),
+    /// Call `install_page` for this lane.
+    Page(LaneId, PageNumber),
     /// With their page installed, call `route` with these messages, or the first of them.
     Route(Range<Sequence>),
     /// With their page installed, call `admit` with the index of these messages.
-    Admit(Range<Sequence>),
+    Admit(LaneId, Range<Sequence>),
     /// With their page installed, call `review` with the index of these messages.
-    Review(Range<Sequence>),
+    Review(LaneId, Range<Sequence>),
+    /// Run what `begin_exchange` gives on this lane's spill map, and call `end_exchange`.
+    Exchange(LaneId),
 }
 
 /// What must be stored, in one atomic write.
@@ -264,10 +268,12 @@ pub struct Effect {
 pub enum EffectKind {
     /// An attempt failed.
     Failed {
-        /// Counts the message's failures from 1, across retries of its dead letter.
+        /// Counts from 1 the failures since it was published, or its dead letter was last retried.
         number: u32,
         /// Why.
         reason: String,
+        /// Whether it is a retry of a dead letter, whose record counts the failures before those.
+        is_retry: bool,
     },
     /// It became a dead letter, for the first time or again.
     DeadLettered {
@@ -275,10 +281,12 @@ pub enum EffectKind {
         category: Category,
         /// Why.
         reason: String,
-        /// How many attempts have failed in all.
+        /// How many attempts have failed since it was published, or was last a dead letter.
         failures: u32,
-        /// When the first did.
+        /// When the first of those did.
         first_failed_at: Millis,
+        /// Whether it had no dead letter until now.
+        is_new: bool,
     },
     /// Its dead letter is being retried.
     Retrying,

@@ -9,6 +9,9 @@ const FIXED_BYTES: usize = 64 << 20;
 /// About what a message in a ready set costs, with the set's slack and its key's queue.
 const READY_MESSAGE_BYTES: usize = 400;
 
+/// A lane may keep a ledger page that it is not using for each this much of its share.
+const SPARE_PAGE_BYTES: usize = 32 << 10;
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Budget {
     pub total_bytes: usize,
@@ -55,6 +58,16 @@ impl Budget {
         self.shared_bytes() / 8
     }
 
+    /// The messages that did not fit there, while they are written to a webhook's socket.
+    pub fn unloaded_push_bytes(self) -> usize {
+        self.shared_bytes() / 16
+    }
+
+    /// The messages that other nodes have been asked for, until they are part of a reply.
+    pub fn takes_bytes(self) -> usize {
+        2 * self.reply_bytes()
+    }
+
     /// A lane's settings, given how many lanes share the budget.
     pub fn policy(self, settings: &SubscriptionSettings, lanes: usize) -> Policy {
         let share = self.shared_bytes() / 8 / lanes.max(1);
@@ -68,6 +81,7 @@ impl Budget {
             hold_key: settings.hold_key,
             read_ahead: wanted.min(share / READY_MESSAGE_BYTES).max(16),
             key_memory_bytes: share,
+            spare_pages: (share / SPARE_PAGE_BYTES).min(4),
             exact_buffer: settings.max_buffer.is_some(),
         }
     }

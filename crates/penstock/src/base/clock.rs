@@ -12,6 +12,12 @@ use tokio::time::Instant;
 /// How far the clocks may drift apart before that counts as a step of the wall clock.
 const STEP_MS: u64 = 1000;
 
+/// Stamps wait for a wall clock that has gone back by up to this much, so that they keep their order.
+const LONGEST_HOLD_MS: u64 = 3_600_000;
+/// How far another node's clock, or this one's before a restart, may have been ahead and still count
+/// as right.
+const SKEW_MS: u64 = 60_000;
+
 /// Both clocks at one moment.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Reading {
@@ -27,8 +33,13 @@ pub(crate) struct Clock {
     started_wall_ms: u64,
     /// The reading that the next run would resume from.
     stored: Mutex<Reading>,
+    /// The reading that the next step is measured from.
+    seen: Mutex<Option<Reading>>,
     /// Lets tests step the wall clock.
     wall_offset_ms: AtomicI64,
+    /// Lets tests move time on where Tokio's own clock cannot be paused.
+    #[cfg(test)]
+    skipped: std::sync::atomic::AtomicU64,
 }
 
 fn system_ms() -> u64 {
@@ -42,7 +53,10 @@ impl Clock {
             started_at: system_ms(),
             started_wall_ms: system_ms(),
             stored: Mutex::default(),
+            seen: Mutex::default(),
             wall_offset_ms: AtomicI64::new(0),
+            #[cfg(test)]
+            skipped: Default::default(),
         }
     }
 
@@ -52,7 +66,8 @@ impl Clock {
         let (started, started_wall_ms) = (Instant::now(), self.wall_ms());
         let elapsed = shared_ms.unwrap_or(started_wall_ms).saturating_sub(last.wall_ms);
         let started_at = last.monotonic + elapsed;
-        Self { started, started_at, started_wall_ms, stored: Mutex::new(last), ..self }
+        let seen = Mutex::new(Some(Reading { monotonic: started_at, wall_ms: started_wall_ms }));
+        Self { started, started_at, started_wall_ms, stored: Mutex::new(last), seen, ..self }
     }
 
     pub fn reading(&self) -> Reading {
@@ -65,12 +80,48 @@ impl Clock {
         (now.monotonic + stored.wall_ms).abs_diff(now.wall_ms + stored.monotonic) > STEP_MS
     }
 
+    /// How far the wall clock has stepped since the last call, if it has.
+    pub fn take_step(&self) -> Option<i64> {
+        let now = self.reading();
+        let last = self.seen.lock().replace(now)?;
+        let by_ms = (now.wall_ms + last.monotonic) as i64 - (now.monotonic + last.wall_ms) as i64;
+        (by_ms.unsigned_abs() > STEP_MS).then_some(by_ms)
+    }
+
+    /// Gives the time to stamp on what follows something that was stamped `last_ms`. That is no
+    /// earlier, unless the clock was far ahead then and has been put right.
+    pub fn stamper(&self) -> impl Fn(u64) -> u64 + use<> {
+        let wall_ms = self.wall_ms();
+        let believed_ms = (self.steady_ms() + SKEW_MS).min(wall_ms + LONGEST_HOLD_MS);
+        move |last_ms| {
+            if last_ms <= believed_ms.max(wall_ms + STEP_MS) {
+                wall_ms.max(last_ms)
+            } else {
+                wall_ms
+            }
+        }
+    }
+
+    /// What the wall clock would say had it not stepped in this run.
+    fn steady_ms(&self) -> u64 {
+        self.started_wall_ms + (self.now() - self.started_at)
+    }
+
     pub fn note_stored(&self, reading: Reading) {
         *self.stored.lock() = reading;
     }
 
     pub fn now(&self) -> Millis {
-        self.started_at + self.started.elapsed().as_millis() as u64
+        self.origin() + self.started.elapsed().as_millis() as u64
+    }
+
+    /// The monotonic time of `started`.
+    fn origin(&self) -> Millis {
+        #[cfg(test)]
+        let skipped = self.skipped.load(Ordering::Relaxed);
+        #[cfg(not(test))]
+        let skipped = 0;
+        self.started_at + skipped
     }
 
     pub fn wall_ms(&self) -> u64 {
@@ -79,7 +130,7 @@ impl Clock {
 
     /// The wall clock, less any step forward in this run, which would make everything look old.
     pub fn cautious_ms(&self) -> u64 {
-        (self.started_wall_ms + (self.now() - self.started_at)).min(self.wall_ms())
+        self.steady_ms().min(self.wall_ms())
     }
 
     /// The wall clock's reading at a monotonic time.
@@ -88,12 +139,18 @@ impl Clock {
     }
 
     pub fn instant(&self, at: Millis) -> Instant {
-        self.started + Duration::from_millis(at.saturating_sub(self.started_at))
+        self.started + Duration::from_millis(at.saturating_sub(self.origin()))
     }
 
     #[cfg(test)]
     pub fn step_wall(&self, by_ms: i64) {
         self.wall_offset_ms.fetch_add(by_ms, Ordering::Relaxed);
+    }
+
+    /// Moves monotonic time on. Timers that are already set do not fire any sooner.
+    #[cfg(test)]
+    pub fn skip(&self, by: Millis) {
+        self.skipped.fetch_add(by, Ordering::Relaxed);
     }
 
     #[cfg(test)]

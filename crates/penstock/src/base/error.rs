@@ -102,6 +102,11 @@ impl Error {
     }
 }
 
+/// Passes over a full disk, for clearing up that can be left to the next start.
+pub(crate) fn unless_full(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| if error.kind() == ErrorKind::DiskFull { Ok(()) } else { Err(error) })
+}
+
 impl From<api::Error> for Error {
     fn from(error: api::Error) -> Self {
         if error.is_damage() { Self::Damaged(error.to_string()) } else { Self::Other(error) }

@@ -14,7 +14,7 @@
 //! | `Q` | the same | A page on which everything is done with |
 //! | `F` | topic, partition, subscription, sequence, number | One of a message's last ten failures |
 //! | `D` | subscription, topic, partition, sequence | A dead letter |
-//! | `B` | the same | Its copy of the message |
+//! | `B` | the same | Its copy of the message, if it was made in format 1 |
 //! | `G` | topic, partition, group | One partition's part of a group of dead letters with one cause |
 //! | `I` | group, ordinal | The id of one of that group's dead letters |
 //! | `R` | group, partition, retries, time, ordinal | The id of one that waits for the reprocessor |

@@ -15,6 +15,7 @@ pub(crate) mod numbering;
 pub(crate) mod records;
 pub(crate) mod seal;
 pub(crate) mod services;
+pub(crate) mod space;
 pub(crate) mod spill;
 pub(crate) mod tasks;
 pub(crate) mod timeline;

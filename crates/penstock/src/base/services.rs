@@ -10,6 +10,7 @@ use super::cache::BatchCache;
 use super::clock::Clock;
 use super::error::Result;
 use super::seal::Sealer;
+use super::space::{FreeSpace, Space};
 use super::spill::Spill;
 use super::tasks::Tasks;
 use crate::store::disk::Folder;
@@ -43,6 +44,7 @@ pub(crate) struct Services {
     pub clock: Clock,
     pub budget: Budget,
     pub cache: BatchCache,
+    pub space: Space,
     pub spill: Spill,
     pub tasks: Arc<Tasks>,
 }
@@ -71,6 +73,18 @@ impl Services {
     /// The free space on the disk that holds the stores, if one does.
     pub fn free_bytes(&self) -> Result<Option<u64>> {
         Ok(self.folder().map(|folder| folder.free_bytes()).transpose()?)
+    }
+
+    /// `None` if the stores are not on a disk of this machine's.
+    pub fn measure_space(&self) -> Result<Option<FreeSpace>> {
+        Ok(self.folder().map(|folder| self.space.measure(&folder)).transpose()?)
+    }
+
+    /// Fills the reserve as far as there is room. If that fails, the next call tries again.
+    pub async fn keep_reserve(&self, log_bytes: u64) {
+        if let Some(folder) = self.folder() {
+            self.space.keep_reserve(folder, log_bytes).await;
+        }
     }
 
     pub async fn commit(&self, batch: WriteBatch) -> Result<()> {

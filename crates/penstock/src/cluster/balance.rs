@@ -113,6 +113,7 @@ impl Balancer {
         }
         self.release().await?;
         let (mut leases, mut strays) = self.read_leases(me).await?;
+        leases.retain(|lease| lease.owner.is_none_or(|owner| !view.older.contains(&owner)));
         // With every member leaving, each keeps what it has to the end.
         let planned = match &view.staying[..] {
             [] => leases.iter().map(|lease| lease.owner.unwrap_or(me)).collect(),

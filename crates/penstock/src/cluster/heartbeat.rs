@@ -108,12 +108,15 @@ impl Heartbeat {
         for peer in old.peers.iter().filter(|old| peers.iter().all(|new| new.id != old.id)) {
             peer.gone.cancel();
         }
-        let staying = members.iter().filter(|member| !member.is_leaving);
+        let staying = members
+            .iter()
+            .filter(|member| !member.is_leaving && !membership.older.contains(&member.id));
         View {
             me: self.me.id,
             session: self.session.clone(),
             peers,
             staying: staying.map(|member| member.id).collect(),
+            older: membership.older.clone(),
             revision: membership.revision,
             leases_version: membership.leases_version,
             should_expel: may_expel && members.iter().any(|member| member.is_overdue),

@@ -218,8 +218,13 @@ impl Placement for ClusterPlacement {
         let owners: BTreeMap<_, _> =
             leases.iter().map(|it| (it.partition_id(), it.owner)).collect();
         let view = self.view();
-        let state_of =
-            |id| if view.staying.contains(&id) { NodeState::Up } else { NodeState::Leaving };
+        let state_of = |id| {
+            if view.staying.contains(&id) || view.older.contains(&id) {
+                NodeState::Up
+            } else {
+                NodeState::Leaving
+            }
+        };
         let own_address = self.transport.own_address().address;
         let mut nodes = BTreeMap::from([(view.me, (Some(own_address), state_of(view.me)))]);
         for peer in &view.peers {

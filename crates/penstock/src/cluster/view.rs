@@ -23,8 +23,10 @@ pub(super) struct View {
     /// This is cancelled when this node's session ends.
     pub session: CancellationToken,
     pub peers: Vec<Arc<Peer>>,
-    /// The members that are not leaving, this one included, oldest first.
+    /// The members that can be given partitions, this one included, oldest first.
     pub staying: Vec<NodeId>,
+    /// The members that know only an older schema. They keep their partitions until they go.
+    pub older: Vec<NodeId>,
     pub revision: Revision,
     pub leases_version: u64,
     /// Whether a member is overdue, and has had its chance to renew.

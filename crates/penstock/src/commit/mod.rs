@@ -6,19 +6,19 @@ mod flush;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use penstock_core::api::Event;
 use penstock_core::delivery::{EffectKind, LaneChanges};
 
 pub(crate) use flush::Flusher;
 
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeadLetterId;
-use crate::base::keyspace::{self, KEPT_FAILURES, LaneRecord};
-use crate::base::records::{FailureRecord, pack};
+use crate::base::keyspace::LaneRecord;
 use crate::base::services::Services;
-use crate::dead_letters::{DeadLetterChange, DeadLetterWriter, DeadLetters};
+use crate::dead_letters::{DeadLetterChange, DeadLetterWriter, DeadLetters, put_failure};
 use crate::placement::Placement;
 use crate::runtime::events::Events;
-use crate::runtime::partition::{CommitQueue, CommitWork, Partition, Unstored};
+use crate::runtime::partition::{CommitQueue, CommitWork, Lane, Partition, Unstored};
 use crate::stats::Stats;
 use crate::store::roster::NodeSlot;
 use crate::store::{StoreError, WriteBatch};
@@ -39,6 +39,9 @@ pub(crate) struct Committer {
 struct Commit {
     batch: WriteBatch,
     dead_letters: Vec<DeadLetterChange>,
+    events: Vec<Event>,
+    /// Whether it has failures or dead letters, which make the state grow.
+    has_failures: bool,
     /// Each partition that is in it, and the last generation of that partition's changes.
     generations: Vec<(Arc<Partition>, u64)>,
 }
@@ -78,17 +81,21 @@ impl Committer {
         for partition in partitions {
             self.add_partition(partition, &mut commit);
         }
-        let Commit { mut batch, dead_letters, generations } = commit;
+        let Commit { mut batch, dead_letters, events, has_failures, generations } = commit;
         self.stats.put_counts(&mut batch);
         if !dead_letters.is_empty() {
             let read = || DeadLetterWriter::read(&self.dead_letters, &dead_letters);
             self.persist(read).await?.write(dead_letters, &mut batch);
         }
-        let events = self.events.put_recorded(&mut batch);
+        let events = self.events.put_recorded(events, &mut batch);
         if !batch.writes.is_empty() {
             self.persist(|| self.services.commit(batch.clone())).await?;
         }
 
+        if has_failures {
+            // Should this fail, the last measurement stands.
+            let _ = self.services.measure_space();
+        }
         self.events.announce(events);
         for (partition, generation) in generations {
             partition.confirm_stored(generation);
@@ -120,7 +127,8 @@ impl Committer {
     }
 
     fn add_partition(&self, partition: Arc<Partition>, commit: &mut Commit) {
-        let unstored = partition.take_unstored();
+        let (unstored, events) = partition.take_unstored();
+        commit.events.extend(events);
         let Some(generation) = unstored.last().map(|it| it.changes.generation) else { return };
         commit.batch.fences.push(partition.fence());
         for changes in unstored {
@@ -140,20 +148,21 @@ impl Committer {
             }
             put_ledger(partition, changes, &mut commit.batch);
         }
+        commit.has_failures |= !changes.effects.is_empty();
+        let mut owner: Option<&Arc<Lane>> = None;
         for effect in changes.effects {
             let position = log.position(partition.number, effect.sequence);
             let id = DeadLetterId { lane: effect.lane, position };
-            if let EffectKind::Failed { number, reason } = effect.kind {
-                let at_ms = self.services.clock.wall_at(effect.at);
-                let key = keyspace::failures(id).and(number % KEPT_FAILURES).bytes();
-                let sealed = log.sealer.seal(&key, &pack(&FailureRecord { number, at_ms, reason }));
-                commit.batch.put(key, sealed);
+            if let EffectKind::Failed { number, reason, is_retry: false } = effect.kind {
+                put_failure(log, id, number, effect.at, reason, &mut commit.batch);
             } else {
-                let lane = lanes.iter().find(|lane| lane.spec.id == effect.lane);
+                // Effects come lane by lane, so one search serves many.
+                let is_owner = |lane: &&Arc<Lane>| lane.spec.id == effect.lane;
+                owner = owner.filter(is_owner).or_else(|| lanes.iter().find(is_owner));
                 commit.dead_letters.push(DeadLetterChange {
                     id,
                     log: Arc::clone(log),
-                    owner: lane.map(|lane| Arc::clone(&lane.matcher.config)),
+                    owner: owner.map(|lane| Arc::clone(&lane.matcher.config)),
                     at: effect.at,
                     kind: effect.kind,
                 });

@@ -9,7 +9,7 @@ use penstock_core::delivery::{EXPIRED, Fault, Grant, LaneId, Millis, NextTry};
 
 use super::Consumer;
 use super::reply_memory::ReplyMemory;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::ids::DeadLetterId;
 use crate::base::message::{Delivery, StoredMessage};
 use crate::dead_letters;
@@ -95,9 +95,7 @@ impl Leased {
                 Some(topic) if loaded.is_ok() || !topic.is_deleted() => {
                     loaded?;
                     let now = consumer.services.clock.now();
-                    // Dead letters wait in memory, so no more are made until these are stored.
-                    let made_in = part.drop_undeliverable(lane, &topic.config(), now).await?;
-                    part.partition.until_stored(made_in.unwrap_or(0)).await?;
+                    part.drop_undeliverable(lane, &topic.config(), now).await?;
                 }
                 _ => part.release_from(lane, 0),
             }
@@ -150,12 +148,19 @@ impl Part {
                 Some(message) => Ok(message),
                 None => reader.get(&sequences[place..]).await,
             };
-            // Retention may have freed it, or a salvage left a placeholder.
+            // A dead letter from format 1 may have outlived its message in the log.
             if grant.from_dead_letter
                 && read.as_ref().ok().is_none_or(|it| it.batch.is_placeholder())
             {
                 let id = DeadLetterId { lane, position: log.position(number, grant.sequence) };
-                read = dead_letters::read::copy(&log, id).await?.map_or(read, Ok);
+                read = match (dead_letters::read::copy(&log, id).await?, read) {
+                    (Some(copy), _) => Ok(copy),
+                    // It is then rejected, so that it does not fail every pull.
+                    (None, Err(Error::Damaged(_))) => {
+                        Ok(log.placeholder(number, grant.sequence).await)
+                    }
+                    (None, read) => read,
+                };
             }
             let message = read?;
             if room.memory.as_mut().is_some_and(|memory| !memory.try_add(&message)) {
@@ -188,14 +193,13 @@ impl Part {
     }
 
     /// Dead-letters what has expired or breaks a newer schema. A retry or a replay is delivered
-    /// regardless, unless its message is lost. Returns the generation of the dead letters, if it
-    /// made any.
+    /// regardless, unless its message is lost.
     async fn drop_undeliverable(
         &mut self,
         lane: LaneId,
         topic: &TopicConfig,
         now: Millis,
-    ) -> Result<Option<u64>> {
+    ) -> Result<()> {
         let mut refused = Vec::new();
         for (grant, message) in self.grants.iter().zip(&self.messages) {
             if let Some((category, reason)) = refusal(message, topic, now)
@@ -207,12 +211,8 @@ impl Part {
                 ));
             }
         }
-        let mut made_in = None;
+        self.partition.refuse(lane, &refused).await?;
         self.partition.update(|machine| {
-            for (grant, fault) in refused {
-                machine.fail(lane, grant.sequence, grant.token, fault);
-                made_in = Some(machine.barrier());
-            }
             // The rest of a refused message's run has gone back with it, and a slow disk may have
             // outlasted a lease.
             let is_leased = |grant: &Grant| machine.is_leased(lane, grant.sequence, grant.token);
@@ -221,7 +221,7 @@ impl Part {
                 (self.grants, self.messages) = all.filter(|(grant, _)| is_leased(grant)).unzip();
             }
         });
-        Ok(made_in)
+        Ok(())
     }
 
     /// Overflow that comes back from the dead letters is on its first try too.

@@ -35,6 +35,8 @@ pub(crate) struct Consumer {
     pub stats: Arc<Stats>,
     /// The memory for replies to pulls.
     pub replies: Arc<FairPool>,
+    /// The memory for the messages that other nodes have been asked for.
+    pub takes: Arc<FairPool>,
 }
 
 pub(crate) fn refuse_if_pushed(config: &SubscriptionConfig) -> Result<()> {

@@ -4,6 +4,7 @@
 //! holds no connection between nodes, and a worker that hangs up leaves no lease behind.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -25,6 +26,9 @@ use crate::store::roster::NodeId;
 
 /// A pull waits no longer than this, so the promise to call back need last no longer.
 const CALL_BACK_WITHIN: Duration = penstock_core::limits::PULL_WAIT;
+
+/// A pull passes a node over rather than wait longer behind others that are asking a slow one.
+const ROOM_WAIT: Duration = Duration::from_millis(250);
 
 /// Leases what a node has ready.
 #[derive(Serialize, Deserialize)]
@@ -132,14 +136,24 @@ impl<'a> RemoteLeases<'a> {
 
     /// A node that fails has nothing to give just now, and its next report says when it has.
     pub async fn take_from(&mut self, peer: NodeId, most: usize, memory: &mut ReplyMemory<'_>) {
-        let Consumer { router, catalog, .. } = &**self.consumer;
+        let Consumer { services, router, catalog, takes, .. } = &**self.consumer;
+        let message_bytes = &self.subscription.message_bytes;
+        let most_bytes = services.budget.reply_bytes();
+        let expected_bytes = match message_bytes.load(Relaxed) {
+            Subscription::UNKNOWN_BYTES => most_bytes / 4,
+            each => most_bytes.min(most * each),
+        };
+        let room = Arc::clone(takes).take(self.subscription.id, expected_bytes);
+        let Ok(in_transit) = tokio::time::timeout(ROOM_WAIT, room).await else { return };
         let take = Take { lane: self.subscription.id, most, caller: router.placement.node_id() };
         let taken = router.call(peer, &take).await.unwrap_or_default();
         let mut left_over = Self::new(self.consumer, self.subscription);
         for delivery in taken.into_iter().filter_map(|delivery| delivery.open(catalog)) {
+            message_bytes.store(delivery.stored_bytes(), Relaxed);
             let leases = if memory.try_add(&delivery) { &mut *self } else { &mut left_over };
             leases.deliveries.push(delivery);
         }
+        drop(in_transit);
         // The pull may ask again at once, and must then find them.
         if let Some(release) = left_over.start_release() {
             let _ = release.await;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use penstock_core::api::{Category, Nack, Settle, Settled};
+use penstock_core::api::{Category, ErrorKind, Nack, Settle, Settled};
 use penstock_core::delivery::{Fault, LaneId, Millis, NextTry};
 use penstock_core::units::millis;
 use serde::{Deserialize, Serialize};
 
 use super::Consumer;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::ids::Receipt;
 use crate::base::tasks::share_thread;
 use crate::placement::wire::AsJson;
@@ -142,12 +142,19 @@ impl Split {
 
 impl Consumer {
     /// Returns once what the request changes is on disk.
-    pub async fn settle(self: &Arc<Self>, name: &str, settle: Settle) -> Result<Settled> {
+    pub async fn settle(self: &Arc<Self>, name: &str, mut settle: Settle) -> Result<Settled> {
         share_thread().await;
         settle.validate()?;
         let subscription = self.catalog.subscription(name)?;
+        let is_short = self.services.space.is_short();
+        let refused = settle.nack.extract_if(.., |nack| is_short && nack.dead_letter).count();
         let (settled, pending) = self.settle_at_owners(&subscription, settle).await?;
         pending.until_stored().await?;
+        if refused > 0 {
+            let detail =
+                "the disk has no room for dead letters; the rest of the request took effect";
+            return Err(Error::new(ErrorKind::DiskFull, detail));
+        }
         Ok(settled)
     }
 

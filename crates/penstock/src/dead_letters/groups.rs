@@ -56,6 +56,11 @@ pub(crate) async fn read_groups(services: &Services, keys: Key) -> Result<Vec<(u
     services.scan_all(keys.all(), add).await.map(|()| parts)
 }
 
+/// Whether the store has a group whose key starts with `keys`, and so a dead letter.
+pub(crate) async fn has_stored_groups(services: &Services, keys: Key) -> Result<bool> {
+    Ok(!services.scan(&mut keys.all(), 1).await?.is_empty())
+}
+
 #[derive(Default)]
 pub(crate) struct Groups {
     parts: HashMap<PartId, Group>,

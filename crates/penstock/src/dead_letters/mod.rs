@@ -1,8 +1,10 @@
 //! The store of dead letters.
 //!
-//! The state machine decides that a message is one; this module keeps its record and its copy of
-//! the message. Dead letters with one cause form a group, and each group lists its members oldest
-//! first, so that any filter is a merge of a few short scans, however many dead letters there are.
+//! The state machine decides that a message is one; this module keeps its record. The message stays
+//! in the log, where retention keeps it for as long as any dead letter names it.
+//!
+//! Dead letters with one cause form a group, and each group lists its members oldest first, so that
+//! any filter is a merge of a few short scans, however many dead letters there are.
 
 mod alerts;
 mod groups;
@@ -15,9 +17,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub(crate) use groups::{Groups, PartId, read_groups};
+pub(crate) use groups::{Groups, PartId, has_stored_groups, read_groups};
 pub(crate) use totals::GroupTotals;
-pub(crate) use writer::{DeadLetterChange, DeadLetterWriter};
+pub(crate) use writer::{DeadLetterChange, DeadLetterWriter, put_failure};
 
 use crate::base::error::Result;
 use crate::base::services::Services;

@@ -9,17 +9,13 @@ use penstock_core::delivery::{EffectKind, Millis};
 
 use super::DeadLetters;
 use super::groups::Groups;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::ids::DeadLetterId;
-use crate::base::keyspace;
-use crate::base::records::{Cause, DeadLetterRecord};
-use crate::base::services::Services;
+use crate::base::keyspace::{self, KEPT_FAILURES};
+use crate::base::records::{Cause, DeadLetterRecord, FailureRecord, pack};
 use crate::runtime::selector::SubscriptionConfig;
 use crate::runtime::topic_log::TopicLog;
 use crate::store::WriteBatch;
-
-/// Copies beyond this much are stored ahead of their records, to bound a write's size.
-const COPY_BYTES: usize = 4 << 20;
 
 pub(crate) struct DeadLetterChange {
     pub id: DeadLetterId,
@@ -42,36 +38,35 @@ struct Touched {
     /// The keys under which it is listed in the store.
     listed: Vec<Vec<u8>>,
     record: Option<DeadLetterRecord>,
-    /// Why its copy is only a placeholder, if it is new and its message is damaged.
-    damage: Option<Error>,
 }
 
 pub(crate) struct DeadLetterWriter<'a> {
     store: &'a DeadLetters,
     touched: BTreeMap<DeadLetterId, Touched>,
-    copies: WriteBatch,
 }
 
 impl<'a> DeadLetterWriter<'a> {
     /// Does all that can fail, and changes nothing that a second try would mind.
     pub async fn read(store: &'a DeadLetters, changes: &[DeadLetterChange]) -> Result<Self> {
-        let logs: BTreeMap<_, _> = changes.iter().map(|change| (change.id, &change.log)).collect();
-        let keys: Vec<_> = logs.keys().copied().map(keyspace::dead_letter).collect();
-        let values = store.services.get(keys.clone()).await?;
-        let mut touched = BTreeMap::new();
-        for ((id, log), (key, value)) in logs.into_iter().zip(keys.iter().zip(values)) {
-            let record = value.map(|sealed| DeadLetterRecord::open(&log.sealer, key, &sealed));
-            let record = record.transpose().map_err(|error| error.at(id.text()))?;
-            let listed = listings(id, record.as_ref());
-            touched.insert(id, Touched { log: Arc::clone(log), listed, record, damage: None });
+        let (mut touched, mut known) = (BTreeMap::new(), Vec::new());
+        for DeadLetterChange { id, log, kind, .. } in changes {
+            touched.entry(*id).or_insert_with(|| {
+                // A new one has nothing to read, so acks wait for no look-up on its account.
+                known.extend(
+                    (!matches!(kind, EffectKind::DeadLettered { is_new: true, .. })).then_some(*id),
+                );
+                Touched { log: Arc::clone(log), listed: Vec::new(), record: None }
+            });
         }
-        let is_new = |change: &&DeadLetterChange| {
-            change.is_failure() && touched[&change.id].record.is_none()
-        };
-        let mut new: Vec<_> = changes.iter().filter(is_new).collect();
-        new.sort_by_key(|change| change.id.position);
-        let copies = copy_messages(&store.services, &new, &mut touched).await?;
-        Ok(Self { store, touched, copies })
+        let keys: Vec<_> = known.iter().copied().map(keyspace::dead_letter).collect();
+        let values = store.services.get(keys.clone()).await?;
+        for (id, (key, value)) in known.into_iter().zip(keys.iter().zip(values)) {
+            let (Some(touched), Some(sealed)) = (touched.get_mut(&id), value) else { continue };
+            let record = DeadLetterRecord::open(&touched.log.sealer, key, &sealed);
+            touched.record = Some(record.map_err(|error| error.at(id.text()))?);
+            touched.listed = listings(id, touched.record.as_ref());
+        }
+        Ok(Self { store, touched })
     }
 
     pub fn write(mut self, changes: Vec<DeadLetterChange>, batch: &mut WriteBatch) {
@@ -84,7 +79,7 @@ impl<'a> DeadLetterWriter<'a> {
                 *created += u64::from(change.is_failure());
             }
             if let Some(touched) = self.touched.get_mut(&change.id) {
-                touched.apply(change, &mut groups);
+                touched.apply(change, &mut groups, batch);
             }
         }
         groups.write_changed(&self.store.services.root, batch);
@@ -92,7 +87,6 @@ impl<'a> DeadLetterWriter<'a> {
         for (owner, created) in created_by_owner.into_values() {
             self.store.report_change(&owner, created);
         }
-        batch.writes.append(&mut self.copies.writes);
         for (id, touched) in self.touched {
             touched.write(id, batch);
         }
@@ -100,11 +94,17 @@ impl<'a> DeadLetterWriter<'a> {
 }
 
 impl Touched {
-    fn apply(&mut self, mut change: DeadLetterChange, groups: &mut Groups) {
-        if let EffectKind::DeadLettered { reason, .. } = &mut change.kind
-            && let Some(damage) = &self.damage
-        {
-            *reason = format!("{reason}; its contents are lost: {damage}");
+    fn apply(&mut self, change: DeadLetterChange, groups: &mut Groups, batch: &mut WriteBatch) {
+        if let EffectKind::Failed { number, reason, .. } = change.kind {
+            let earlier = self.record.as_ref().map_or(0, |record| record.failures);
+            return put_failure(
+                &self.log,
+                change.id,
+                earlier.saturating_add(number),
+                change.at,
+                reason,
+                batch,
+            );
         }
         let partition = change.id.position.partition;
         if let Some(old) = &self.record {
@@ -135,40 +135,23 @@ impl Touched {
     }
 }
 
-fn listings(id: DeadLetterId, record: Option<&DeadLetterRecord>) -> Vec<Vec<u8>> {
-    record.map(|record| record.listings(id.position.partition)).unwrap_or_default()
+/// Keeps a failed attempt for the message's trace, in the place of the oldest if there are many.
+pub(crate) fn put_failure(
+    log: &TopicLog,
+    id: DeadLetterId,
+    number: u32,
+    at: Millis,
+    reason: String,
+    batch: &mut WriteBatch,
+) {
+    let at_ms = log.services.clock.wall_at(at);
+    let key = keyspace::failures(id).and(number % KEPT_FAILURES).bytes();
+    let sealed = log.sealer.seal(&key, &pack(&FailureRecord { number, at_ms, reason }));
+    batch.put(key, sealed);
 }
 
-/// A damaged message gets a placeholder, since every ack of the bus waits for this.
-async fn copy_messages(
-    services: &Services,
-    changes: &[&DeadLetterChange],
-    touched: &mut BTreeMap<DeadLetterId, Touched>,
-) -> Result<WriteBatch> {
-    let mut batch = WriteBatch::default();
-    let mut bytes = 0;
-    let partition = |change: &DeadLetterChange| change.id.position.partition_id();
-    for changes in changes.chunk_by(|a, b| partition(a) == partition(b)) {
-        let log = &changes[0].log;
-        let sequences: Vec<_> = changes.iter().map(|change| change.id.position.sequence).collect();
-        let mut reader = log.urgent_reader(changes[0].id.position.partition);
-        for (index, change) in changes.iter().enumerate() {
-            let (message, damage) = reader.get_or_placeholder(&sequences[index..]).await?;
-            if let Some(damage) = &damage {
-                tracing::error!(id = change.id.text(), "a dead letter has no contents: {damage}");
-            }
-            touched.entry(change.id).and_modify(|touched| touched.damage = damage);
-            let key = keyspace::dead_letter_copy(change.id);
-            let sealed = log.sealer.seal(&key, &message.to_copy());
-            bytes += sealed.len();
-            batch.put(key, sealed);
-            if bytes > COPY_BYTES {
-                services.commit(std::mem::take(&mut batch)).await?;
-                bytes = 0;
-            }
-        }
-    }
-    Ok(batch)
+fn listings(id: DeadLetterId, record: Option<&DeadLetterRecord>) -> Vec<Vec<u8>> {
+    record.map(|record| record.listings(id.position.partition)).unwrap_or_default()
 }
 
 /// What a dead letter's record becomes. `None` means that the dead letter is gone.
@@ -182,7 +165,10 @@ fn changed_record(
     // Overflow that comes back is on its first try, not a retry.
     let retried = old.as_ref().filter(|old| old.retrying && old.category != Category::Backpressure);
     match (kind, owner) {
-        (EffectKind::DeadLettered { category, reason, failures, first_failed_at }, Some(owner)) => {
+        (
+            EffectKind::DeadLettered { category, reason, failures, first_failed_at, .. },
+            Some(owner),
+        ) => {
             if let Some(old) = retried {
                 groups.learn((old.group, partition), false, at);
             }
@@ -214,7 +200,7 @@ fn changed_record(
                 failed_at: at,
                 category,
                 reason,
-                failures,
+                failures: old.as_ref().map_or(0, |old| old.failures).saturating_add(failures),
                 first_failed_ms,
                 last_failed_ms: now_ms,
                 dead_lettered_ms,

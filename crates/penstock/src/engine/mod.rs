@@ -62,6 +62,9 @@ impl Engine {
             return Err(error);
         }
         tasks.spawn("housekeeping", engine.parts.upkeep().run());
+        let parts = Arc::clone(&engine.parts);
+        tasks.spawn("expiry", async move { parts.commits.expiry.run(&parts.services).await });
+        tasks.spawn("retention", engine.parts.retention().run());
         tasks.spawn("the backpressure task", engine.parts.backpressure().run());
         tasks.spawn("the retrying of dead letters", engine.parts.reprocessor().run());
         // This one is not tracked, since it waits for all those that are.

@@ -13,6 +13,7 @@ use crate::base::fair_pool::FairPool;
 use crate::base::intake::Intake;
 use crate::base::seal::{Key, Sealer};
 use crate::base::services::{Location, Services, Stores};
+use crate::base::space::Space;
 use crate::base::spill::Spill;
 use crate::base::tasks::Tasks;
 use crate::base::timeline;
@@ -96,7 +97,8 @@ impl Parts {
             stores: RwLock::new(Some(stores)),
             root: Sealer::new(setup.root_key),
             budget,
-            cache: BatchCache::new(budget.cache_bytes()),
+            cache: BatchCache::new(budget.cache_bytes(), max_message_bytes),
+            space: Space::default(),
             spill: Spill::new(setup.scratch_folder, budget.spill_bytes()),
             tasks: tasks.clone(),
         });
@@ -146,6 +148,7 @@ impl Parts {
             router: router.clone(),
             stats: stats.clone(),
             replies: FairPool::new(budget.replies_bytes(), budget.replies_bytes() / 4),
+            takes: FairPool::new(budget.takes_bytes(), 0),
         });
         let pusher = Arc::new(Pusher::new(consumer.clone(), commits.clone(), events.clone()));
         let settings = Arc::new(Settings {
@@ -171,7 +174,7 @@ impl Parts {
             router: router.clone(),
             stats: stats.clone(),
             intake: intake.clone(),
-            disk: Arc::new(DiskGuard::new(services.clone(), events.clone())),
+            disk: DiskGuard::new(services.clone(), events.clone()),
             settings: settings.clone(),
             max_message_bytes,
             queues: Default::default(),
@@ -262,8 +265,8 @@ impl Parts {
         table
     }
 
-    pub(super) fn upkeep(&self) -> Upkeep {
-        let retention = Retention {
+    pub(super) fn retention(&self) -> Retention {
+        Retention {
             services: self.services.clone(),
             catalog: self.catalog.clone(),
             commits: self.commits.clone(),
@@ -272,15 +275,15 @@ impl Parts {
             placement: self.placement.clone(),
             layout: self.layout.clone(),
             settings: self.settings.clone(),
-            schedule: Default::default(),
-        };
+        }
+    }
+
+    pub(super) fn upkeep(&self) -> Upkeep {
         Upkeep {
             services: self.services.clone(),
             catalog: self.catalog.clone(),
             events: self.events.clone(),
-            disk: self.publisher.disk.clone(),
             layout: self.layout.clone(),
-            retention,
         }
     }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::parts::{Parts, Setup};
 use super::role::Role;
-use crate::base::error::Result;
+use crate::base::error::{Result, unless_full};
 use crate::base::records::Meta;
 use crate::placement::Local;
 
@@ -23,12 +23,13 @@ pub(super) async fn assemble(setup: Setup) -> Result<(Arc<Parts>, Box<dyn Role>)
 #[async_trait]
 impl Role for Standalone {
     async fn start(&self) -> Result<()> {
-        let Parts { services, committer, settings, duties, .. } = &*self.0;
+        let Parts { services, catalog, committer, settings, duties, .. } = &*self.0;
         committer.load(0).await?;
         settings.load().await?;
         for topic in services.log()?.topics().await? {
-            settings.remove_log_if_stray(topic).await?;
+            unless_full(settings.remove_log_if_stray(topic).await)?;
         }
+        services.keep_reserve(catalog.log_bytes()).await;
         services.tasks.spawn("the commit task", Arc::clone(committer).run());
         duties.start(&services.tasks.stopped);
         Ok(())

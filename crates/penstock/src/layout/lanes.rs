@@ -145,7 +145,7 @@ async fn origins(topic: &Topic, diff: &LaneDiff) -> Origins {
         for (lane, since_ms) in starts {
             // Routing from the log's start is slower, and has the same effect.
             let log_start = topic.extent.lock().partitions[usize::from(number)].sequences.start;
-            let first = topic.log.seek(number, since_ms).await.unwrap_or(log_start);
+            let first = topic.log.seek(number, 0, since_ms).await.unwrap_or(log_start);
             // The log can be ahead of the machine, while an append is being taken in.
             origins.entry(number).or_default().insert(lane, LaneOrigin::at(first.min(head)));
         }

@@ -7,7 +7,7 @@ use penstock_core::delivery::{LaneId, LaneOrigin, Sequence};
 
 use super::LayoutLock;
 use super::lanes::{delete_lane_records, is_covered};
-use crate::base::error::Result;
+use crate::base::error::{Result, unless_full};
 use crate::base::keyspace::{self, LaneRecord, last_numbers};
 use crate::base::records::Group;
 use crate::dead_letters::read_groups;
@@ -70,7 +70,7 @@ impl LayoutLock<'_> {
             }
         }
         if !leftovers.writes.is_empty() {
-            layout.services.commit(leftovers).await?;
+            unless_full(layout.services.commit(leftovers).await)?;
         }
 
         let lanes = topic.lanes();
@@ -79,6 +79,8 @@ impl LayoutLock<'_> {
             for lane in lanes.iter() {
                 origins.entry(lane.spec.id).or_insert_with(|| LaneOrigin::at(retained.start));
             }
+            // Another node may have thinned or replaced what was read here before.
+            topic.log.forget_cached(claim.partition, 0..Sequence::MAX);
             layout.dead_letters.groups.lock().take_on(groups);
             let partition = Partition::start(
                 &topic.log,
@@ -119,9 +121,9 @@ impl LayoutLock<'_> {
             for partition in topic.partitions() {
                 topic.remove_partition(partition.number);
                 partition.discard();
+                topic.log.forget_cached(partition.number, 0..Sequence::MAX);
             }
             *topic.tail.lock().await = Tail::default();
         }
-        self.layout.services.cache.clear();
     }
 }

@@ -126,7 +126,7 @@ impl Copier {
             })?;
             *reached_ms = last.published_at_ms;
             sequences.start = last.end();
-            self.write(Item::Records(topic, records)).await?;
+            self.write(Item::records(topic, records)).await?;
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Copier {
 }
 
 fn start(partition: &PartitionExtent) -> Start {
-    let PartitionExtent { sequences, last_published_at_ms } = partition;
-    let not_before_ms = if sequences.is_empty() { *last_published_at_ms } else { 0 };
-    Start { sequence: sequences.start, not_before_ms }
+    let PartitionExtent { sequences, last_published_at_ms, .. } = partition;
+    let last_published_at_ms = if sequences.is_empty() { *last_published_at_ms } else { 0 };
+    Start { sequence: sequences.start, last_published_at_ms }
 }

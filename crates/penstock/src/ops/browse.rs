@@ -10,7 +10,7 @@ use penstock_core::limits::check_label;
 use crate::base::clock::unix_ms;
 use crate::base::error::{Error, Result};
 use crate::base::ids::partition_of;
-use crate::base::message::StoredMessage;
+use crate::base::message::{Indexed, StoredMessage};
 use crate::base::records::pack;
 use crate::runtime::catalog::Catalog;
 use crate::runtime::topic::Topic;
@@ -24,6 +24,8 @@ struct Scan {
     /// Everything before this is listed, passed over or in `found`.
     searched_to: Sequence,
     end: Sequence,
+    /// Times can go back, so not all that follows the first record since this time is as late.
+    since_ms: u64,
     /// When each was published, and its sequence.
     found: VecDeque<(u64, Sequence)>,
 }
@@ -35,11 +37,15 @@ impl Scan {
 
     async fn fill(&mut self, topic: &Topic, key: Option<KeyHash>, step: u64) -> Result<()> {
         while self.found.is_empty() && self.searched_to < self.end {
-            let wanted = self.searched_to..self.end.min(self.searched_to + step);
-            let records = topic.log.indexes(self.partition, wanted.clone()).await?;
-            self.searched_to =
-                records.last().map_or(wanted.end, |it| it.first + it.index.metas.len() as u64);
-            for record in records {
+            let mut wanted = self.searched_to..self.end.min(self.searched_to + step);
+            let mut records = topic.log.indexes(self.partition, wanted.clone()).await?;
+            if records.is_empty() {
+                // Retention has left a gap, which may be far longer than a step.
+                wanted = wanted.end..self.end;
+                records = topic.log.indexes(self.partition, wanted.clone()).await?;
+            }
+            self.searched_to = records.last().map_or(wanted.end, Indexed::end);
+            for record in records.into_iter().filter(|it| it.published_at_ms >= self.since_ms) {
                 let messages = (record.first..).zip(&record.index.metas);
                 let messages = messages
                     .filter(|(at, meta)| *at >= wanted.start && (key.is_none() || meta.key == key));
@@ -108,11 +114,13 @@ async fn scans(topic: &Topic, browse: &Browse, cursor: Option<&str>) -> Result<V
     let mut scans = Vec::new();
     for (partition, place) in partitions.iter().copied().zip(places) {
         let end = extent.partitions[usize::from(partition)].sequences.end;
-        let first = topic.log.seek(partition, browse.since.map_or(0, unix_ms)).await?;
+        let since_ms = browse.since.map_or(0, unix_ms);
+        let first = topic.log.seek(partition, place, since_ms).await?;
         scans.push(Scan {
             partition,
             searched_to: place.max(first).min(end),
             end,
+            since_ms,
             found: VecDeque::new(),
         });
     }

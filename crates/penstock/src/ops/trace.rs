@@ -50,8 +50,13 @@ impl Tracer {
         let id = MessageId::parse(text).ok_or_else(missing)?;
         let Position { partition: number, sequence, .. } = id.position;
         let topic = self.catalog.topic_by_id(id.position.topic).ok_or_else(missing)?;
-        let retained = topic.current_extent().await?.partitions.get(usize::from(number)).cloned();
-        retained.filter(|it| it.sequences.contains(&sequence)).ok_or_else(missing)?;
+        // The cache can outlast retention, so the log is asked first.
+        if number >= topic.log.partitions
+            || topic.is_deleted()
+            || topic.log.indexes(number, sequence..sequence + 1).await?.is_empty()
+        {
+            return Err(missing());
+        }
         let message = topic.log.message(number, sequence).await?;
         let message = message.filter(|message| message.message_id() == id).ok_or_else(missing)?;
 
@@ -66,23 +71,18 @@ impl Tracer {
         let message = partition.log.message(partition.number, sequence).await?;
         let Some((topic, message)) = topic.zip(message) else { return Ok(Vec::new()) };
         topic.catch_up().await;
-        let lanes = partition.lanes();
-        let key = message.meta().key;
-        let explain = |machine: &mut Machine| -> Vec<_> {
-            lanes.iter().map(|lane| machine.explain(lane.spec.id, sequence, key)).collect()
-        };
-        let standings = partition.update_with_page(page_of(sequence), explain).await?;
+        let mut standings = Vec::new();
+        for lane in partition.lanes().iter().filter(|lane| lane.spec.replay.is_none()) {
+            let covers = lane.matcher.config.selector().covers(topic.name());
+            let standing = standing(&topic, partition, lane, &message).await?;
+            let standing = standing.filter(|it| covers || it.state != Some(State::Outside));
+            standings.extend(standing.map(|standing| (Arc::clone(lane), standing)));
+        }
         // Reasons are read from the store.
         partition.until_stored(partition.peek(|machine| machine.barrier())).await?;
         let mut steps = Vec::new();
-        for (lane, standing) in
-            lanes.iter().zip(standings).filter(|(it, _)| it.spec.replay.is_none())
-        {
-            let covers = lane.matcher.config.selector().covers(topic.name());
-            if let Some(standing) = standing.filter(|it| covers || it.state != Some(State::Outside))
-            {
-                steps.push(self.step(&topic, lane, &message, standing).await?);
-            }
+        for (lane, standing) in standings {
+            steps.push(self.step(&topic, &lane, &message, standing).await?);
         }
         Ok(steps)
     }
@@ -200,4 +200,25 @@ impl Tracer {
     fn wall_time(&self, at: u64) -> jiff::Timestamp {
         timestamp(self.services.clock.wall_at(at))
     }
+}
+
+async fn standing(
+    topic: &Topic,
+    partition: &Partition,
+    lane: &Lane,
+    message: &StoredMessage,
+) -> Result<Option<Standing>> {
+    /// Other look-ups can push a key's queue out of memory again before it is asked for.
+    const TRIES: usize = 4;
+    let (id, sequence) = (lane.spec.id, message.sequence());
+    let explain = |machine: &mut Machine| machine.explain(id, sequence, message.meta().key);
+    let mut standing = None;
+    for _ in 0..TRIES {
+        standing = partition.update_with_page(id, page_of(sequence), explain).await?;
+        if !standing.is_some_and(|it| it.is_key_away) {
+            break;
+        }
+        topic.catch_up().await;
+    }
+    Ok(standing)
 }

@@ -1,30 +1,35 @@
-//! The one timer behind all the housekeeping.
+//! The timers behind the small jobs of housekeeping.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::retention::Retention;
+use penstock_core::api::{Event, EventType};
+use serde_json::json;
+
 use crate::base::services::Services;
 use crate::base::timeline;
 use crate::layout::Layout;
-use crate::publish::DiskGuard;
 use crate::runtime::catalog::Catalog;
 use crate::runtime::events::Events;
 
 const TICK: Duration = Duration::from_millis(500);
+const TIDY_EVERY: Duration = Duration::from_secs(3);
 const HOUR_MS: u64 = 3_600_000;
 
 pub(crate) struct Upkeep {
     pub services: Arc<Services>,
     pub catalog: Arc<Catalog>,
     pub events: Arc<Events>,
-    pub disk: Arc<DiskGuard>,
     pub layout: Arc<Layout>,
-    pub retention: Retention,
 }
 
 impl Upkeep {
-    pub async fn run(mut self) {
+    pub async fn run(self) {
+        // Tidying can take long, and the other jobs must not wait for it.
+        tokio::join!(self.keep_up(), self.keep_tidy());
+    }
+
+    async fn keep_up(&self) {
         let mut events_due = 0;
         loop {
             tokio::time::sleep(TICK).await;
@@ -32,11 +37,12 @@ impl Upkeep {
             if let Some(mut layout) = self.layout.try_lock() {
                 layout.favour_busy_topics();
             }
+            if let Some(by_ms) = self.services.clock.take_step() {
+                self.events
+                    .coalesce("", Event::new(EventType::ClockStepped, json!({"by_ms": by_ms})));
+            }
             timeline::note_step(&self.services).await;
-            self.retention.pass().await;
-            let topics = self.catalog.all_topics();
-            self.disk.set_log_bytes(topics.iter().map(|topic| topic.extent.lock().bytes).sum());
-            drop(topics);
+            self.services.keep_reserve(self.catalog.log_bytes()).await;
             let now = self.services.clock.now();
             if now >= events_due {
                 events_due = now + HOUR_MS;
@@ -44,6 +50,23 @@ impl Upkeep {
                     tracing::warn!("cannot delete old events: {error}");
                 }
             }
+        }
+    }
+
+    async fn keep_tidy(&self) {
+        let mut wait = TIDY_EVERY;
+        loop {
+            tokio::time::sleep(wait).await;
+            let Ok(state) = self.services.state() else { return };
+            wait = match state.tidy().await {
+                Ok(()) => TIDY_EVERY,
+                Err(error) => {
+                    tracing::warn!(
+                        "cannot give back the space of deleted records just now: {error}"
+                    );
+                    (2 * wait).min(20 * TIDY_EVERY)
+                }
+            };
         }
     }
 }

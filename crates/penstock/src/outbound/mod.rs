@@ -3,5 +3,5 @@
 mod pool;
 mod staggered;
 
-pub(crate) use pool::{Connection, Pool};
+pub(crate) use pool::{Body, Connection, Pool};
 pub(crate) use staggered::first_to_connect;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{Channel, Either, Full};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -19,9 +19,12 @@ const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// The most that is buffered of a reply, and so the largest head.
 const BUFFER_BYTES: usize = 128 << 10;
 
+/// A request's body, which is all there or comes in pieces.
+pub(crate) type Body = Either<Full<Bytes>, Channel<Bytes>>;
+
 /// Dropping it closes its socket, even in the middle of a request.
 pub(crate) struct Connection {
-    pub sender: SendRequest<Full<Bytes>>,
+    pub sender: SendRequest<Body>,
     /// Its place under a limit on idle connections, if its owner has one.
     pub idle_permit: Option<SemaphorePermit<'static>>,
     _task: AbortOnDropHandle<hyper::Result<()>>,

@@ -46,11 +46,11 @@ impl<'a> AppendGroup<'a> {
         stamp: Stamp,
         requests: impl Iterator<Item = &'a Prepared>,
     ) -> Self {
-        let wall_ms = topic.log.services.clock.wall_ms();
+        let stamp_after = topic.log.services.clock.stamper();
         let extent = topic.extent.lock();
         let share = |stored: &PartitionExtent| Share {
             next: stored.sequences.end,
-            published_at_ms: wall_ms.max(stored.last_published_at_ms),
+            published_at_ms: stamp_after(stored.last_published_at_ms),
             expected_count: 0,
             expected_bytes: 0,
             open: None,
@@ -67,7 +67,7 @@ impl<'a> AppendGroup<'a> {
             stamp,
             shares,
             batches: Vec::new(),
-            topic_bytes: extent.bytes,
+            topic_bytes: extent.usage.bytes,
             new_keys: HashMap::default(),
         }
     }

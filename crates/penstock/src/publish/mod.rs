@@ -45,7 +45,7 @@ pub(crate) struct Publisher {
     pub router: Router,
     pub stats: Arc<Stats>,
     pub intake: Arc<Intake>,
-    pub disk: Arc<DiskGuard>,
+    pub disk: DiskGuard,
     pub settings: Arc<dyn FollowSettings>,
     pub max_message_bytes: usize,
     pub queues: Queues,

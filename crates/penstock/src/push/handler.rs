@@ -9,6 +9,7 @@ use penstock_core::units::format_duration;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::job::Job;
 use super::receiver::{Receiver, Refusal, Reply, Target};
 use crate::base::error::{Error, Result};
 use crate::base::message::Delivery;
@@ -50,10 +51,10 @@ where
         Ok(Target { address: String::new(), batch: 1, breaker: false })
     }
 
-    async fn send(&self, config: &SubscriptionConfig, deliveries: &[Delivery]) -> Reply {
+    async fn send(&self, config: &SubscriptionConfig, job: &Job) -> Reply {
         let timeout = config.record.settings.ack_timeout;
         let handled = async {
-            for delivery in deliveries {
+            for delivery in job.next_request() {
                 self.0(delivery.clone()).await.map_err(|error| error.to_string())?;
             }
             Ok(())

@@ -1,10 +1,11 @@
 //! Packing leased messages into requests.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use penstock_core::flow::Micros;
 
-use crate::base::message::Delivery;
+use crate::base::message::{Batch, Delivery, StoredMessage};
 
 /// Requests that are sent one after another, because they carry one key's run. Most jobs have one.
 #[derive(Default)]
@@ -14,6 +15,8 @@ pub(super) struct Job {
     pub load_time: Micros,
     /// Whether it was chosen as the message that was tried least recently.
     pub is_least_tried: bool,
+    /// Once it is unloaded, the memory that the largest of its requests needs.
+    pub unloaded_bytes: Option<usize>,
 }
 
 impl Job {
@@ -27,6 +30,21 @@ impl Job {
 
     pub fn take_request(&mut self) -> Vec<Delivery> {
         self.requests.pop_front().unwrap_or_default()
+    }
+
+    pub fn deliveries(&self) -> impl Iterator<Item = &Delivery> {
+        self.requests.iter().flatten()
+    }
+
+    /// Puts a placeholder in the place of each message.
+    pub fn unload(&mut self) {
+        let bytes = |request: &Vec<Delivery>| request.iter().map(|it| it.json_bytes()).sum();
+        self.unloaded_bytes = self.requests.iter().map(bytes).max();
+        for delivery in self.requests.iter_mut().flatten() {
+            let Batch { published_at_ms, index, .. } = &*delivery.batch;
+            let batch = Batch::placeholders(delivery.position(), 1, *published_at_ms, index.stamp);
+            delivery.message = StoredMessage::new(&Arc::new(batch), delivery.sequence());
+        }
     }
 
     pub fn into_deliveries(self) -> impl Iterator<Item = Delivery> {

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::job::Job;
 use crate::base::message::Delivery;
 
 /// What a driver may hold however full the pool is, so that small messages keep flowing.
-const ASSURED_BYTES: usize = 64 << 10;
+const ASSURED_BYTES: usize = 32 << 10;
 
 /// About what a message in flight costs: itself, its copy in a request, and a task.
 pub(super) fn weight(stored_bytes: usize) -> usize {
     2 * stored_bytes + 1024
 }
 
-fn total_weight(deliveries: &[Delivery]) -> usize {
-    deliveries.iter().map(|delivery| weight(delivery.stored_bytes())).sum()
+fn total_weight<'a>(deliveries: impl IntoIterator<Item = &'a Delivery>) -> usize {
+    deliveries.into_iter().map(|delivery| weight(delivery.stored_bytes())).sum()
 }
 
 /// What all drivers share.
@@ -55,8 +56,13 @@ impl Allowance {
         self.pool.used_bytes.fetch_add(bytes.wrapping_sub(before), Relaxed);
     }
 
-    pub fn hold(&mut self, deliveries: &[Delivery]) {
-        let bytes = total_weight(deliveries);
+    /// Whether it may hold a job, by the rule of [`Self::free_bytes`].
+    pub fn fits(&self, job: &Job) -> bool {
+        total_weight(job.deliveries()) <= 2 * self.free_bytes()
+    }
+
+    pub fn hold(&mut self, job: &Job) {
+        let bytes = total_weight(job.deliveries());
         self.held_bytes += bytes;
         self.pool.used_bytes.fetch_add(bytes, Relaxed);
     }

@@ -9,6 +9,7 @@ mod receiver;
 mod sockets;
 #[cfg(test)]
 mod tests;
+mod unloaded;
 mod webhook;
 
 use std::collections::HashMap;
@@ -33,6 +34,7 @@ use receiver::Receiver;
 use webhook::Webhook;
 
 use crate::base::error::{Error, Result};
+use crate::base::fair_pool::FairPool;
 use crate::base::message::Delivery;
 use crate::base::services::Services;
 use crate::consume::Consumer;
@@ -56,6 +58,7 @@ pub(crate) struct Pusher {
     stats: Arc<Stats>,
     consumer: Arc<Consumer>,
     memory: Arc<Pool>,
+    webhook: Arc<Webhook>,
     drivers: TaskTracker,
     /// What stops the driver of each subscription that has a webhook.
     webhooks: Mutex<HashMap<LaneId, CancellationToken>>,
@@ -68,6 +71,10 @@ impl Pusher {
             placement: Arc::clone(&consumer.router.placement),
             stats: Arc::clone(&consumer.stats),
             memory: Arc::new(Pool::new(consumer.services.budget.push_bytes())),
+            webhook: Arc::new(Webhook {
+                catalog: Arc::clone(&consumer.catalog),
+                memory: FairPool::new(consumer.services.budget.unloaded_push_bytes(), 0),
+            }),
             commits,
             events,
             consumer,
@@ -111,7 +118,7 @@ impl Pusher {
                     tracing::error!("a webhook has stopped: {error}");
                 }
             };
-            self.start(Ok(Arc::clone(subscription)), Arc::new(Webhook), pauser, stop, log);
+            self.start(Ok(Arc::clone(subscription)), self.webhook.clone(), pauser, stop, log);
         }
     }
 

@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use penstock_core::api::Category;
 use penstock_core::flow::Failure;
 
+use super::job::Job;
 use crate::base::error::Result;
 use crate::base::fair_pool::FairPool;
-use crate::base::message::Delivery;
 use crate::runtime::selector::SubscriptionConfig;
 
 /// What messages are pushed to.
@@ -23,8 +23,13 @@ pub(super) trait Receiver: Send + Sync + 'static {
         None
     }
 
-    /// Sends one request. It must end within `ack_timeout`.
-    async fn send(&self, config: &SubscriptionConfig, deliveries: &[Delivery]) -> Reply;
+    /// Whether it can send a job that has been [unloaded](Job::unload).
+    fn can_reload(&self) -> bool {
+        false
+    }
+
+    /// Sends a job's next request. It must end within `ack_timeout`.
+    async fn send(&self, config: &SubscriptionConfig, job: &Job) -> Reply;
 }
 
 pub(super) struct Target {
@@ -40,6 +45,8 @@ pub(super) enum Reply {
     Failed(Box<Refusal>),
     /// The receiver wants no more, for this reason.
     Gone(String),
+    /// The bus could not read the messages in time, which costs them nothing.
+    Abandoned,
 }
 
 pub(super) struct Refusal {

@@ -7,14 +7,20 @@ use penstock_core::api::Category;
 use penstock_core::flow::Failure;
 use penstock_core::units::format_duration;
 
+use super::job::Job;
 use super::receiver::{Receiver, Refusal, Reply, Target};
+use super::unloaded::UnloadedRequest;
 use crate::base::error::{Error, Result};
 use crate::base::fair_pool::FairPool;
-use crate::base::message::Delivery;
+use crate::runtime::catalog::Catalog;
 use crate::runtime::selector::SubscriptionConfig;
 use crate::webhook::{Outcome, REQUESTS};
 
-pub(super) struct Webhook;
+pub(super) struct Webhook {
+    pub catalog: Arc<Catalog>,
+    /// The memory of the unloaded requests that are being written.
+    pub memory: Arc<FairPool>,
+}
 
 fn removed(config: &SubscriptionConfig) -> Error {
     Error::not_found("webhook of subscription", &config.record.name)
@@ -36,14 +42,26 @@ impl Receiver for Webhook {
         Some(Arc::clone(&REQUESTS))
     }
 
-    async fn send(&self, config: &SubscriptionConfig, deliveries: &[Delivery]) -> Reply {
+    fn can_reload(&self) -> bool {
+        true
+    }
+
+    async fn send(&self, config: &SubscriptionConfig, job: &Job) -> Reply {
         let timeout = config.record.settings.ack_timeout;
-        let outcome = match config.endpoint() {
-            Some(endpoint) => endpoint.deliver(deliveries, config.signer(), timeout).await,
-            None => Outcome::Unreachable { reason: removed(config).to_string() },
+        let deliveries = job.next_request();
+        let outcome = match (config.endpoint(), job.unloaded_bytes) {
+            (Some(endpoint), None) => endpoint.deliver(deliveries, config.signer(), timeout).await,
+            (Some(endpoint), Some(bytes)) => {
+                let Self { catalog, memory } = self;
+                let subscription = config.record.id;
+                let request = UnloadedRequest { catalog, memory, subscription, deliveries, bytes };
+                Box::pin(endpoint.deliver_unloaded(&request, config.signer(), timeout)).await
+            }
+            (None, _) => Outcome::Unreachable { reason: removed(config).to_string() },
         };
         let (failure, category, reason, retry_after) = match outcome {
             Outcome::Delivered => return Reply::Acked,
+            Outcome::Abandoned => return Reply::Abandoned,
             Outcome::Refused { status: 410, reason, .. } => return Reply::Gone(reason),
             Outcome::Refused { status, reason, retry_after } => {
                 (failure_of(status), category_of(status), reason, retry_after)

@@ -76,6 +76,11 @@ impl Catalog {
         self.read().topics_by_id.values().cloned().collect()
     }
 
+    /// What all logs hold.
+    pub fn log_bytes(&self) -> u64 {
+        self.all_topics().iter().map(|topic| topic.extent.lock().usage.all_bytes()).sum()
+    }
+
     /// The topics on which a subscription has a lane, by name.
     pub fn topics_of(&self, lane: LaneId) -> Vec<Arc<Topic>> {
         self.read().topics.values().filter(|topic| topic.has_lane(lane)).cloned().collect()

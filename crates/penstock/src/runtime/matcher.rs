@@ -54,7 +54,7 @@ impl Matcher {
 
     /// This depends only on the batch, so that routing again after a crash gives the same answer.
     pub fn judge(&self, batch: &Batch) -> Judgement<'_> {
-        if batch.is_placeholder() {
+        if !batch.is_on_offer() {
             return Judgement::All(Verdict::Outside);
         }
         if let Some(range) = &self.replay {

@@ -39,6 +39,9 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
+    /// The `message_bytes` of a subscription that has delivered nothing yet.
+    pub const UNKNOWN_BYTES: usize = 1;
+
     pub fn new(config: Arc<SubscriptionConfig>, share: u32) -> Arc<Self> {
         Arc::new(Self {
             id: config.record.id,
@@ -49,7 +52,7 @@ impl Subscription {
             totals: Arc::default(),
             leasing: Mutex::default(),
             share: share.into(),
-            message_bytes: 1.into(),
+            message_bytes: Self::UNKNOWN_BYTES.into(),
             breaker: Mutex::default(),
             ready_elsewhere: Notify::new(),
             waiting_nodes: Mutex::default(),

@@ -114,7 +114,9 @@ impl PartitionRpc for CountWaiting {
         for partition in caught_up(work).await {
             for page in partition.peek(|machine| machine.pages_awaiting_prerequisites(lane)) {
                 count += partition
-                    .update_with_page(page, |it| it.count_waiting(lane, &self.prerequisites, page))
+                    .update_with_page(lane, page, |it| {
+                        it.count_waiting(lane, &self.prerequisites, page)
+                    })
                     .await?;
             }
             // What is not routed yet may turn out to wait too.

@@ -1,4 +1,5 @@
 //! Deleting a topic: first its name, then its messages, and the rest once it has no dead letters.
+//! While it has some, retention frees the messages that they do not need.
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use super::{Settings, SettingsLock};
 use crate::base::error::{Error, Result};
 use crate::base::keyspace::{self, LaneRecord};
 use crate::base::records::TopicRecord;
+use crate::dead_letters::has_stored_groups;
 use crate::placement::{PartitionRpc, Work, caught_up};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::partition::Machine;
@@ -111,35 +113,42 @@ impl Settings {
         Ok(())
     }
 
+    /// Frees the log at once if no dead letter needs any of it.
     async fn empty_partitions(&self, topic: &Topic) -> Result<()> {
         let _layout = self.layout.lock().await;
         let mut tail = topic.tail.lock().await;
-        let mut keep_from = vec![0; topic.log.partitions.into()];
+        let mut everything = vec![0; topic.log.partitions.into()];
         let mut is_empty = true;
         for number in topic.partitions().iter().map(|it| usize::from(it.number)) {
-            keep_from[number] = u64::MAX;
+            everything[number] = u64::MAX;
             is_empty &= topic.extent.lock().partitions[number].sequences.is_empty();
         }
-        if is_empty || self.backups.is_backing_up() {
+        if is_empty || self.backups.is_backing_up() || self.has_dead_letters(topic).await? {
             return Ok(());
         }
-        // Dead letters that are not stored yet take their copies from the log.
+        // Some may not have been stored yet.
         self.flusher.flush().await?;
-        let everything = Trim {
-            keep_from,
+        if self.has_dead_letters(topic).await? {
+            return Ok(());
+        }
+        let trim = Trim {
+            keep_from: everything.clone(),
+            young_from: everything,
             epochs: topic.epochs(),
-            keep_since_ms: u64::MAX,
             roll_before_ms: u64::MAX,
         };
-        self.services.log()?.trim(topic.log.id, everything).await?;
+        self.services.log()?.trim(topic.log.id, trim).await?;
         tail.reload_extent(topic).await
     }
 
+    async fn has_dead_letters(&self, topic: &Topic) -> Result<bool> {
+        has_stored_groups(&self.services, keyspace::groups().and(topic.log.id)).await
+    }
+
     async fn is_still_needed(&self, topic: &Topic) -> Result<bool> {
-        let groups = &mut keyspace::groups().and(topic.log.id).all();
         Ok(self.backups.is_backing_up()
-            || !self.services.scan(groups, 1).await?.is_empty()
-            || topic.current_extent().await?.bytes > 0)
+            || self.has_dead_letters(topic).await?
+            || topic.current_extent().await?.usage.all_bytes() > 0)
     }
 
     /// A log is made before its topic's record and removed after it, and is empty at both times.
@@ -148,7 +157,7 @@ impl Settings {
             return Ok(());
         }
         let log = self.services.log()?;
-        if log.extent(id).await?.bytes > 0 {
+        if log.extent(id).await?.usage.all_bytes() > 0 {
             let detail =
                 format!("the log of topic {id:016x} has messages, but its settings are gone");
             return Err(Error::Damaged(detail));

@@ -19,9 +19,8 @@ impl Stats {
         info.id = format!("t{:016x}", config.record.id);
         info.created_at = config.record.created_at;
         info.settings = config.record.settings.clone();
-        let counts = extent.partitions.iter().map(|it| it.sequences.end - it.sequences.start);
-        info.stats.message_count = counts.sum();
-        info.stats.bytes = extent.bytes;
+        info.stats.message_count = extent.usage.messages;
+        info.stats.bytes = extent.usage.bytes;
         info.stats.byte_rate = self.byte_rate(topic.log.id);
         info
     }

@@ -45,7 +45,7 @@ pub(crate) enum StoreError {
     Foreign { path: PathBuf, entry: String },
     #[error("{path} is not a Penstock data folder")]
     NoFolder { path: PathBuf },
-    #[error("{path} has storage format {found}, but this version reads format {supported}")]
+    #[error("{path} has storage format {found}, but this version reads formats up to {supported}")]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
 }
 

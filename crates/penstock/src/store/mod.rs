@@ -12,6 +12,7 @@ pub(crate) mod memory;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 pub(crate) mod raw_bytes;
+mod record;
 pub(crate) mod roster;
 mod rules;
 mod state;
@@ -20,7 +21,8 @@ mod tests;
 
 pub(crate) use error::{StoreError, StoreResult};
 pub(crate) use loader::Loader;
-pub(crate) use log::{Extent, Log, Part, PartitionExtent, Record, Start, Trim};
+pub(crate) use log::{Extent, Log, PartitionExtent, Rewrite, Start, Stretch, Trim};
+pub(crate) use record::{Part, Record, Thinning, Usage};
 pub(crate) use state::{Fence, KeyRange, Row, Snapshot, State, Write, WriteBatch};
 
 /// A topic's random identity. A name that is deleted and created again gets a new one.

@@ -30,6 +30,8 @@ pub(crate) struct Member {
 pub(crate) struct Membership {
     /// Oldest first.
     pub members: Vec<Member>,
+    /// The members that know only an older schema. They cannot take over a partition from this node.
+    pub older: Vec<NodeId>,
     /// The last revision of the settings that a commit announced, or 0.
     pub revision: u64,
     /// Changes whenever [`Roster::leases`] would give another answer.

@@ -1,9 +1,14 @@
 //! The checks that every back end makes before it writes.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Epoch, Fence, Record, Start, StoreError, StoreResult, TopicId};
+use super::{
+    Epoch, Fence, Part, PartitionExtent, Record, Start, StoreError, StoreResult, Stretch, TopicId,
+};
 
 /// Where a partition's last record left off.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,11 +16,31 @@ pub(super) struct Tip {
     pub end: u64,
     pub epoch: Epoch,
     pub published_at_ms: u64,
+    /// As in [`PartitionExtent`]. Format 1 has no place for it here, so it is stored apart.
+    #[serde(skip)]
+    pub ordered_from: u64,
+}
+
+impl Tip {
+    /// The tip after a record that begins here.
+    pub fn after(self, count: u32, epoch: Epoch, published_at_ms: u64) -> Self {
+        let has_stepped_back = published_at_ms < self.published_at_ms;
+        let ordered_from = if has_stepped_back { self.end } else { self.ordered_from };
+        Self { end: self.end + u64::from(count), epoch, published_at_ms, ordered_from }
+    }
+
+    pub fn extent_from(self, start: u64) -> PartitionExtent {
+        PartitionExtent {
+            sequences: start..self.end,
+            last_published_at_ms: self.published_at_ms,
+            ordered_from: self.ordered_from,
+        }
+    }
 }
 
 impl From<Start> for Tip {
     fn from(start: Start) -> Self {
-        Self { end: start.sequence, epoch: 0, published_at_ms: start.not_before_ms }
+        Self { end: start.sequence, published_at_ms: start.last_published_at_ms, ..Self::default() }
     }
 }
 
@@ -52,14 +77,46 @@ pub(super) fn follow(topic: TopicId, tip: Tip, record: &Record) -> StoreResult<T
     if record.count == 0 {
         return Err(invalid(topic, partition, "a record has no messages".into()));
     }
-    if published_at_ms < tip.published_at_ms {
-        return Err(invalid(topic, partition, "a record is older than the last".into()));
+    if !record.thinning.fits(record.count, record.size(Part::Whole) as u64) {
+        return Err(invalid(topic, partition, "a record has lost more than it had".into()));
     }
-    Ok(Tip { end: record.end(), epoch, published_at_ms })
+    Ok(tip.after(record.count, epoch, published_at_ms))
 }
 
-fn invalid(topic: TopicId, partition: u16, problem: String) -> StoreError {
+pub(super) fn invalid(topic: TopicId, partition: u16, problem: String) -> StoreError {
     StoreError::Invalid { topic, partition, problem }
+}
+
+/// Checks that the records of a rewrite cover its stretches, and nothing else.
+pub(super) struct Coverage {
+    topic: TopicId,
+    /// What is left to cover in each partition.
+    rest: BTreeMap<u16, Range<u64>>,
+}
+
+impl Coverage {
+    pub fn of(topic: TopicId, stretches: &[Stretch]) -> Self {
+        Self { topic, rest: Stretch::joined_spans(stretches).into_iter().collect() }
+    }
+
+    pub fn add(&mut self, records: &[Record]) -> StoreResult<()> {
+        for record in records {
+            let rest = self.rest.entry(record.partition).or_default();
+            rest.start = follow(self.topic, Tip { end: rest.start, ..Tip::default() }, record)?.end;
+            if rest.start > rest.end || record.partition != records[0].partition {
+                let problem = "a record lies outside the rewrite".into();
+                return Err(invalid(self.topic, record.partition, problem));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn ensure_whole(&self) -> StoreResult<()> {
+        let Some((&partition, rest)) = self.rest.iter().find(|(_, rest)| !rest.is_empty()) else {
+            return Ok(());
+        };
+        Err(invalid(self.topic, partition, format!("a rewrite leaves out {}", rest.start)))
+    }
 }
 
 /// The newest epoch that has committed for each partition.

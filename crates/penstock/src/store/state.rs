@@ -72,6 +72,14 @@ pub(crate) trait State: Send + Sync + 'static {
 
     /// Every entry as it is now, whatever is committed while it is read.
     async fn snapshot(&self) -> StoreResult<Box<dyn Snapshot>>;
+
+    /// Waits until a large commit would hold up no other. Work that can wait calls this first.
+    async fn until_calm(&self) {}
+
+    /// Gives back the space of deleted entries, if there is enough of it. Commits go on meanwhile.
+    async fn tidy(&self) -> StoreResult<()> {
+        Ok(())
+    }
 }
 
 #[async_trait]

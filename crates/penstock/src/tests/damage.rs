@@ -55,7 +55,7 @@ async fn a_damaged_message_becomes_a_dead_letter_that_names_the_damage_and_stops
 
 #[tokio::test]
 async fn a_dead_letter_without_its_contents_is_never_delivered_or_redirected() {
-    let (mut rig, folder, id) = with_a_damaged_message().await;
+    let (mut rig, folder, _) = with_a_damaged_message().await;
     rig.pass(2 * HOUR).await;
     rig.dead("s", 3).await;
     let all = every_dead_letter_of("s");
@@ -70,7 +70,7 @@ async fn a_dead_letter_without_its_contents_is_never_delivered_or_redirected() {
     assert_eq!(sorted(rig.complete("s", 2).await), [0, 2]);
     rig.nothing_for("s").await;
     let entry = rig.dead("s", 1).await.remove(0);
-    assert_eq!((entry.message.id(), entry.status), (id, DeadLetterStatus::Dead));
+    assert_eq!((entry.message.sequence(), entry.status), (1, DeadLetterStatus::Dead));
     assert_eq!(entry.reason, "its contents were lost to damage");
     assert_eq!(rig.discard_dead_letters(&all).await, Ok(1));
 }

@@ -82,3 +82,27 @@ async fn events_are_kept_for_thirty_days() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn an_action_on_dead_letters_is_on_the_log_exactly_as_far_as_it_was_stored() {
+    let mut rig = Rig::on_disk(topic().partitions(3)).await.with("s", on_t()).await;
+    rig.send_all((0..30).map(|n| keyed(&n.to_string(), n).ttl(MINUTE))).await;
+    rig.pass(HOUR).await;
+    rig.dead("s", 30).await;
+    let moments = std::sync::Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let list = moments.clone();
+    rig.disk().watch(move |_, _, before| list.lock().push(before));
+    assert_eq!(rig.discard_dead_letters(&every_dead_letter_of("s")).await, Ok(30));
+
+    let moments = std::mem::take(&mut *moments.lock());
+    let mut seen = std::collections::BTreeSet::new();
+    for disk in moments {
+        rig.try_reopen(disk).await.unwrap();
+        let events = rig.events_of(EventType::DeadLettersDiscarded, 0).await;
+        let counts = Vec::from_iter(events.iter().map(|it| it.detail["count"].as_u64().unwrap()));
+        let gone = 30 - rig.stats("s").await.dead_letters;
+        assert_eq!(counts, Vec::from_iter((gone > 0).then_some(gone)));
+        seen.insert(gone);
+    }
+    assert_eq!(seen.len(), 4, "none, and then each partition: {seen:?}");
+}

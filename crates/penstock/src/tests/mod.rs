@@ -3,6 +3,7 @@
 mod backpressure;
 mod browse;
 mod caller;
+mod carrying;
 mod damage;
 mod dead_letters;
 mod events;
@@ -10,6 +11,7 @@ mod faults;
 #[cfg(feature = "webhooks")]
 mod fixture;
 mod folder;
+mod full_disk;
 mod handlers;
 mod layers;
 mod leases;

@@ -95,7 +95,7 @@ async fn pulls_that_are_never_polled_again_keep_no_other_from_reading_the_log() 
     for read in &mut parked {
         assert!(read.now_or_never().is_none());
     }
-    rig.parts().services.cache.clear();
+    log.forget_cached(0, 0..1);
     let pulled = tokio::time::timeout(PATIENCE, rig.complete("s", 1)).await;
     assert_eq!(pulled.unwrap(), [7]);
 }

@@ -1,9 +1,5 @@
 use super::rig::*;
 
-async fn until_retained(rig: &Rig, count: u64) {
-    eventually(&format!("{count} are retained"), async || rig.retained().await == count).await;
-}
-
 /// Returns after retention has looked at every topic, which it shows by emptying one of its own.
 async fn after_a_pass(rig: &Rig) {
     rig.put_topic("witness", topic().retention(MINUTE)).await.unwrap();
@@ -25,7 +21,7 @@ async fn only_what_is_both_old_and_settled_is_freed_and_sequences_are_not_reused
     assert_eq!(rig.retained().await, 1);
 
     rig.pass(HOUR).await;
-    until_retained(&rig, 0).await;
+    rig.until_retained(0).await;
     refused(rig.trace(&id).await, ErrorKind::NotFound, &id);
     rig.cut_power(1).await;
     assert_eq!(rig.publish("t", number(1)).await.unwrap().sequence, 1);
@@ -46,7 +42,7 @@ async fn a_paused_subscription_gets_everything_after_retention_has_passed() {
     rig.resume("s").await.unwrap();
     assert_eq!(rig.complete("s", 10).await, Vec::from_iter(0..10));
     rig.pass(2 * MINUTE).await;
-    until_retained(&rig, 0).await;
+    rig.until_retained(0).await;
 }
 
 #[tokio::test]
@@ -55,7 +51,7 @@ async fn a_dead_letter_outlives_retention_and_still_holds_its_key() {
     rig.send(keyed("k", 0).header("Origin", "web")).await;
     rig.reject_next("s").await;
     rig.pass(DAY).await;
-    until_retained(&rig, 0).await;
+    rig.until_retained(0).await;
     rig.cut_power(1).await;
 
     rig.send_all([keyed("k", 1), keyed("other", 2)]).await;
@@ -82,7 +78,7 @@ async fn a_topic_at_max_bytes_refuses_publishes_until_retention_makes_room() {
     assert!(rig.topic("t").await.unwrap().stats.bytes <= 10_000);
 
     rig.pass(DAY).await;
-    until_retained(&rig, 0).await;
+    rig.until_retained(0).await;
     rig.send(message()).await;
 }
 
@@ -94,5 +90,5 @@ async fn an_idempotency_key_outlasts_a_retention_that_is_shorter_than_its_window
     rig.restart().await;
     assert_eq!(rig.send(number(0).idempotency_key("once")).await, id);
     rig.pass(DAY).await;
-    until_retained(&rig, 0).await;
+    rig.until_retained(0).await;
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use crate::store::disk::Tuning;
 use crate::store::files::simulated::SimulatedFiles;
 pub use crate::*;
 
@@ -24,6 +25,7 @@ pub struct Rig {
     disk: Option<SimulatedFiles>,
     /// Names the simulated folder, and holds the real temporary files.
     folder: TempDir,
+    tuning: Tuning,
 }
 
 impl Deref for Rig {
@@ -94,15 +96,21 @@ impl Rig {
     }
 
     pub fn around(bus: Bus) -> Self {
-        Self { bus, disk: None, folder: TempDir::new().unwrap() }
+        Self { bus, disk: None, folder: TempDir::new().unwrap(), tuning: Tuning::default() }
     }
 
     /// A bus that can be restarted, with the topic `t`.
     pub async fn on_disk(settings: TopicSettings) -> Self {
+        Self::on_tuned_disk(Tuning { reserve_bytes: 64 << 10, ..Tuning::default() }, settings).await
+    }
+
+    pub async fn on_tuned_disk(tuning: Tuning, settings: TopicSettings) -> Self {
         let (disk, folder) = (SimulatedFiles::new(1), TempDir::new().unwrap());
-        let bus = Options::default().open_on(Arc::new(disk.clone()), folder.path()).await.unwrap();
+        let mut options = Options::default();
+        options.tuning = tuning;
+        let bus = options.open_on(Arc::new(disk.clone()), folder.path()).await.unwrap();
         bus.put_topic("t", settings).await.unwrap();
-        Self { bus, disk: Some(disk), folder }
+        Self { bus, disk: Some(disk), folder, tuning }
     }
 
     pub async fn with(self, name: &str, settings: SubscriptionSettings) -> Self {
@@ -133,6 +141,7 @@ impl Rig {
 
     pub async fn try_reopen(&mut self, disk: SimulatedFiles) -> Result<()> {
         let mut options = Options::default();
+        options.tuning = self.tuning;
         options.wall_offset_ms = self.parts().services.clock.wall_offset_ms();
         self.bus = options.open_on(Arc::new(disk.clone()), self.folder.path()).await?;
         self.disk = Some(disk);
@@ -231,6 +240,23 @@ impl Rig {
 
     pub async fn retained(&self) -> u64 {
         self.topic("t").await.unwrap().stats.message_count
+    }
+
+    /// Waits until `t` retains so many messages, while its retention is looked at again and again.
+    pub async fn until_retained(&self, count: u64) {
+        self.while_time_passes(&format!("{count} are retained"), async || {
+            self.retained().await == count
+        })
+        .await;
+    }
+
+    /// Waits for something that housekeeping does, with the clocks fast.
+    pub async fn while_time_passes(&self, what: &str, mut probe: impl AsyncFnMut() -> bool) {
+        let hurried = async || {
+            self.pass(Duration::from_secs(1)).await;
+            probe().await
+        };
+        eventually(what, hurried).await;
     }
 
     /// Waits until a subscription has so many dead letters, and returns them.

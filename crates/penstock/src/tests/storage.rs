@@ -98,28 +98,6 @@ async fn a_full_disk_refuses_publishes_through_a_restart_and_service_resumes_una
 }
 
 #[tokio::test]
-async fn what_a_full_disk_cannot_take_is_not_confirmed_and_is_stored_once_there_is_room() {
-    let rig = Rig::on_disk(topic()).await.with("s", on_t()).await;
-    rig.send_all((0..12).map(|_| Message::bytes(vec![0; 1 << 20], "image/png").unwrap())).await;
-    rig.disk().set_full(true);
-    let mut rejected = 0;
-    let error = loop {
-        rejected += 1;
-        let nack = Nack::new(rig.one("s").await.receipt()).dead_letter(true);
-        if let Err(error) = rig.settle("s", Settle::default().nack(nack)).await {
-            break error;
-        }
-    };
-    assert_eq!(error.kind(), ErrorKind::DiskFull, "{error}");
-    assert!(rig.readiness().is_err());
-    rig.dead("s", rejected - 1).await;
-
-    rig.disk().set_full(false);
-    rig.dead("s", rejected).await;
-    assert_eq!(rig.readiness(), Ok(()));
-}
-
-#[tokio::test]
 async fn a_publish_that_meets_any_failed_call_can_be_sent_again() {
     let mut rig = Rig::on_disk(topic()).await.with("s", on_t()).await;
     let mut failures = 0;

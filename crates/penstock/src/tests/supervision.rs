@@ -73,12 +73,35 @@ impl Log for Saboteur {
         self.log.read(topic, partition, sequences, part, max_bytes).await
     }
 
-    async fn seek(&self, topic: TopicId, partition: u16, since_ms: u64) -> StoreResult<u64> {
-        self.log.seek(topic, partition, since_ms).await
+    async fn seek(
+        &self,
+        topic: TopicId,
+        partition: u16,
+        from: u64,
+        since_ms: u64,
+    ) -> StoreResult<u64> {
+        self.log.seek(topic, partition, from, since_ms).await
     }
 
     async fn trim(&self, topic: TopicId, trim: Trim) -> StoreResult<Extent> {
         self.log.trim(topic, trim).await
+    }
+
+    async fn stretches(
+        &self,
+        topic: TopicId,
+        young_from: Vec<u64>,
+    ) -> StoreResult<Vec<store::Stretch>> {
+        self.log.stretches(topic, young_from).await
+    }
+
+    async fn rewrite(
+        &self,
+        topic: TopicId,
+        old: Vec<store::Stretch>,
+        epochs: Vec<u64>,
+    ) -> StoreResult<Box<dyn store::Rewrite>> {
+        self.log.rewrite(topic, old, epochs).await
     }
 }
 

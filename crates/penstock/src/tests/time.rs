@@ -79,3 +79,43 @@ async fn an_expired_message_holds_no_key_and_a_retry_delivers_it_late() {
     assert_eq!(rig.complete("s", 1).await, [0]);
     rig.dead("s", 0).await;
 }
+
+#[tokio::test]
+async fn a_clock_that_was_far_ahead_stamps_no_later_message_and_stops_no_retention() {
+    for is_restarted_while_ahead in [false, true] {
+        let rig = Rig::on_disk(topic().retention(HOUR)).await;
+        let mut rig = rig.with("s", on_t().replay_rate(1000)).await;
+        let steps = async |rig: &Rig| {
+            let filter = EventFilter::default().kind(EventType::ClockStepped);
+            rig.events(&filter, &Paging::default()).await.unwrap().items
+        };
+        rig.send(number(0)).await;
+        rig.step_wall(365 * DAY_MS);
+        rig.while_time_passes("the step is an event", async || steps(&rig).await.len() == 1).await;
+        if is_restarted_while_ahead {
+            rig.restart().await;
+        }
+        rig.send(number(1)).await;
+        rig.put_topic("ahead", topic()).await.unwrap();
+        rig.step_wall(-365 * DAY_MS);
+        rig.send(number(2)).await;
+        rig.while_time_passes("so is the step back", async || steps(&rig).await.len() == 2).await;
+
+        let soon = Timestamp::now() + HOUR;
+        let delivered = rig.lease("s", 3).await;
+        assert_eq!(
+            Vec::from_iter(delivered.iter().map(|it| it.published_at() < soon)),
+            [true, false, true]
+        );
+        let events = steps(&rig).await;
+        assert!(events.iter().all(|event| event.at < soon), "{events:?}");
+        assert!((events[1].detail["by_ms"].as_i64().unwrap() + 365 * DAY_MS).abs() < 60_000);
+        rig.ack_all("s", &delivered).await;
+
+        let replay = Replay::new("s", Timestamp::UNIX_EPOCH).to(soon).include_acked(true);
+        rig.start_replay(replay).await.unwrap();
+        assert_eq!(rig.complete("s", 2).await, [0, 2]);
+        rig.pass(2 * HOUR).await;
+        rig.until_retained(0).await;
+    }
+}

@@ -17,11 +17,23 @@ mod tests;
 
 use std::time::Duration;
 
+use async_trait::async_trait;
+
 pub(crate) use descriptors::REQUESTS;
 pub(crate) use guard::TargetGuard;
 pub(crate) use sender::Endpoint;
 pub(crate) use signer::Signer;
 pub(crate) use targets::Targets;
+
+use crate::base::fair_pool::Permit;
+use crate::base::message::Delivery;
+
+/// Messages that are not kept in memory while their request waits.
+#[async_trait]
+pub(crate) trait Unloaded: Sync {
+    /// Waits for memory, and reads them into it. `None` if they cannot be read.
+    async fn load(&self) -> Option<(Vec<Delivery>, Permit)>;
+}
 
 /// What came of a request.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,6 +46,8 @@ pub(crate) enum Outcome {
     Broken { reason: String },
     /// The request was sent, and no reply came in time.
     TimedOut,
+    /// It was given up, through no fault of the receiver, since its messages could not be read in time.
+    Abandoned,
     /// Any other reply. The reason has the status and the start of the body.
     Refused { status: u16, reason: String, retry_after: Option<Duration> },
 }

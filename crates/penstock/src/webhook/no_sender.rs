@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use penstock_core::api::{Error, Result, WebhookSettings};
 
-use super::{Outcome, Signer, TargetGuard};
+use super::{Outcome, Signer, TargetGuard, Unloaded};
 use crate::base::message::Delivery;
 
 const MISSING: &str = "a webhook or notify_url needs the `webhooks` feature of the penstock crate";
@@ -30,6 +30,10 @@ impl Endpoint {
     }
 
     pub async fn deliver(&self, _: &[Delivery], _: &Signer, _: Duration) -> Outcome {
+        Outcome::Unreachable { reason: MISSING.to_owned() }
+    }
+
+    pub async fn deliver_unloaded(&self, _: &dyn Unloaded, _: &Signer, _: Duration) -> Outcome {
         Outcome::Unreachable { reason: MISSING.to_owned() }
     }
 

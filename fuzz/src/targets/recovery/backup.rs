@@ -12,7 +12,7 @@ use crate::store::{Loader, Start};
 pub fn seed() -> Vec<u8> {
     let contents = &ORIGINAL.history[2];
     let (key, value) = contents.rows[0].clone();
-    let starts = [0, 100].map(|sequence| Start { sequence, not_before_ms: 0 });
+    let starts = [0, 100].map(|sequence| Start { sequence, last_published_at_ms: 0 });
     let items = [
         Item::Keyring(vec![1; 8]),
         Item::Entries(vec![StateRow(key, value)]),

@@ -26,7 +26,7 @@ pub static ORIGINAL: LazyLock<Original> = LazyLock::new(|| block_on(original()).
 async fn original() -> StoreResult<Original> {
     let files = SimulatedFiles::new(1);
     let mut stores = open(&files)?;
-    let starts = [0, 100].map(|sequence| Start { sequence, not_before_ms: 5 });
+    let starts = [0, 100].map(|sequence| Start { sequence, last_published_at_ms: 5 });
     stores.create(TOPIC, starts.into()).await?;
     let mut history = vec![Contents::read(&stores).await?];
     for round in 0..8_u8 {
@@ -83,7 +83,7 @@ impl Contents {
             }
             assert_eq!(next, extent.sequences.end);
             assert!(whole.iter().map(|it| &it.index).eq(indexes.iter().map(|it| &it.index)));
-            assert_eq!(log.seek(TOPIC, partition, 0).await?, extent.sequences.start);
+            assert_eq!(log.seek(TOPIC, partition, 0, 0).await?, extent.sequences.start);
             records.push(whole);
         }
         let mut rows = Vec::new();
@@ -104,6 +104,7 @@ impl Contents {
             }
             let mark = extent.sequences.end as u8 | 1;
             let record = Record {
+                thinning: Default::default(),
                 partition,
                 epoch: u64::MAX,
                 first_sequence: extent.sequences.end,

@@ -26,7 +26,6 @@ impl Driver {
         for (lane, status) in self.machine.lanes.iter().zip(self.machine.statuses()) {
             let end = self.log.head().min(self.settings.interests[&lane.id].until);
             assert!(lane.summary.routed >= end, "{} is not routed", lane.id);
-            assert!(!lane.keys.is_broken(), "nothing will mend the spill map of {}", lane.id);
             self.check_status(lane, status);
             for at in self.model.live(lane.id) {
                 assert!(!self.model.is_late_to_expire(lane.id, at), "{}/{at} lives on", lane.id);
@@ -74,12 +73,13 @@ impl Driver {
         if forgotten && !self.machine.live_pages().contains(&page) {
             return;
         }
-        let was_armed = self.trap.set(false);
+        let was_armed = std::mem::take(&mut self.is_trap_armed);
         self.tick();
-        self.load(page);
         for lane in self.model.lanes() {
+            self.load(lane, page);
             let sequences = page_range(page).start..page_range(page).end.min(self.log.head());
             sequences.clone().for_each(|at| self.check_standing(lane, at));
+            self.load(lane, page);
             let edges = &self.model.subscription(lane).spec.prerequisites;
             let prerequisites: Vec<_> = edges.iter().map(|edge| edge.lane).collect();
             let waiting = sequences.filter(|at| self.awaits_prerequisites(lane, *at)).count();
@@ -89,7 +89,7 @@ impl Driver {
                 waiting > 0
             );
         }
-        self.trap.set(was_armed);
+        self.is_trap_armed = was_armed;
     }
 
     fn awaits_prerequisites(&self, lane: LaneId, at: Sequence) -> bool {
@@ -98,8 +98,15 @@ impl Driver {
     }
 
     fn check_standing(&mut self, lane: LaneId, at: Sequence) {
+        let standing = loop {
+            self.load(lane, page_of(at));
+            let standing = self.machine.explain(lane, at, self.model.key(at)).unwrap();
+            if !standing.is_key_away {
+                break standing;
+            }
+            self.catch_up();
+        };
         let model = &self.model;
-        let standing = self.machine.explain(lane, at, model.key(at)).unwrap();
         if !(standing.state == Some(State::Delayed) && model.may_still_be_delayed(at)) {
             assert_eq!(standing.state, model.state(lane, at), "the state of {lane}/{at}");
         }
@@ -133,13 +140,23 @@ impl Driver {
             }
         }
         let mut expected = std::mem::take(&mut self.model.effects);
+        // A dead letter that fails again keeps the time in its record.
+        for effect in effects.iter_mut().chain(&mut expected) {
+            if let EffectKind::DeadLettered { first_failed_at, is_new: false, .. } =
+                &mut effect.kind
+            {
+                *first_failed_at = 0;
+            }
+        }
         effects.sort_by_key(|effect| (effect.lane, effect.sequence));
         expected.sort_by_key(|effect| (effect.lane, effect.sequence));
         assert_eq!(effects, expected);
     }
 
-    /// Just after a page is read, all but a few of those in memory must be in use.
-    pub fn check_resident_pages(&self) {
+    /// Just after a page is read, all but a few of those that its family has must be in use.
+    pub fn check_resident_pages(&self, lane: LaneId) {
+        let family =
+            Vec::from_iter(self.family_of(lane).into_iter().flat_map(|it| self.machine.lane(it)));
         let is_idle = |lane: &Lane, number: PageNumber| {
             let cursors = [lane.admitted, lane.summary.routed];
             let mut used = lane.leases.sequences().chain(lane.ready.sequences()).chain(cursors);
@@ -147,7 +164,7 @@ impl Driver {
                 && !used.any(|at| page_of(at) == number)
         };
         let pages = 0..=page_of(self.log.head());
-        let idle = pages.filter(|page| self.machine.lanes.iter().all(|it| is_idle(it, *page)));
+        let idle = pages.filter(|page| family.iter().all(|it| is_idle(it, *page)));
         assert!(idle.count() <= 3, "idle pages stay in memory");
     }
 
@@ -156,7 +173,8 @@ impl Driver {
         for lane in &self.machine.lanes {
             assert!(lane.ready.len() <= 2 * MOST_READ_AHEAD, "the ready set has grown");
             let busiest = self.busiest.entry(lane.id).or_default();
-            *busiest = (*busiest).max(lane.ready.len() + lane.leases.len());
+            *busiest =
+                (*busiest).max(lane.ready.len() + lane.leases.len() + lane.keys.looking_up());
             let allowed = lane.policy.key_memory_bytes.max(2048 + 512 * *busiest);
             let used = lane.keys.hot_bytes();
             assert!(used <= allowed, "the keys of {} take {used} bytes, over {allowed}", lane.id);

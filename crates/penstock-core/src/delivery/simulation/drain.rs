@@ -8,7 +8,7 @@ impl Workload {
     /// Then nothing may be left, or come back.
     pub fn drain(&mut self) {
         trace!(self.driver, "drain");
-        self.driver.trap.set(false);
+        self.driver.is_trap_armed = false;
         let lanes = self.driver.model.owners();
         for round in 0.. {
             assert!(round < 5000, "the backlog never drains");

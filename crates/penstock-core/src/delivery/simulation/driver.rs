@@ -1,13 +1,14 @@
 //! A fake of the task that owns a partition. It tells the model all that it tells the machine.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::model::{Message, Model};
-use super::store::{Batch, Log, Progress, Settings, Trap};
+use super::store::{Batch, FragileMap, Log, Progress, Settings};
 use super::workers::Workers;
 use crate::delivery::{
-    Action, Changes, LaneId, LaneOrigin, Meta, Millis, Need, PageNumber, Partition, Sequence,
-    page_of,
+    Action, Changes, Exchange, LaneId, LaneOrigin, Meta, Millis, Need, PageNumber, Partition,
+    Sequence, page_of,
 };
 
 /// A machine that is still busy after this many turns never comes to rest.
@@ -28,7 +29,8 @@ pub struct Driver {
     pub workers: Workers,
     pub log: Log,
     pub settings: Settings,
-    pub trap: Trap,
+    /// Whether the next spill map that is used will break.
+    pub is_trap_armed: bool,
     pub durable_generation: u64,
     /// The model as of the last stored changes.
     pub durable: Model,
@@ -41,20 +43,22 @@ pub struct Driver {
     write: Option<Write>,
     /// Needs that were polled, and are not served yet.
     reads: Vec<Need>,
+    spill_maps: BTreeMap<LaneId, FragileMap>,
+    /// One that has begun, and has yet to be run.
+    exchange: Option<(LaneId, Exchange)>,
 }
 
 impl Driver {
     pub fn new(seed: u64, verbose: bool) -> Self {
-        let trap = Trap::default();
         Self {
             verbose,
             now: 1000,
-            machine: Partition::new(0, seed, trap.spill_maps()),
+            machine: Partition::new(0, seed),
             model: Model::default(),
             workers: Workers::default(),
             log: Log::default(),
             settings: Settings::default(),
-            trap,
+            is_trap_armed: false,
             durable_generation: 0,
             durable: Model::default(),
             busiest: BTreeMap::new(),
@@ -63,15 +67,13 @@ impl Driver {
             progress: BTreeMap::new(),
             write: None,
             reads: Vec::new(),
+            spill_maps: BTreeMap::new(),
+            exchange: None,
         }
     }
 
     /// Tells the time, as must be done before each call.
     pub fn tick(&mut self) {
-        for lane in self.machine.lanes.iter().filter(|lane| lane.keys.is_broken()) {
-            trace!(self, "the spill map of {} is broken", lane.id);
-            self.model.cut_leases(lane.id);
-        }
         self.machine.advance_to(self.now);
         let mut jitter = |lane, at| self.machine.explain(lane, at, None)?.retry_at;
         self.model.advance_to(self.now, &mut jitter);
@@ -122,17 +124,17 @@ impl Driver {
         trace!(self, "abandon");
         self.tick();
         self.settings.topic_deleted = true;
-        self.log.start = self.log.head();
         self.machine.abandon();
         self.model.abandon();
+        self.free_to(self.log.head());
         // The model cannot tell in which order an operator's actions would meet the reviews.
         self.rest();
     }
 
     pub fn act(&mut self, lane: LaneId, at: Sequence, action: Action) {
         self.tick();
-        self.load(page_of(at));
-        let done = self.machine.act(lane, at, action);
+        self.load(lane, page_of(at));
+        let done = self.machine.act(lane, at, &self.log.index(at..at + 1)[0], action);
         trace!(self, "{action:?} {lane}/{at}: {done}");
         assert_eq!(done, self.model.act(lane, at, action), "{action:?} of {lane}/{at}");
         if done && action != Action::Retry {
@@ -140,11 +142,55 @@ impl Driver {
         }
     }
 
-    pub fn load(&mut self, page: PageNumber) {
-        if !self.machine.has_page(page) {
-            self.machine.install_page(page, |lane| self.progress[&lane].page(page)).unwrap();
-            self.check_resident_pages();
+    pub fn load(&mut self, lane: LaneId, page: PageNumber) {
+        if !self.machine.has_page(lane, page) {
+            let lacking = Vec::from_iter(self.machine.lacking(lane, page));
+            let stored = |lane| self.progress[&lane].page(page).filter(|_| lacking.contains(&lane));
+            self.machine.install_page(lane, page, stored).unwrap();
+            if lacking == self.family_of(lane) {
+                self.check_resident_pages(lane);
+            }
         }
+    }
+
+    pub fn family_of(&self, lane: LaneId) -> Vec<LaneId> {
+        let Partition { lanes, families, .. } = &self.machine;
+        let family = self.machine.lane(lane).map_or(&[][..], |lane| &families[lane.family]);
+        family.iter().map(|index| lanes[*index].id).collect()
+    }
+
+    /// Runs the exchange that has begun, if one has.
+    pub fn end_exchange(&mut self) {
+        let Some((lane, exchange)) = self.exchange.take() else { return };
+        self.tick();
+        if exchange.needs_new_map {
+            self.spill_maps.remove(&lane);
+        }
+        let map = self.spill_maps.entry(lane).or_default();
+        if std::mem::take(&mut self.is_trap_armed) {
+            map.break_down();
+        }
+        let is_sound = self.machine.end_exchange(exchange.run(map));
+        trace!(self, "the exchange of {lane} has ended: {is_sound}");
+        if !is_sound {
+            self.model.cut_leases(lane);
+        }
+        self.spill_maps.retain(|lane, _| self.machine.has_spill_map(*lane));
+    }
+
+    /// Makes at most so many dead letters of an overdue page's expired messages.
+    pub fn expire(&mut self, allowed: usize) {
+        self.tick();
+        if let Some((lane, range)) = self.machine.next_overdue() {
+            trace!(self, "expire {allowed} of {lane}/{range:?}");
+            self.review(lane, range, allowed);
+        }
+    }
+
+    fn review(&mut self, lane: LaneId, range: Range<Sequence>, allowed: usize) {
+        self.load(lane, page_of(range.start));
+        let made = self.machine.review(lane, range.start, &self.log.index(range.clone()), allowed);
+        assert_eq!(made, self.model.review(&self.family_of(lane), range, allowed));
     }
 
     /// Starts a read, if one is needed.
@@ -163,20 +209,22 @@ impl Driver {
         trace!(self, "serve {need:?}");
         self.tick();
         match need {
-            Need::Page(page) => self.load(page),
+            Need::Page(lane, page) => self.load(lane, page),
             Need::Route(range) => {
-                self.load(page_of(range.start));
+                let due = self.machine.lanes().filter(|(_, routed)| range.contains(routed));
+                for (lane, _) in Vec::from_iter(due) {
+                    self.load(lane, page_of(range.start));
+                }
                 self.log.batches(range).iter().take(most_batches).for_each(|it| self.route(it));
             }
-            Need::Admit(range) => {
-                self.load(page_of(range.start));
+            Need::Admit(lane, range) => {
+                self.load(lane, page_of(range.start));
                 self.machine.admit(range.start, &self.log.index(range));
             }
-            Need::Review(range) => {
-                self.load(page_of(range.start));
-                let resumed = self.machine.unfinished_reviews.get(&page_of(range.start)).copied();
-                let stop = self.machine.review(range.start, &self.log.index(range.clone()));
-                self.model.review(range, resumed, stop);
+            Need::Review(lane, range) => self.review(lane, range, 0),
+            Need::Exchange(lane) => {
+                self.end_exchange();
+                self.exchange = self.machine.begin_exchange(lane).map(|exchange| (lane, exchange));
             }
         }
     }
@@ -229,11 +277,20 @@ impl Driver {
             None => self.log.start,
         };
         let end = self.model.lanes().into_iter().map(checkpoint).fold(self.log.head(), u64::min);
-        self.log.start = end.clamp(self.log.start, self.log.start + most);
+        self.free_to(end.clamp(self.log.start, self.log.start + most));
         trace!(self, "trim to {}", self.log.start);
         // A page that has closed only in memory would be live again after a crash.
         let needed = &self.machine.live_pages() | &self.durable_live_pages;
         self.progress.values_mut().for_each(|progress| progress.trim(self.log.start, &needed));
+    }
+
+    /// Keeps only the messages that are dead letters, or that a crash would make so again.
+    fn free_to(&mut self, start: Sequence) {
+        let writing = self.write.as_ref().map(|write| &write.model);
+        let models = [&self.model, &self.durable].into_iter().chain(writing);
+        let dead =
+            models.flat_map(|it| it.lanes().into_iter().flat_map(|lane| it.dead_letters(lane)));
+        (self.log.start, self.log.carried) = (start, dead.collect());
     }
 
     /// Loses all that is not stored, and starts again.
@@ -241,9 +298,10 @@ impl Driver {
         trace!(self, "crash");
         (self.write, self.durable_generation) = (None, 0);
         self.reads.clear();
+        self.exchange = None;
         self.workers.hang_up();
         let (specs, start) = (&self.settings.specs, self.log.start);
-        self.machine = Partition::new(self.log.head(), seed, self.trap.spill_maps());
+        self.machine = Partition::new(self.log.head(), seed);
         self.machine.advance_to(self.now);
         self.machine.set_lanes(specs, |lane| self.progress[&lane].origin(start));
 
@@ -271,9 +329,12 @@ impl Driver {
     /// Does all that the machine asks for, and no more, while the clock stands still.
     pub fn catch_up(&mut self) {
         for _ in 0..MOST_TURNS {
+            self.end_exchange();
             if !self.reads.is_empty() || self.machine.has_need() {
                 self.poll();
                 self.serve(usize::MAX);
+            } else if self.machine.has_overdue() {
+                self.expire(7);
             } else if self.write.is_some() || self.machine.must_store() {
                 self.start_write();
                 self.finish_write();

@@ -47,7 +47,6 @@ pub enum Cause {
 pub struct ExpectedDelivery {
     pub outcome: Outcome,
     pub attempts: u32,
-    pub failures: u32,
     pub first_failed_at: Option<Millis>,
     pub retry_at: Millis,
     /// Why it last became a dead letter.
@@ -62,7 +61,6 @@ impl ExpectedDelivery {
         Self {
             outcome,
             attempts: 0,
-            failures: 0,
             first_failed_at: None,
             retry_at: 0,
             cause: None,
@@ -174,38 +172,31 @@ impl Model {
         self.skip_down_the_graph(at);
     }
 
-    /// Dead-letters the messages whose `ttl` has run out, unless a worker has them. The machine
-    /// goes lane by lane. It may have resumed at one, and may have stopped at a message of one.
-    pub fn review(
-        &mut self,
-        range: Range<Sequence>,
-        resumed: Option<LaneId>,
-        stop: Option<(LaneId, Sequence)>,
-    ) {
+    /// Dead-letters at most so many messages whose `ttl` has run out, unless a worker has them, lane
+    /// by lane. Returns how many.
+    pub fn review(&mut self, lanes: &[LaneId], range: Range<Sequence>, allowed: usize) -> usize {
         self.reviewed_at = self.now;
-        let lanes = self.lanes();
-        let first = lanes.iter().position(|lane| Some(*lane) == resumed).unwrap_or(0);
-        for at in range {
-            self.skip_down_the_graph(at);
-            for &lane in &lanes[first..] {
-                let stopped_at = stop.filter(|(last, _)| *last == lane).map(|(_, at)| at);
-                if stopped_at.is_none_or(|end| at < end) && self.has_run_out(lane, at) {
+        let mut made = 0;
+        for &lane in lanes {
+            for at in range.clone() {
+                self.skip_if_refused(lane, at);
+                if made < allowed && self.has_run_out(lane, at) {
                     self.dead_letter(lane, at, Category::Expired, EXPIRED.to_owned());
-                }
-                if stopped_at.is_some() {
-                    break;
+                    made += 1;
                 }
             }
         }
+        made
     }
 
     fn skip_down_the_graph(&mut self, at: Sequence) {
-        for lane in self.lanes() {
-            let waits =
-                matches!(self.outcome(lane, at), Some(Outcome::Unsettled | Outcome::Retrying));
-            if waits && self.is_refused_upstream(lane, at) {
-                self.finish(lane, at, State::Skipped);
-            }
+        self.lanes().into_iter().for_each(|lane| self.skip_if_refused(lane, at));
+    }
+
+    fn skip_if_refused(&mut self, lane: LaneId, at: Sequence) {
+        let waits = matches!(self.outcome(lane, at), Some(Outcome::Unsettled | Outcome::Retrying));
+        if waits && self.is_refused_upstream(lane, at) {
+            self.finish(lane, at, State::Skipped);
         }
     }
 
@@ -250,14 +241,15 @@ impl Model {
     ) {
         let now = self.now;
         let entry = self.entry_mut(lane, at);
+        let is_new = !matches!(entry.outcome, Outcome::Dead(_) | Outcome::Retrying);
+        let (failures, first_failed_at) =
+            (entry.attempts, entry.first_failed_at.take().unwrap_or(now));
         (entry.outcome, entry.cause) = (Outcome::Dead(cause), Some(cause));
         (entry.attempts, entry.retry_at) = (0, 0);
-        let (failures, first_failed_at) =
-            (entry.failures, *entry.first_failed_at.get_or_insert(now));
         self.emit(
             lane,
             at,
-            EffectKind::DeadLettered { category, reason, failures, first_failed_at },
+            EffectKind::DeadLettered { category, reason, failures, first_failed_at, is_new },
         );
         self.skip_down_the_graph(at);
     }
@@ -326,14 +318,14 @@ impl Model {
         let entry = self.entry_mut(lane, at);
         entry.first_failed_at.get_or_insert(now);
         entry.attempts += u32::from(fault.counted);
-        entry.failures += u32::from(fault.counted);
-        let ExpectedDelivery { attempts, failures, .. } = *entry;
+        let ExpectedDelivery { attempts, outcome, .. } = *entry;
+        let is_retry = outcome == Outcome::Retrying;
         if fault.counted {
             self.subscription_mut(lane).tally.failed += 1;
             self.emit(
                 lane,
                 at,
-                EffectKind::Failed { number: failures, reason: fault.reason.clone() },
+                EffectKind::Failed { number: attempts, reason: fault.reason.clone(), is_retry },
             );
         }
         let spent = fault.counted && attempts >= policy.max_attempts;

@@ -93,12 +93,12 @@ impl Driver {
 
 impl Workload {
     pub fn publish_at_rest(&mut self) {
-        let was_armed = self.driver.trap.set(false);
+        let was_armed = std::mem::take(&mut self.driver.is_trap_armed);
         self.driver.rest();
         self.driver.published_at_rest = Some(self.driver.log.head());
         self.publish();
         self.driver.published_at_rest = None;
-        self.driver.trap.set(was_armed);
+        self.driver.is_trap_armed = was_armed;
     }
 
     pub fn return_overflow(&mut self) {

@@ -103,7 +103,7 @@ impl Model {
         category: Category,
         reason: String,
     ) {
-        let (owner, failures) = (self.owner(lane), self.entry_mut(lane, at).failures);
+        let (owner, failures) = (self.owner(lane), self.entry_mut(lane, at).attempts);
         self.subscription_mut(lane).tally.spent += 1;
         self.finish(lane, at, State::Discarded);
         let entry = self.entry_mut(owner, at);
@@ -113,7 +113,7 @@ impl Model {
             Outcome::Dead(cause) => cause,
             Outcome::Final(_) => Cause::Replay,
         };
-        entry.failures += failures;
+        entry.attempts = failures;
         self.bury(owner, at, cause, category, reason);
     }
 }

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::delivery::{
     LaneChanges, LaneId, LaneOrigin, LaneSpec, Meta, PageNumber, Revision, Sequence, Tally, Test,
@@ -13,8 +11,10 @@ use crate::spill_map::{SpillKey, SpillMap};
 
 #[derive(Debug, Default)]
 pub struct Log {
-    /// Everything below this is trimmed.
+    /// Nothing below this is retained.
     pub start: Sequence,
+    /// The messages below `start` that it still has, for dead letters.
+    pub carried: BTreeSet<Sequence>,
     metas: Vec<Meta>,
     batches: Vec<Batch>,
 }
@@ -38,7 +38,13 @@ impl Log {
     }
 
     pub fn index(&self, range: Range<Sequence>) -> Vec<Meta> {
-        let meta = |at| if at < self.start { Meta::default() } else { self.metas[at as usize] };
+        let meta = |at| {
+            if at < self.start && !self.carried.contains(&at) {
+                Meta::default()
+            } else {
+                self.metas[at as usize]
+            }
+        };
         range.map(meta).collect()
     }
 
@@ -131,52 +137,33 @@ impl Progress {
     }
 }
 
-/// Once armed, it breaks the next spill map that is used.
-#[derive(Debug, Clone, Default)]
-pub struct Trap(Arc<AtomicBool>);
-
-impl Trap {
-    /// Returns whether it was armed.
-    pub fn set(&self, armed: bool) -> bool {
-        self.0.swap(armed, Ordering::Relaxed)
-    }
-
-    pub fn spill_maps(&self) -> impl Fn() -> Box<dyn SpillMap> + Send + 'static {
-        let trap = self.clone();
-        move || Box::new(FragileMap { items: HashMap::new(), broken: false, trap: trap.clone() })
-    }
-}
-
-struct FragileMap {
+/// A spill map that can be made to lose all that it has.
+#[derive(Default)]
+pub struct FragileMap {
     items: HashMap<SpillKey, Vec<u8>>,
-    broken: bool,
-    trap: Trap,
+    is_broken: bool,
 }
 
 impl FragileMap {
-    fn items(&mut self) -> &mut impl SpillMap {
-        self.broken |= self.trap.set(false);
-        if self.broken {
-            self.items.clear();
-        }
-        &mut self.items
+    pub fn break_down(&mut self) {
+        *self = Self { items: HashMap::new(), is_broken: true };
     }
 }
 
 impl SpillMap for FragileMap {
     fn get(&mut self, key: SpillKey) -> Option<Vec<u8>> {
-        self.items().get(key)
+        SpillMap::get(&mut self.items, key)
     }
 
     fn put(&mut self, key: SpillKey, value: &[u8]) {
-        self.items().put(key, value);
+        self.items.put(key, value);
     }
 
     fn take(&mut self, key: SpillKey) -> Option<Vec<u8>> {
-        self.items().take(key)
+        self.items.take(key)
     }
 
     fn is_broken(&self) -> bool {
-        self.broken
+        self.is_broken
     }
 }

@@ -42,7 +42,9 @@ const STEPS: &[(u32, Step)] = &[
     (6, |it| it.driver.sleep(it.random.u64(..400))),
     (3, |it| it.driver.check_page(page_of(it.random.u64(..=it.driver.log.head())))),
     (5, |it| it.driver.trim(it.random.u64(..100))),
-    (2, |it| _ = it.driver.trap.set(true)),
+    (2, |it| it.driver.is_trap_armed = true),
+    (25, |it| it.driver.end_exchange()),
+    (10, |it| it.driver.expire(it.random.usize(1..20))),
     (4, Workload::crash),
     (3, Workload::add_lane),
     (1, Workload::remove_lane),
@@ -250,6 +252,7 @@ impl Workload {
             hold_key: self.chance(65),
             read_ahead: self.pick(&[1, 2, 4, MOST_READ_AHEAD]),
             key_memory_bytes: self.pick(&[0, 600, AMPLE_MEMORY]),
+            spare_pages: self.pick(&[0, 1]),
             exact_buffer: self.chance(self.limited_percent),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::*;
 use crate::api::Category;
+use crate::spill_map::SpillKey;
 
 mod replays;
 
@@ -18,6 +19,7 @@ const POLICY: Policy = Policy {
     hold_key: true,
     read_ahead: 8,
     key_memory_bytes: 4096,
+    spare_pages: 1,
     exact_buffer: false,
 };
 
@@ -39,14 +41,16 @@ struct Rig {
     machine: Partition,
     log: Vec<Meta>,
     pages: HashMap<(LaneId, PageNumber), Vec<u8>>,
+    spill_maps: HashMap<LaneId, HashMap<SpillKey, Vec<u8>>>,
     /// How much of the log's index the machine has asked for.
     metas_read: usize,
 }
 
 impl Rig {
     fn new(policy: Policy) -> Self {
-        let machine = Partition::new(0, 1, || Box::new(HashMap::new()));
-        let mut rig = Self { machine, log: Vec::new(), pages: HashMap::new(), metas_read: 0 };
+        let machine = Partition::new(0, 1);
+        let (pages, spill_maps) = Default::default();
+        let mut rig = Self { machine, log: Vec::new(), pages, spill_maps, metas_read: 0 };
         rig.set_lanes(&[LaneSpec { policy, ..spec(LANE, &[]) }]);
         rig
     }
@@ -61,26 +65,30 @@ impl Rig {
         self.rest();
     }
 
-    fn load(&mut self, page: PageNumber) {
+    fn load(&mut self, lane: LaneId, page: PageNumber) {
         let stored = |lane| self.pages.get(&(lane, page)).map(Vec::as_slice);
-        self.machine.install_page(page, stored).unwrap();
+        self.machine.install_page(lane, page, stored).unwrap();
     }
 
     fn serve(&mut self, need: Need) {
-        let range = match &need {
-            Need::Page(page) => return self.load(*page),
-            Need::Route(range) | Need::Admit(range) | Need::Review(range) => range,
+        let (lanes, range) = match &need {
+            Need::Page(lane, page) => return self.load(*lane, *page),
+            Need::Exchange(lane) => {
+                let exchange = self.machine.begin_exchange(*lane).unwrap();
+                let exchanged = exchange.run(self.spill_maps.entry(*lane).or_default());
+                return assert!(self.machine.end_exchange(exchanged));
+            }
+            Need::Route(range) => (self.machine.lanes().map(|(lane, _)| lane).collect(), range),
+            Need::Admit(lane, range) | Need::Review(lane, range) => (vec![*lane], range),
         };
-        self.load(page_of(range.start));
-        let (first, metas) = (range.start, &self.log[range.start as usize..range.end as usize]);
-        self.metas_read += metas.len();
-        match need {
-            Need::Admit(_) => self.machine.admit(first, metas),
-            Need::Review(_) => _ = self.machine.review(first, metas),
-            _ => {
-                for (lane, _) in self.machine.lanes().collect::<Vec<_>>() {
-                    self.machine.route(lane, first, metas, 0, |_| Verdict::Match);
-                }
+        self.metas_read += range.clone().count();
+        for lane in lanes {
+            self.load(lane, page_of(range.start));
+            let (first, metas) = (range.start, &self.log[range.start as usize..range.end as usize]);
+            match need {
+                Need::Admit(..) => self.machine.admit(first, metas),
+                Need::Review(..) => _ = self.machine.review(lane, first, metas, 0),
+                _ => self.machine.route(lane, first, metas, 0, |_| Verdict::Match),
             }
         }
     }
@@ -113,8 +121,13 @@ impl Rig {
         self.machine.fail(LANE, grant.sequence, grant.token, fault)
     }
 
+    fn act(&mut self, at: Sequence, action: Action) -> bool {
+        self.load(LANE, page_of(at));
+        self.machine.act(LANE, at, &self.log[at as usize], action)
+    }
+
     fn standing(&mut self, lane: LaneId, at: Sequence) -> Standing {
-        self.load(page_of(at));
+        self.load(lane, page_of(at));
         self.machine.explain(lane, at, self.log[at as usize].key).unwrap()
     }
 
@@ -198,8 +211,7 @@ fn a_stuck_key_with_a_long_line_stops_no_other_and_keeps_memory_flat() {
         rig.assert_little_is_in_memory();
     }
 
-    rig.load(0);
-    assert!(rig.machine.act(LANE, 0, Action::Resolve));
+    assert!(rig.act(0, Action::Resolve));
     let mut delivered = Vec::new();
     while let run @ [_, ..] = &rig.lease(50)[..] {
         delivered.extend(sequences(run));
@@ -252,26 +264,60 @@ fn removing_an_edge_releases_what_was_routed_while_a_review_was_being_read() {
     rig.set_lanes(&[spec(1, &[]), spec(LANE, &[(1, 0)])]);
     rig.publish(&[Meta::default(); 2]);
     rig.set_lanes(&[spec(1, &[]), spec(LANE, &[])]);
-    rig.serve(Need::Review(0..1));
+    rig.serve(Need::Review(LANE, 0..1));
     assert_eq!(sequences(&rig.lease(10)), [0, 1]);
 }
 
 #[test]
-fn a_page_that_expires_for_many_lanes_makes_its_dead_letters_a_few_at_a_time() {
+fn pages_that_expire_for_many_lanes_make_their_dead_letters_as_allowed_and_keep_no_details() {
+    const PAGES: u64 = 8;
     let mut rig = Rig::new(POLICY);
-    rig.set_lanes(&Vec::from_iter((0..50).map(|lane| spec(lane, &[]))));
-    let expiring = Meta { expires_at: HOUR.try_into().ok(), ..Meta::default() };
-    rig.publish(&[expiring; PAGE_LEN as usize]);
-
+    let policy = Policy { spare_pages: 0, ..POLICY };
+    rig.set_lanes(&Vec::from_iter((0..50).map(|lane| LaneSpec { policy, ..spec(lane, &[]) })));
+    let expiring = Meta { expires_at: HOUR.try_into().ok(), ..keyed(1) };
+    rig.publish(&[expiring; (PAGES * PAGE_LEN) as usize]);
     rig.machine.advance_to(HOUR);
-    let mut made = BTreeSet::new();
-    while rig.machine.has_need() {
-        while let Some(need) = rig.machine.poll_need() {
-            rig.serve(need);
-        }
-        let effects = rig.machine.take_changes().effects;
-        assert!(effects.len() <= needs::MAX_UNSTORED_EFFECTS, "{} at once", effects.len());
-        assert!(effects.iter().all(|effect| made.insert((effect.lane, effect.sequence))));
+    rig.rest();
+    assert!(rig.machine.statuses().all(|status| status.dead_letters == 0));
+
+    let mut made = 0;
+    while let Some((lane, range)) = rig.machine.next_overdue() {
+        rig.load(lane, page_of(range.start));
+        let metas = &rig.log[range.start as usize..range.end as usize];
+        let count = rig.machine.review(lane, range.start, metas, 5);
+        assert!(count <= 5 && count == rig.machine.cx.effects.len());
+        made += count as u64;
+        rig.rest();
+        assert!(rig.machine.lanes.iter().all(|lane| lane.ledger.resident().len() <= 4));
     }
-    assert_eq!(made.len() as u64, 50 * PAGE_LEN);
+    assert_eq!(made, 50 * PAGES * PAGE_LEN);
+    assert!(rig.pages.values().all(|page| page.len() < 10));
+}
+
+#[test]
+fn a_lane_loads_no_page_for_the_sake_of_one_that_it_has_nothing_to_do_with() {
+    let mut rig = Rig::new(POLICY);
+    rig.set_lanes(&[spec(LANE, &[]), spec(1, &[]), spec(2, &[(LANE, 0)])]);
+    rig.publish(&[Meta::default(); 20 * PAGE_LEN as usize]);
+    assert_eq!(Vec::from_iter(rig.machine.lacking(2, 5)), [LANE, 2]);
+    rig.load(2, 5);
+    assert!(rig.machine.has_page(LANE, 5) && !rig.machine.has_page(1, 5));
+}
+
+#[test]
+fn while_space_is_short_a_failure_costs_nothing_and_makes_no_dead_letter() {
+    let mut rig = Rig::new(Policy { max_attempts: 1, ..POLICY });
+    rig.publish(&[keyed(1), keyed(1)]);
+    rig.machine.set_short_of_space(true);
+    for (hour, next_try) in [(1, NextTry::Never), (2, NextTry::After(0))] {
+        let grant = rig.lease(1)[0];
+        assert_eq!((grant.sequence, grant.attempt), (0, 1));
+        assert!(rig.nack(grant, next_try) && rig.machine.cx.effects.is_empty());
+        assert!(rig.lease(1).is_empty());
+        rig.machine.advance_to(hour * HOUR);
+    }
+    rig.machine.set_short_of_space(false);
+    let grant = rig.lease(1)[0];
+    rig.nack(grant, NextTry::Backoff);
+    assert_eq!(rig.standing(LANE, 0).state, Some(State::Dead));
 }

@@ -46,7 +46,7 @@ fn a_replays_dead_letter_holds_no_key_even_after_a_failed_retry() {
     rig.ack_next();
     rig.replay(&[spec(LANE, &[])]);
     rig.reject_next();
-    assert!(rig.machine.act(LANE, 0, Action::Retry));
+    assert!(rig.act(0, Action::Retry));
     rig.reject_next();
     rig.publish(&[keyed(1)]);
     assert_eq!(sequences(&rig.lease(10)), [1]);
@@ -62,7 +62,7 @@ fn a_failed_replay_takes_no_ack_back_from_a_dependent() {
     rig.replay(&specs);
     rig.reject_next();
     assert_eq!(rig.standing(2, 0).state, Some(State::Waiting));
-    assert!(rig.machine.act(LANE, 0, Action::Discard));
+    assert!(rig.act(0, Action::Discard));
     let Grant { sequence, token, .. } = rig.machine.lease(1, 1)[0];
     rig.machine.ack(1, sequence, token);
     assert_eq!(rig.standing(2, 0).state, Some(State::Open));
@@ -75,7 +75,7 @@ fn a_replays_ack_is_recorded_while_a_worker_has_the_retried_entry() {
     rig.reject_next();
     rig.replay(&[spec(LANE, &[])]);
     let replayed = rig.lease(1)[0];
-    assert!(rig.machine.act(LANE, 0, Action::Retry));
+    assert!(rig.act(0, Action::Retry));
     let retried = rig.lease(1)[0];
     assert!(rig.ack(replayed));
     assert!(!rig.nack(retried, NextTry::Never), "its lease outlived the ack");

@@ -18,6 +18,7 @@ const TYPES = {
   access_denied: "warn",
   breaker_closed: "good",
   breaker_opened: "bad",
+  clock_stepped: "warn",
   dead_letter_alert: "bad",
   dead_letters_created: "bad",
   dead_letters_discarded: "info",

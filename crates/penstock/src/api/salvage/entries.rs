@@ -63,7 +63,8 @@ impl Salvage {
                 if let Ok(record) = self.root.open_json::<TopicRecord>("topic", &key, value) {
                     let partitions = vec![Default::default(); record.settings.partitions.into()];
                     let sealer = Sealer::new(record.key);
-                    self.topics.insert(record.id, FoundTopic { record, sealer, partitions });
+                    let name = record.name.as_str().into();
+                    self.topics.insert(record.id, FoundTopic { record, name, sealer, partitions });
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! over a message just because no page mentions it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use penstock_core::delivery::{
@@ -17,13 +18,15 @@ use crate::base::error::Error;
 use crate::base::error::Result;
 use crate::base::ids::{DeadLetterId, Position};
 use crate::base::keyspace::{self, LaneRecord};
-use crate::base::message::{Batch, Index, StoredMessage};
+use crate::base::message::{Batch, StoredMessage};
 use crate::base::records::DeadLetterRecord;
 use crate::base::records::unpack;
 use crate::runtime::matcher::Matcher;
 use crate::runtime::selector::SubscriptionConfig;
-use crate::store::{Loader, Part, WriteBatch};
+use crate::store::{Loader, Part, Record, WriteBatch};
 use crate::webhook::Targets;
+
+type Keys = BTreeMap<Sequence, Option<KeyHash>>;
 
 struct Lane {
     id: LaneId,
@@ -100,6 +103,8 @@ impl Repair<'_> {
     }
 
     async fn repair_page(&mut self, number: PageNumber, lanes: &mut [Lane]) -> Result<()> {
+        let sequences = page_range(number).start..page_range(number).end.min(self.found.routed);
+        let logged = self.keys_in_log(page_range(number)).await?;
         let mut pages = Vec::new();
         for lane in lanes.iter() {
             // Where a lost delete has left both, the live one delivers more.
@@ -108,24 +113,20 @@ impl Repair<'_> {
             let mut page =
                 PageRepair::new(number, stored.as_deref()).map_err(|_| Error::malformed("page"))?;
             if lane.matcher.is_some() {
-                self.match_dead_letters(lane.id, number, &mut page).await?;
+                self.match_dead_letters(lane.id, number, &logged, &mut page).await?;
             }
             pages.push(page);
         }
-        let sequences = page_range(number).start..page_range(number).end.min(self.found.routed);
         let mut gone: BTreeSet<_> = sequences.clone().collect();
         let mut rest = sequences.clone();
-        while let Some(batch) = self.next_batch(&mut rest).await? {
-            if batch.is_placeholder() {
-                continue;
-            }
-            self.revisions.entry(batch.index.stamp.revision).or_insert(batch.first);
-            for sequence in batch.sequences().filter(|it| sequences.contains(it)) {
-                gone.remove(&sequence);
-                lanes
-                    .iter_mut()
-                    .zip(&mut pages)
-                    .for_each(|(it, page)| it.route(page, &batch, sequence));
+        while let Some(batches) = self.next_batches(&mut rest).await? {
+            for batch in batches.iter().filter(|batch| !batch.is_placeholder()) {
+                self.revisions.entry(batch.index.stamp.revision).or_insert(batch.first);
+                for sequence in batch.sequences().filter(|it| sequences.contains(it)) {
+                    gone.remove(&sequence);
+                    let lanes = lanes.iter_mut().zip(&mut pages);
+                    lanes.for_each(|(lane, page)| lane.route(page, batch, sequence));
+                }
             }
         }
         let mut writes = WriteBatch::default();
@@ -151,24 +152,35 @@ impl Repair<'_> {
         Position { topic: self.topic.record.id, partition: self.partition, sequence }
     }
 
-    async fn next_batch(&self, rest: &mut std::ops::Range<Sequence>) -> Result<Option<Batch>> {
-        let topic = &self.topic.record;
-        let read = self.stores.log.read(topic.id, self.partition, rest.clone(), Part::Whole, 1);
-        let Some(record) = read.await?.into_iter().next() else { return Ok(None) };
-        rest.start = record.end();
-        let (index, bodies) =
-            (self.topic.open(&record, Part::Index)?, self.topic.open(&record, Part::Whole)?);
-        let (first, name) = (self.position(record.first_sequence), topic.name.as_str().into());
-        let batch = Index::decode(&index)
-            .and_then(|index| Batch::new(first, name, record.published_at_ms, index, bodies));
-        batch.map(Some).ok_or_else(|| Error::malformed("batch"))
+    async fn next_record(&self, rest: &mut Range<Sequence>, part: Part) -> Result<Option<Record>> {
+        let read =
+            self.stores.log.read(self.topic.record.id, self.partition, rest.clone(), part, 1);
+        Ok(read.await?.into_iter().next().inspect(|record| rest.start = record.end()))
     }
 
-    /// A message is a dead letter if its entry and copy are there, unless the page has settled it.
+    async fn next_batches(&self, rest: &mut Range<Sequence>) -> Result<Option<Vec<Batch>>> {
+        let wanted = rest.clone();
+        let record = self.next_record(rest, Part::Whole).await?;
+        record.map(|record| self.topic.key().batches(&record, &wanted)).transpose()
+    }
+
+    /// The key of each message that the log has, or has a placeholder for.
+    async fn keys_in_log(&self, sequences: Range<Sequence>) -> Result<Keys> {
+        let (mut keys, mut rest) = (Keys::new(), sequences.clone());
+        while let Some(record) = self.next_record(&mut rest, Part::Index).await? {
+            for batch in self.topic.key().indexes(&record, &sequences)? {
+                keys.extend((batch.first..).zip(batch.index.metas.iter().map(|meta| meta.key)));
+            }
+        }
+        Ok(keys)
+    }
+
+    /// A message is a dead letter if it and its entry are there, unless the page has settled it.
     async fn match_dead_letters(
         &mut self,
         lane: LaneId,
         number: PageNumber,
+        logged: &Keys,
         page: &mut PageRepair,
     ) -> Result<()> {
         let keys = keyspace::dead_letters(lane, self.topic.record.id).and(self.partition);
@@ -178,8 +190,11 @@ impl Repair<'_> {
             let id = keyspace::dead_letter_id(&key);
             let (sequence, state) = (id.position.sequence, page.state(id.position.sequence));
             let is_open = state == State::Outside || state.is_unsettled();
-            let Some(hash) =
-                self.key_of_copy(id).await?.filter(|_| is_open || state.has_dead_letter())
+            let Some(hash) = self
+                .key_of_copy(id)
+                .await?
+                .or(logged.get(&sequence).copied())
+                .filter(|_| is_open || state.has_dead_letter())
             else {
                 writes.delete(key);
                 writes.delete(keyspace::dead_letter_copy(id));
@@ -202,7 +217,7 @@ impl Repair<'_> {
         Ok(self.stores.state.commit(writes).await?)
     }
 
-    /// The key of a dead letter's message, if it has its copy.
+    /// The key of a dead letter's message, if it has a copy from format 1.
     async fn key_of_copy(&self, id: DeadLetterId) -> Result<Option<Option<KeyHash>>> {
         let key = keyspace::dead_letter_copy(id);
         let sealed = self.stores.state.get(vec![key.clone()]).await?.pop().flatten();

@@ -7,8 +7,7 @@ use penstock_core::delivery::{PAGE_LEN, Sequence};
 use super::{CheckReport, FoundTopic, Loss, Salvage};
 use crate::base::error::Result;
 use crate::base::ids::Position;
-use crate::base::message::seal_batch;
-use crate::base::message::{Batch, Index, SMALLEST_MESSAGE_BYTES, Stamp};
+use crate::base::message::{Batch, SMALLEST_MESSAGE_BYTES, Stamp};
 use crate::base::records::Meta;
 use crate::store::disk::{Finding, Folder, LogSurvey};
 use crate::store::{Loader, Part, Record, Start};
@@ -46,7 +45,9 @@ impl Salvage {
             // An empty log is left by a crash while its topic was being made or deleted.
             let survey = folder.survey_log(id)?;
             let mut findings = survey.segments.iter().flat_map(|&it| survey.read(it, &mut vec![]));
-            if self.has_lost_commits || findings.any(|it| matches!(it, Finding::Record(_))) {
+            if self.has_lost_commits
+                || findings.any(|it| matches!(it, Finding::Record(it) if !it.is_gap()))
+            {
                 self.report.problem(format!("topic t{id:016x} has a log, but no settings"));
                 self.report.losses.push(Loss::Topic { id: format!("t{id:016x}") });
             }
@@ -75,7 +76,7 @@ impl Copier<'_> {
         self.cursors = starts.iter().map(cursor).collect();
         self.topic.partitions.iter_mut().zip(&starts).for_each(|(it, at)| it.retained.start = *at);
         if let Some(loader) = &mut self.into {
-            let starts = starts.iter().map(|&sequence| Start { sequence, not_before_ms: 0 });
+            let starts = starts.iter().map(|&sequence| Start { sequence, last_published_at_ms: 0 });
             loader.create(self.topic.record.id, starts.collect()).await?;
         }
         Ok(())
@@ -86,7 +87,7 @@ impl Copier<'_> {
         let mut firsts = vec![None; self.topic.partitions.len()];
         for finding in survey.segments.iter().flat_map(|&it| survey.read(it, &mut vec![])) {
             match finding {
-                Finding::Record(it) if self.topic.open(&it, Part::Index).is_ok() => {
+                Finding::Record(it) if self.is_authentic(&it) => {
                     firsts[usize::from(it.partition)].get_or_insert(it.first_sequence);
                 }
                 Finding::Reached(ends) => {
@@ -102,6 +103,12 @@ impl Copier<'_> {
             self.note_loss(partition, 0..starts[partition], false);
         }
         starts
+    }
+
+    /// A gap has no seal, and is found only in a frame whose checksum holds.
+    fn is_authentic(&self, record: &Record) -> bool {
+        usize::from(record.partition) < self.topic.partitions.len()
+            && self.topic.key().stamp(record).is_ok()
     }
 
     async fn copy(&mut self, survey: &LogSurvey) -> Result<()> {
@@ -133,7 +140,14 @@ impl Copier<'_> {
     }
 
     async fn copy_record(&mut self, mut record: Record, passed_checksums: bool) -> Result<()> {
-        let [index, bodies] = [Part::Index, Part::Whole].map(|it| self.topic.open(&record, it));
+        if usize::from(record.partition) >= self.cursors.len() {
+            self.pass_over(record.size(Part::Whole) as u64);
+            return Ok(());
+        }
+        let key = self.topic.key();
+        let index = key.stamp(&record);
+        let bodies =
+            if record.is_gap() { Ok(Vec::new()) } else { key.open_part(&record, Part::Whole) };
         let Record { partition, first_sequence, .. } = record;
         if passed_checksums && (index.is_err() || bodies.is_err()) {
             let name = &self.topic.record.name;
@@ -149,21 +163,22 @@ impl Copier<'_> {
         let partition = usize::from(partition);
         let cursor = &mut self.cursors[partition];
         (cursor.known_end, cursor.unseen) = (cursor.known_end.max(record.end()), 0);
-        let index = index.ok().and_then(|index| Index::decode(&index));
-        let Some(index) = index.filter(|_| bodies.is_ok() && first_sequence >= cursor.next) else {
+        let Some(stamp) = index.ok().filter(|_| bodies.is_ok() && first_sequence >= cursor.next)
+        else {
             return Ok(());
         };
+        let stamp = stamp.unwrap_or(cursor.stamp);
         self.fill(partition, first_sequence, true).await?;
 
         let cursor = &mut self.cursors[partition];
         // No seal covers the epoch, so in a damaged segment it is not believed.
         record.epoch = if passed_checksums { record.epoch.max(cursor.epoch) } else { cursor.epoch };
         (cursor.next, cursor.published_at_ms) = (record.end(), record.published_at_ms);
-        (cursor.stamp, cursor.epoch) = (index.stamp, record.epoch);
+        (cursor.stamp, cursor.epoch) = (stamp, record.epoch);
         self.meta.epoch = self.meta.epoch.max(record.epoch);
-        self.meta.revision = self.meta.revision.max(index.stamp.revision);
+        self.meta.revision = self.meta.revision.max(stamp.revision);
         if !bodies.is_ok_and(|bodies| Batch::are_placeholders(&bodies)) {
-            self.report.contents.messages += u64::from(record.count);
+            self.report.contents.messages += record.usage().messages;
         }
         self.append(record).await
     }
@@ -206,7 +221,7 @@ impl Copier<'_> {
                 Position { topic: self.topic.record.id, partition: partition as u16, sequence };
             let count = PAGE_LEN.min(end - sequence) as usize;
             let batch = Batch::placeholders(first, count, published_at_ms, stamp);
-            self.append(seal_batch(&self.topic.sealer, &batch, epoch)).await?;
+            self.append(self.topic.key().seal(&batch, epoch)).await?;
         }
         Ok(())
     }

@@ -17,11 +17,11 @@ use penstock_core::delivery::{LaneId, PageNumber, Sequence};
 pub use report::{CheckReport, Loss};
 
 use crate::base::error::Result;
-use crate::base::message::open_part;
+use crate::base::message::{RecordKey, TopicName};
 use crate::base::records::{Meta, SubscriptionRecord, TopicRecord};
 use crate::base::seal::{Key, Sealer};
 use crate::store::disk::Folder;
-use crate::store::{Loader, Part, Record, TopicId};
+use crate::store::{Loader, TopicId};
 
 struct Salvage {
     root: Sealer,
@@ -36,13 +36,14 @@ struct Salvage {
 
 struct FoundTopic {
     record: TopicRecord,
+    name: TopicName,
     sealer: Sealer,
     partitions: Vec<FoundPartition>,
 }
 
 impl FoundTopic {
-    fn open(&self, record: &Record, part: Part) -> Result<Vec<u8>> {
-        open_part(&self.sealer, self.record.id, record, part)
+    fn key(&self) -> RecordKey<'_> {
+        RecordKey { sealer: &self.sealer, topic: self.record.id, topic_name: &self.name }
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) struct Regrouping<'a> {
 }
 
 impl Regrouping<'_> {
-    /// Returns the entries that it deleted, because their copies are gone.
+    /// Returns the entries that it deleted, because their topics are gone.
     pub async fn run(self) -> Result<Vec<DeadLetterId>> {
         let mut causes = HashMap::new();
         for (key, sealed) in self.state.scan(keyspace::groups().all(), usize::MAX).await? {
@@ -37,9 +37,7 @@ impl Regrouping<'_> {
         while let Some((key, sealed)) = self.state.scan(keys.clone(), 1).await?.pop() {
             keys.start = [&key[..], &[0]].concat();
             let id = keyspace::dead_letter_id(&key);
-            let has_copy = self.state.get(vec![keyspace::dead_letter_copy(id)]).await?[0].is_some();
-            let Some((name, sealer)) = self.topics.get(&id.position.topic).filter(|_| has_copy)
-            else {
+            let Some((name, sealer)) = self.topics.get(&id.position.topic) else {
                 batch.delete(key);
                 lost.push(id);
                 continue;

@@ -10,10 +10,12 @@ use penstock_core::limits;
 use serde::{Deserialize, Serialize};
 
 use super::Contents;
-use crate::store::{Record, SEQUENCE_LIMIT, Start, TopicId, raw_bytes};
+use crate::store::{Part, Record, SEQUENCE_LIMIT, Start, Thinning, TopicId, raw_bytes};
 
 const PREFIX: &str = "penstock backup ";
-const FORMAT: &str = "001\n";
+const FORMAT: &str = "002\n";
+/// It has no thinned records, and each of its dead letters has a copy of its message.
+const FIRST_FORMAT: &str = "001\n";
 /// The body's length, the checksum of that, and the checksum of all so far.
 const HEADER: usize = 12;
 
@@ -25,6 +27,21 @@ pub(crate) enum Item {
     Topic(TopicId, Vec<Start>),
     Records(TopicId, Vec<Record>),
     End,
+    /// Records of which some are thinned, with the thinning of each. They are read as `Records`.
+    Thinned(TopicId, Vec<(Record, Thinning)>),
+}
+
+impl Item {
+    pub fn records(topic: TopicId, records: Vec<Record>) -> Self {
+        if !records.iter().any(Record::is_thinned) {
+            return Self::Records(topic, records);
+        }
+        let with_thinning = |record: Record| {
+            let thinning = record.thinning;
+            (record, thinning)
+        };
+        Self::Thinned(topic, records.into_iter().map(with_thinning).collect())
+    }
 }
 
 /// A key of the state store, and its value.
@@ -73,10 +90,11 @@ impl<R: Read> Reader<R> {
         let Some(format) = opening.strip_prefix(PREFIX.as_bytes()) else {
             return Err(Error::invalid("it is not a Penstock backup"));
         };
-        if format != FORMAT.as_bytes() && format.len() == FORMAT.len() {
+        let is_known = [FIRST_FORMAT, FORMAT].iter().any(|known| format == known.as_bytes());
+        if !is_known && format.len() == FORMAT.len() {
             let (found, known) = (format.trim_ascii().escape_ascii(), FORMAT.trim());
             return Err(Error::invalid(format!(
-                "the backup has format {found}, but this version reads format {known}"
+                "the backup has format {found}, but this version reads formats up to {known}"
             )));
         }
         match reader.next()? {
@@ -98,16 +116,26 @@ impl<R: Read> Reader<R> {
         if self.so_far != word(2) {
             return Err(damaged(start));
         }
-        let item = postcard::from_bytes(&body).map_err(|_| damaged(start))?;
+        let item = match postcard::from_bytes(&body).map_err(|_| damaged(start))? {
+            Item::Thinned(topic, records) => {
+                let records = records.into_iter().map(|(it, thinning)| Record { thinning, ..it });
+                Item::Records(topic, records.collect())
+            }
+            item => item,
+        };
+        let is_possible = |it: &Record| it.thinning.fits(it.count, it.size(Part::Whole) as u64);
         match &item {
             Item::End if self.read_up_to(1)?.is_empty() => return Ok(None),
             Item::End => return Err(Error::invalid("the backup has other data after its end")),
             Item::Topic(_, starts) if !are_possible(starts) => return Err(damaged(start)),
             Item::Topic(..) => self.contents.topics += 1,
-            Item::Records(_, records) => {
-                self.contents.messages += records.iter().map(|it| u64::from(it.count)).sum::<u64>();
+            Item::Records(_, records) if !records.iter().all(is_possible) => {
+                return Err(damaged(start));
             }
-            Item::Keyring(_) | Item::Entries(_) => {}
+            Item::Records(_, records) => {
+                self.contents.messages += records.iter().map(|it| it.usage().messages).sum::<u64>();
+            }
+            Item::Keyring(_) | Item::Entries(_) | Item::Thinned(..) => {}
         }
         Ok(Some(item))
     }
@@ -147,7 +175,7 @@ mod tests {
     #[test]
     fn a_topic_that_no_bus_could_have_had_is_damage() {
         let verify = |partitions, sequence| {
-            let starts = vec![Start { sequence, not_before_ms: 0 }; partitions];
+            let starts = vec![Start { sequence, last_published_at_ms: 0 }; partitions];
             let mut encoder = Encoder::default();
             let items = [Item::Keyring(Vec::new()), Item::Topic(7, starts), Item::End];
             let items = items.map(|item| encoder.encode(&item)).concat();

@@ -23,7 +23,7 @@ pub(crate) async fn load(mut backup: Reader<impl Read>, into: &mut Loader) -> Re
                     into.append(topic, Record { epoch: 0, ..record }).await?;
                 }
             }
-            Item::Keyring(_) | Item::End => {}
+            Item::Keyring(_) | Item::End | Item::Thinned(..) => {}
         }
     }
     Ok(backup.contents)

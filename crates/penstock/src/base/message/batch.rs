@@ -51,8 +51,17 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    fn new(stamp: Stamp) -> Self {
+    pub(super) fn new(stamp: Stamp) -> Self {
         Self { stamp, metas: Vec::new(), idempotency: Vec::new() }
+    }
+
+    /// Adds the messages at some places of another index.
+    pub(super) fn extend_from(&mut self, other: &Self, places: Range<usize>) {
+        let from = |place: usize| other.idempotency.partition_point(|it| (it.0 as usize) < place);
+        let (old_first, new_first) = (places.start as u32, self.metas.len() as u32);
+        let keys = &other.idempotency[from(places.start)..from(places.end)];
+        self.idempotency.extend(keys.iter().map(|(at, hash)| (at - old_first + new_first, *hash)));
+        self.metas.extend_from_slice(&other.metas[places]);
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -110,6 +119,8 @@ pub(crate) struct Batch {
     pub partition: u16,
     pub first: Sequence,
     pub published_at_ms: u64,
+    /// False once it is past its retention, and only dead letters can reach it.
+    pub is_retained: bool,
     pub index: Index,
     /// Each body follows its length, as four bytes.
     pub bodies: Vec<u8>,
@@ -154,6 +165,11 @@ impl Batch {
         Self::are_placeholders(&self.bodies)
     }
 
+    /// Whether subscriptions, replays and readers of the topic may be given its messages.
+    pub fn is_on_offer(&self) -> bool {
+        self.is_retained && !self.is_placeholder()
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }
@@ -172,8 +188,13 @@ impl Batch {
 
     /// A message's body with its length before it.
     pub fn framed_body(&self, place: usize) -> &[u8] {
-        let start = place.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.bodies[start as usize..self.ends[place] as usize]
+        self.framed_bodies(place..place + 1)
+    }
+
+    /// The same for one or more messages, end to end.
+    pub(super) fn framed_bodies(&self, places: Range<usize>) -> &[u8] {
+        let start = places.start.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.bodies[start as usize..self.ends[places.end - 1] as usize]
     }
 
     #[inline]
@@ -252,6 +273,7 @@ impl BatchBuilder {
             partition: first.partition,
             first: first.sequence,
             published_at_ms,
+            is_retained: true,
             index: self.index,
             bodies: self.bodies,
             ends: self.ends,

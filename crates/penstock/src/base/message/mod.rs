@@ -6,6 +6,7 @@ mod delivery;
 mod json;
 mod sealing;
 mod stored;
+mod thinning;
 mod wire;
 
 pub(crate) use batch::{
@@ -13,5 +14,6 @@ pub(crate) use batch::{
 };
 pub(crate) use body::Body;
 pub use delivery::Delivery;
-pub(crate) use sealing::{open_part, seal_batch};
+pub(crate) use sealing::{Indexed, RecordKey};
 pub use stored::StoredMessage;
+pub(crate) use thinning::Keep;

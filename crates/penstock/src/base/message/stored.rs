@@ -85,7 +85,7 @@ impl StoredMessage {
             .map_err(|error| Error::invalid(format!("cannot read the payload: {error}")))
     }
 
-    /// When it was published. This never decreases within a partition.
+    /// When it was published. Within a partition this decreases only after a wrong clock is put right.
     pub fn published_at(&self) -> Timestamp {
         timestamp(self.batch.published_at_ms)
     }
@@ -146,7 +146,7 @@ impl StoredMessage {
         self.batch.framed_body(self.place).len()
     }
 
-    /// The message as a batch of one, for a dead letter to keep.
+    /// The message as a batch of one. In format 1, each dead letter has such a copy.
     pub(crate) fn to_copy(&self) -> Vec<u8> {
         let (stamp, metas) = (self.batch.index.stamp, vec![*self.meta()]);
         let index = Index { stamp, metas, idempotency: Vec::new() }.encode();

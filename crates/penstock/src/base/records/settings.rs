@@ -10,7 +10,7 @@ use super::{Secrets, pack, unpack};
 use crate::base::error::Result;
 use crate::base::keyspace;
 use crate::base::seal::{Key, Sealer};
-use crate::store::{Epoch, State, TopicId, WriteBatch};
+use crate::store::{Epoch, State, StoreError, TopicId, WriteBatch};
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Meta {
@@ -24,14 +24,18 @@ impl Meta {
         stored.map_or(Ok(Self::default()), |it| unpack("revision", &it))
     }
 
-    /// Reads the record, and takes the next epoch.
+    /// Reads the record, and takes the next epoch. On a full disk it keeps the last one: the
+    /// folder's lock shuts earlier runs out too, and only a bus that has started can free space.
     pub async fn claim(state: &dyn State) -> Result<Self> {
-        let mut meta = Self::read(state).await?;
-        meta.epoch += 1;
+        let last = Self::read(state).await?;
+        let meta = Self { epoch: last.epoch + 1, ..last };
         let mut batch = WriteBatch::default();
         meta.put(&mut batch);
-        state.commit(batch).await?;
-        Ok(meta)
+        match state.commit(batch).await {
+            Ok(()) => Ok(meta),
+            Err(StoreError::Full { .. }) => Ok(last),
+            Err(error) => Err(error.into()),
+        }
     }
 
     pub fn put(self, batch: &mut WriteBatch) {

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::network::{Network, NodeAddress};
 use super::node::Node;
-use crate::outbound::{Connection, Pool};
+use crate::outbound::{Body, Connection, Pool};
 use crate::placement::Unanswered;
 
 const CONNECT_TIME: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ impl HttpNetwork {
     async fn send(
         &self,
         to: &NodeAddress,
-        mut request: Request<Full<Bytes>>,
+        mut request: Request<Body>,
     ) -> Result<(Connection, Response<Incoming>), Unanswered> {
         let unsent =
             |cause| Unanswered::NotRun(format!("cannot connect to {}: {cause}", to.address));
@@ -70,7 +70,9 @@ impl Network for HttpNetwork {
 
     async fn call(&self, to: &NodeAddress, pass: &str, body: Vec<u8>) -> Result<Bytes, Unanswered> {
         let request = Request::post("/nodes/v1").header(HOST, &to.address);
-        let request = request.header(AUTHORIZATION, format!("Bearer {pass}")).body(body.into());
+        let request = request
+            .header(AUTHORIZATION, format!("Bearer {pass}"))
+            .body(Body::Left(Full::from(body)));
         let request = request.map_err(|error| Unanswered::NotRun(error.to_string()))?;
         let (connection, response) = self.send(to, request).await?;
         let (head, body) = response.into_parts();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use penstock_core::api::Message;
+use penstock_core::api::{Event, Message};
 use penstock_core::delivery::{Action, Effect, EffectKind, page_of};
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +11,15 @@ use crate::base::ids::DeadLetterId;
 use crate::base::message::StoredMessage;
 use crate::base::services::Services;
 use crate::dead_letters::read;
-use crate::placement::wire::RemoteError;
+use crate::placement::wire::{AsJson, RemoteError};
 use crate::placement::{PartitionRpc, RpcTable, Work};
 use crate::publish::{Publisher, Shape};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::partition::{CommitQueue, Machine};
 use crate::runtime::topic::Topic;
+
+/// An action on more dead letters than this gives way to acks.
+const FEW: usize = 100;
 
 pub(crate) struct Actions {
     pub services: Arc<Services>,
@@ -33,10 +36,30 @@ pub(super) struct Act {
     pub action: Action,
     /// Where a redirect publishes.
     pub target: Option<String>,
+    /// The request's event, whose `count` is of the dead letters that earlier calls changed.
+    pub event: AsJson<Event>,
+}
+
+/// How many dead letters a call has changed, and the event that is rewritten with each change.
+#[derive(Default)]
+struct Progress<'a> {
+    count: u64,
+    event: Option<&'a Event>,
+}
+
+impl Progress<'_> {
+    /// Returns the event as it now stands, unless nothing changed.
+    fn add(&mut self, changed: usize) -> Option<Event> {
+        self.count += changed as u64;
+        let mut event = self.event.filter(|_| changed > 0)?.clone();
+        let earlier = event.detail["count"].as_u64().unwrap_or(0);
+        event.detail["count"] = (earlier + self.count).into();
+        Some(event)
+    }
 }
 
 impl PartitionRpc for Act {
-    const NAME: &'static str = "act";
+    const NAME: &'static str = "act-and-record";
     const IS_REPEATABLE: bool = false;
     type Handler = Actions;
     type Item = Vec<DeadLetterId>;
@@ -49,12 +72,12 @@ impl PartitionRpc for Act {
         else {
             return Ok((0, None));
         };
-        let mut count = 0;
+        let mut progress = Progress { count: 0, event: Some(&self.event.0) };
         let outcome = match &self.target {
-            Some(target) => actions.redirect(&topic, &ids, target, &mut count).await,
-            None => actions.act(&topic, &ids, self.action).await.map(|changed| count = changed),
+            Some(target) => actions.redirect(&topic, &ids, target, &mut progress).await,
+            None => actions.act(&topic, &ids, self.action, &mut progress).await,
         };
-        Ok((count, outcome.err().map(RemoteError::from)))
+        Ok((progress.count, outcome.err().map(RemoteError::from)))
     }
 }
 
@@ -68,19 +91,25 @@ impl Actions {
     pub async fn act_here(&self, mut ids: Vec<DeadLetterId>, action: Action) -> Result<u64> {
         ids.retain(|id| self.catalog.partition(id.position.partition_id()).is_some());
         ids.sort_unstable();
-        let mut count = 0;
+        let mut progress = Progress::default();
         for ids in ids.chunk_by(|a, b| (a.lane, a.position.topic) == (b.lane, b.position.topic)) {
             if let Some(topic) = self.catalog.topic_by_id(ids[0].position.topic) {
-                count += self.act(&topic, ids, action).await?;
+                self.act(&topic, ids, action, &mut progress).await?;
             }
         }
-        Ok(count)
+        Ok(progress.count)
     }
 
     /// The same, for sorted dead letters of one subscription and topic.
-    async fn act(&self, topic: &Topic, ids: &[DeadLetterId], action: Action) -> Result<u64> {
+    async fn act(
+        &self,
+        topic: &Topic,
+        ids: &[DeadLetterId],
+        action: Action,
+        progress: &mut Progress<'_>,
+    ) -> Result<()> {
         let _not_redirecting = self.redirecting.read().await;
-        self.apply_action(topic, ids, action).await
+        self.apply_action(topic, ids, action, progress).await
     }
 
     async fn apply_action(
@@ -88,10 +117,15 @@ impl Actions {
         topic: &Topic,
         ids: &[DeadLetterId],
         action: Action,
-    ) -> Result<u64> {
-        let Some(lane) = ids.first().map(|id| id.lane) else { return Ok(0) };
+        progress: &mut Progress<'_>,
+    ) -> Result<()> {
+        let Some(lane) = ids.first().map(|id| id.lane) else { return Ok(()) };
+        // A change that is made while storing fails would take effect after its request was refused.
+        self.commits.health()?;
+        if ids.len() > FEW {
+            self.services.state()?.until_calm().await;
+        }
         let has_lane = topic.has_lane(lane);
-        let mut count = 0;
         let mut partitions = Vec::new();
         let page = |id: &DeadLetterId| (id.position.partition, page_of(id.position.sequence));
         for ids in ids.chunk_by(|a, b| page(a) == page(b)) {
@@ -99,25 +133,29 @@ impl Actions {
             let partition = topic.partition(number).ok_or(Error::Moved)?;
             let sequences = ids.iter().map(|id| id.position.sequence);
             if has_lane {
-                let act =
-                    |it: &mut Machine| sequences.filter(|at| it.act(lane, *at, action)).count();
-                count += partition.update_with_page(page, act).await?;
+                let [first, last] = [0, ids.len() - 1].map(|at| ids[at].position.sequence);
+                let metas = topic.log.metas(number, first..last + 1).await?;
+                let meta = |at: u64| &metas[(at - first) as usize];
+                let act = |it: &mut Machine| {
+                    progress
+                        .add(sequences.filter(|at| it.act(lane, *at, meta(*at), action)).count())
+                };
+                partition.update_and_record(lane, page, act).await?;
             } else if action != Action::Retry {
                 let at = self.services.clock.now();
-                partition.add_effects(sequences.map(|sequence| Effect {
+                let effects = sequences.map(|sequence| Effect {
                     lane,
                     sequence,
                     at,
                     kind: EffectKind::Removed { acked: false },
-                }));
-                count += ids.len();
+                });
+                partition.add_effects(effects, || progress.add(ids.len()))?;
             }
             partitions.push(partition);
         }
         // What was done to one that had closed is not in the flush.
         partitions.iter().try_for_each(|partition| partition.ensure_open())?;
-        self.commits.flush().await?;
-        Ok(count as u64)
+        self.commits.flush().await
     }
 
     /// Publishes dead letters to another topic, and then drops them. If a crash comes between, one
@@ -127,7 +165,7 @@ impl Actions {
         topic: &Topic,
         mut ids: &[DeadLetterId],
         target: &str,
-        count: &mut u64,
+        progress: &mut Progress<'_>,
     ) -> Result<()> {
         while !ids.is_empty() {
             // Nothing else may be done to a dead letter between its two steps.
@@ -138,10 +176,9 @@ impl Actions {
             while bytes < self.services.budget.reply_bytes()
                 && let Some(&id) = ids.split_off_first()
             {
-                let found = read::record_and_copy(&topic.log, id).await?;
-                let found =
-                    found.filter(|(record, _)| !record.retrying || !topic.has_lane(id.lane));
-                let Some((record, copy)) = found else { continue };
+                let found = read::entry(&topic.log, id).await?;
+                let found = found.filter(|it| !it.record.retrying || !topic.has_lane(id.lane));
+                let Some(read::Entry { record, message: copy }) = found else { continue };
                 if copy.batch.is_placeholder() {
                     let id = id.text();
                     return Err(Error::conflict(format!(
@@ -157,7 +194,7 @@ impl Actions {
                 sent.push(id);
             }
             self.publisher.publish(target, messages, Shape::Single, None).await?;
-            *count += self.apply_action(topic, &sent, Action::Redirect).await?;
+            self.apply_action(topic, &sent, Action::Redirect, progress).await?;
         }
         Ok(())
     }

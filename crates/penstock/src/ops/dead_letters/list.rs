@@ -69,7 +69,7 @@ impl Operator {
         is_wanted: impl Fn(&Group) -> bool,
     ) -> Result<Option<DeadLetter<StoredMessage>>> {
         let Some(topic) = self.catalog.topic_by_id(id.position.topic) else { return Ok(None) };
-        let Some((record, message)) = read::record_and_copy(&topic.log, id).await? else {
+        let Some(read::Entry { record, message }) = read::entry(&topic.log, id).await? else {
             return Ok(None);
         };
         let Some(record) = totals.cover(&topic.log, id, record).await? else { return Ok(None) };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use penstock_core::access::{Kind, Rights};
-use penstock_core::api::{self, DeadLetterFilter, Event, EventType};
+use penstock_core::api::{self, DeadLetterFilter, ErrorKind, Event, EventType};
 use penstock_core::delivery::{Action, LaneId};
 use penstock_core::limits;
 use serde_json::json;
@@ -15,11 +15,12 @@ use crate::base::ids::DeadLetterId;
 use crate::base::keyspace;
 use crate::base::records::{DeadLetterRecord, Group};
 use crate::dead_letters::{GroupTotals, read};
+use crate::placement::wire::AsJson;
 use crate::runtime::topic::Topic;
 use crate::store::TopicId;
 
 /// How many dead letters are acted on in one atomic write.
-const STEP: usize = 2000;
+const STEP: usize = 1000;
 
 /// One request in progress.
 struct Operation<'a> {
@@ -70,7 +71,12 @@ impl Operator {
                 "give either ids, or one or more of subscription, topic, category and cause",
             )),
         };
-        for (mut event, count) in operation.events.into_values() {
+        // After these failures the last step may or may not be stored, and only its own event can tell.
+        let is_in_doubt = outcome.as_ref().is_err_and(|error| {
+            matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::DiskFull)
+        });
+        let events = operation.events.into_values();
+        for (mut event, count) in events.filter(|(_, count)| *count > 0 && !is_in_doubt) {
             event.detail["count"] = count.into();
             event.detail["in_progress"] = false.into();
             self.events.record(event);
@@ -201,20 +207,20 @@ impl Operation<'_> {
             self.events.insert(lane, (event, 0));
         }
         let Some((event, done)) = self.events.get_mut(&lane) else { return Ok(()) };
-        // Recorded first, so that a crash cannot leave an action off the log.
-        event.detail["count"] = (*done + ids.len() as u64).into();
-        operator.events.record(event.clone());
-        let parts = ids.chunk_by(|a, b| a.position.partition == b.position.partition);
-        let parts = Vec::from_iter(parts.map(|ids| (ids[0].position.partition_id(), ids.to_vec())));
-        let act = Act { action: self.action, target: self.target.map(str::to_owned) };
-        let mut outcome = Ok(());
-        for part in operator.router.run_at_owners(&operator.actions, &act, parts).await {
-            let (changed, stopped) = part.unwrap_or_else(|error| (0, Some(error.into())));
-            *done += changed;
-            self.count += changed;
-            outcome = outcome.and(stopped.map_or(Ok(()), |error| Err(error.into())));
+        // Partitions take turns, since each rewrites the one event together with its own changes.
+        for ids in ids.chunk_by(|a, b| a.position.partition == b.position.partition) {
+            event.detail["count"] = (*done).into();
+            let target = self.target.map(str::to_owned);
+            let act = Act { action: self.action, target, event: AsJson(event.clone()) };
+            let part = vec![(ids[0].position.partition_id(), ids.to_vec())];
+            for outcome in operator.router.run_at_owners(&operator.actions, &act, part).await {
+                let (changed, stopped) = outcome?;
+                *done += changed;
+                self.count += changed;
+                stopped.map_or(Ok(()), Err)?;
+            }
         }
-        outcome
+        Ok(())
     }
 
     fn event(&self) -> Event {

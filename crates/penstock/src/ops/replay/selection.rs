@@ -21,8 +21,11 @@ pub(super) async fn sequences(
         return Ok(0..0);
     }
     let head = partition.peek(Machine::head);
-    let start = log.seek(*number, range.published_ms.start).await?;
-    let end = log.seek(*number, range.published_ms.end).await?;
+    let start = log.seek(*number, 0, range.published_ms.start).await?;
+    // Where times have gone back, a record that is too late does not end the range.
+    let extent = log.services.log()?.extent(log.id).await?;
+    let ordered_from = extent.partitions[usize::from(*number)].ordered_from;
+    let end = log.seek(*number, ordered_from, range.published_ms.end).await?;
     Ok(start.min(head)..end.min(head))
 }
 
@@ -55,7 +58,7 @@ async fn select(
     batches: &[Arc<Batch>],
 ) -> Result<Vec<Selection>> {
     let mut matching = Vec::new();
-    for batch in batches.iter().filter(|batch| range.covers(batch)) {
+    for batch in batches.iter().filter(|batch| batch.is_on_offer() && range.covers(batch)) {
         for (index, sequence) in batch.sequences().enumerate() {
             if range.judge(selector, batch, index) == Verdict::Match {
                 matching.push((sequence, batch.index.stamp.revision));
@@ -74,7 +77,7 @@ async fn select(
                 ));
             }
         };
-        partition.update_with_page(page_of(messages[0].0), select_all).await?;
+        partition.update_with_page(range.owner, page_of(messages[0].0), select_all).await?;
     }
     Ok(selections)
 }

@@ -100,6 +100,10 @@ impl Driver {
                 steps.extend(receipts.map(|it| (it, Verb::Release)));
                 settlement.gone = Some(reason);
             }
+            Reply::Abandoned => {
+                steps.extend(receipts.map(|it| (it, Verb::Release)));
+                self.flow.shut_until(now + STORE_RETRY);
+            }
             _ => steps.extend(receipts.map(|it| (it, Verb::Release))),
         }
         // The rest of its run returns behind the message that failed.

@@ -124,11 +124,14 @@ impl Driver {
         // A request that hangs must not keep the rest of its messages' batches in memory.
         let detach = |it: Delivery| Delivery { message: it.message.detached(), ..it };
         let deliveries: Vec<_> = leased.hand_over(&self.consumer).into_iter().map(detach).collect();
-        self.memory.hold(&deliveries);
         let has_failed =
             |it: &Delivery| it.attempt > 1 || self.flow.last_tried(&it.position()).is_some();
         let load_time = self.now() - leased_at;
         for mut job in job::pack(deliveries, self.target.batch, has_failed) {
+            if self.receiver.can_reload() && !self.memory.fits(&job) {
+                job.unload();
+            }
+            self.memory.hold(&job);
             job.load_time = load_time;
             job.is_least_tried = is_least_tried;
             self.queue.push_back(job);

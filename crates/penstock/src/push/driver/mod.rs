@@ -295,7 +295,7 @@ impl Driver {
         let era = self.era;
         let began_at = now.saturating_sub(std::mem::take(&mut job.load_time));
         self.requests.spawn(async move {
-            let reply = completion::guarded(receiver.send(&config, job.next_request())).await;
+            let reply = completion::guarded(receiver.send(&config, &job)).await;
             drop(socket);
             Completion { job, reply, era, began_at, is_probe }
         });

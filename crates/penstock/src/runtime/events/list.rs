@@ -40,7 +40,9 @@ impl Events {
                 let EventRecord(event) = self.sealer.open_json("event", &key, sealed)?;
                 searched += 1;
                 last_id = Some(event.id.clone());
-                if filter.kind.is_none_or(|kind| kind == event.kind)
+                // After a clock that was far ahead, numbers stay later than their events.
+                if filter.since.is_none_or(|since| event.at >= since)
+                    && filter.kind.is_none_or(|kind| kind == event.kind)
                     && (filter.subscription.is_none() || filter.subscription == event.subscription)
                 {
                     items.push(event);

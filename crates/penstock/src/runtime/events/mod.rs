@@ -1,7 +1,7 @@
 //! The event log.
 //!
-//! An event about a change of settings is stored in the same write as the change. Others wait here
-//! for the commit task's next write.
+//! An event about a change of settings or of dead letters is stored in the same write as the change.
+//! Others wait here for the commit task's next write.
 
 mod list;
 mod outboxes;
@@ -100,9 +100,13 @@ impl Events {
             event.actor = ACTOR.try_with(|it| it.to_string()).unwrap_or_else(|_| "system".into());
         }
         if event.id.is_empty() {
-            let number = self.inner.lock().numbering.next(self.services.clock.wall_ms());
+            let clock = &self.services.clock;
+            // Numbers never go back, so the news of a step forward must not move them on.
+            let is_step = event.kind == EventType::ClockStepped;
+            let now_ms = if is_step { clock.cautious_ms() } else { clock.wall_ms() };
+            let number = self.inner.lock().numbering.next(now_ms);
             event.id = format!("e{number:016x}");
-            event.at = timestamp(number >> LOW_BITS);
+            event.at = timestamp(clock.stamper()(number >> LOW_BITS).min(number >> LOW_BITS));
         }
         event
     }
@@ -188,16 +192,19 @@ impl Events {
         Unannounced { event: record.0, notified }
     }
 
-    /// Does the same with every event that waits for the commit task.
+    /// Does the same with some events, and then with every one that waits for the commit task.
     #[must_use]
-    pub fn put_recorded(&self, batch: &mut WriteBatch) -> Vec<Unannounced> {
+    pub fn put_recorded(&self, first: Vec<Event>, batch: &mut WriteBatch) -> Vec<Unannounced> {
         let unstored = std::mem::take(&mut self.inner.lock().unstored);
-        unstored.into_iter().map(|event| self.put(event, batch)).collect()
+        first.into_iter().chain(unstored).map(|event| self.put(event, batch)).collect()
     }
 
     /// Logs events that are now stored, and has their notices posted.
     pub fn announce(&self, stored: impl IntoIterator<Item = Unannounced>) {
         for Unannounced { event, notified } in stored {
+            if event.detail["in_progress"] == true {
+                continue;
+            }
             // Its detail can quote what a consumer said, so it stays out of the server's log.
             let Event { id, kind, actor, subscription, .. } = &event;
             let topic = event.detail.get("topic").and_then(Value::as_str);

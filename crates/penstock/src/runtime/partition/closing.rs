@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use penstock_core::api::Event;
 use penstock_core::delivery::{Effect, LaneStatus};
 
 use super::{Inner, Machine, Partition, Unstored};
@@ -30,15 +31,22 @@ impl Partition {
         self.update_inner(|inner| (inner.phase != Phase::Closed).then(|| work(&mut inner.machine)))
     }
 
-    /// Has effects stored that belong to no lane.
-    pub fn add_effects(&self, effects: impl IntoIterator<Item = Effect>) {
+    /// Has effects stored that belong to no lane, together with the event that tells of them.
+    pub fn add_effects(
+        &self,
+        effects: impl IntoIterator<Item = Effect>,
+        event: impl FnOnce() -> Option<Event>,
+    ) -> Result<()> {
         self.update_inner(|inner| {
-            if inner.phase != Phase::Closed {
-                let mut changes = inner.machine.take_changes();
-                changes.effects.extend(effects);
-                inner.unstored.push(Unstored { changes, lanes: Arc::clone(&inner.lanes) });
+            if inner.phase == Phase::Closed {
+                return Err(Error::Moved);
             }
-        });
+            let mut changes = inner.machine.take_changes();
+            changes.effects.extend(effects);
+            inner.events.extend(event());
+            inner.unstored.push(Unstored { changes, lanes: Arc::clone(&inner.lanes) });
+            Ok(())
+        })
     }
 
     /// Stops or resumes leasing. Returns how many leases are open.
@@ -65,6 +73,7 @@ impl Partition {
     pub fn discard(&self) {
         let inner = &mut *self.inner.lock();
         inner.unstored.clear();
+        inner.events.clear();
         inner.withdraw();
         self.retired.cancel();
     }

@@ -8,6 +8,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
 use super::Partition;
+use super::expiry::ExpiryQueue;
 use crate::base::error::{Error, Result};
 use crate::base::tasks::{Tasks, share_thread};
 
@@ -22,6 +23,8 @@ pub(super) enum Urgency {
 
 pub(crate) struct CommitQueue {
     tasks: Arc<Tasks>,
+    /// Dead letters that can wait join the commits from here, a few at a time.
+    pub expiry: ExpiryQueue,
     waiting: Mutex<Waiting>,
     wake: Notify,
     /// Why storing fails just now, if it does.
@@ -50,6 +53,7 @@ impl CommitQueue {
     pub fn new(tasks: Arc<Tasks>) -> Self {
         Self {
             tasks,
+            expiry: ExpiryQueue::default(),
             waiting: Mutex::default(),
             wake: Notify::new(),
             failure: watch::Sender::default(),

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use penstock_core::api::{Overflow, PressureLevel};
+use bytes::Bytes;
+use penstock_core::api::{Event, Overflow, PressureLevel};
 use penstock_core::delivery::{
     LaneId, LaneOrigin, LaneSpec, LaneStatus, PageNumber, Policy, Sequence, Verdict,
 };
 
-use super::{Inner, LaneTotals, Machine, Partition, Reported};
+use super::{Inner, LaneTotals, Machine, Partition, Phase, Reported};
 use crate::base::error::{Error, Result};
 use crate::base::keyspace::{LaneRecord, last_numbers};
 use crate::base::message::Batch;
@@ -100,44 +101,68 @@ impl Partition {
         });
     }
 
-    /// Runs the machine with a page of its ledgers in memory.
+    /// Runs the machine with a page of a lane's ledger in memory.
     pub async fn update_with_page<T>(
         &self,
+        lane: LaneId,
         page: PageNumber,
         work: impl FnOnce(&mut Machine) -> T,
     ) -> Result<T> {
-        self.update_inner_with_page(page, |inner| work(&mut inner.machine)).await
+        self.update_inner_with_page(lane, page, |inner| work(&mut inner.machine)).await
+    }
+
+    /// The same, for work that may give an event. That is stored only if the changes are.
+    pub async fn update_and_record(
+        &self,
+        lane: LaneId,
+        page: PageNumber,
+        work: impl FnOnce(&mut Machine) -> Option<Event>,
+    ) -> Result<()> {
+        let work = |inner: &mut Inner| {
+            if inner.phase == Phase::Closed {
+                return Err(Error::Moved);
+            }
+            inner.events.extend(work(&mut inner.machine));
+            Ok(())
+        };
+        self.update_inner_with_page(lane, page, work).await?
     }
 
     pub(super) async fn update_inner_with_page<T>(
         &self,
+        lane: LaneId,
         page: PageNumber,
-        work: impl FnOnce(&mut Inner) -> T,
+        mut work: impl FnOnce(&mut Inner) -> T,
     ) -> Result<T> {
         let _loading = self.loading.lock().await;
-        let missing = self.update_inner(|inner| {
-            if inner.machine.has_page(page) {
-                return Ok(work(inner));
-            }
-            Err((work, Arc::clone(&inner.lanes)))
-        });
-        let (work, lanes) = match missing {
-            Ok(result) => return Ok(result),
-            Err(missing) => missing,
-        };
-        let keys = lanes.iter().flat_map(|lane| {
-            let key =
-                |live| LaneRecord::page(live).of_page(self.log.id, self.number, lane.spec.id, page);
-            [key(true), key(false)]
-        });
-        let values = self.log.services.get(keys.collect()).await?;
-        let stored: HashMap<LaneId, &[u8]> = (lanes.iter().zip(values.chunks(2)))
-            .filter_map(|(lane, pair)| Some((lane.spec.id, &pair.iter().flatten().next()?[..])))
-            .collect();
-        self.update_inner(|inner| {
-            let installed = inner.machine.install_page(page, |lane| stored.get(&lane).copied());
-            installed.map(|()| work(inner)).map_err(|error| damage(&self.log, self.number, error))
-        })
+        let mut stored = HashMap::<LaneId, Option<Bytes>>::new();
+        // The lane's family can grow while pages are read.
+        loop {
+            let outcome = self.update_inner(|inner| {
+                let unread =
+                    inner.machine.lacking(lane, page).filter(|it| !stored.contains_key(it));
+                let unread: Vec<_> = unread.collect();
+                if !unread.is_empty() {
+                    return Err((work, unread));
+                }
+                let installed =
+                    inner.machine.install_page(lane, page, |it| stored.get(&it)?.as_deref());
+                Ok(installed.map(|()| work(inner)))
+            });
+            let unread;
+            (work, unread) = match outcome {
+                Ok(done) => return done.map_err(|error| damage(&self.log, self.number, error)),
+                Err(not_yet) => not_yet,
+            };
+            let keys = unread.iter().flat_map(|lane| {
+                [true, false].map(|live| {
+                    LaneRecord::page(live).of_page(self.log.id, self.number, *lane, page)
+                })
+            });
+            let values = self.log.services.get(keys.collect()).await?;
+            let pages = values.chunks(2).map(|pair| pair.iter().flatten().next().cloned());
+            stored.extend(unread.into_iter().zip(pages));
+        }
     }
 }
 
@@ -149,7 +174,7 @@ pub(crate) async fn stored_lanes(
 ) -> Result<HashMap<LaneId, LaneOrigin>> {
     let records = |kind: LaneRecord| kind.of_topic(log.id).and(number).all();
     let mut origins = HashMap::new();
-    let add_lane = |key: &[u8], summary: bytes::Bytes| {
+    let add_lane = |key: &[u8], summary: Bytes| {
         let origin = LaneOrigin::stored(&summary, retained.start);
         let origin = origin.map_err(|error| damage(log, number, error))?;
         let (seen, head) = (origin.routed(), retained.end);
@@ -162,7 +187,7 @@ pub(crate) async fn stored_lanes(
         Ok(())
     };
     log.services.scan_all(records(LaneRecord::Summary), add_lane).await?;
-    let add_page = |key: &[u8], page: bytes::Bytes| {
+    let add_page = |key: &[u8], page: Bytes| {
         let [lane, page_number] = last_numbers(key);
         let origin = origins.get_mut(&lane);
         let origin = origin.ok_or_else(|| damage(log, number, "a page has no lane"))?;

@@ -2,6 +2,7 @@
 
 mod closing;
 mod commit_queue;
+mod expiry;
 mod lanes;
 mod pump;
 mod totals;
@@ -10,6 +11,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use penstock_core::api::Event;
 use penstock_core::delivery::{self, Changes, Grant, LaneId, LaneStatus, Millis, Sequence};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -73,8 +75,12 @@ struct Inner {
     reported: Vec<Reported>,
     /// Changes that were taken early, because their lanes were about to be replaced.
     unstored: Vec<Unstored>,
+    /// Events that tell of the changes so far, and must be in the same write.
+    events: Vec<Event>,
     /// How it stands in the commit queue, if it is there.
     queued: Option<Urgency>,
+    /// Whether it is in the [`ExpiryQueue`](expiry::ExpiryQueue), or is having its turn.
+    is_queued_for_expiry: bool,
     /// When the pump will wake by itself; `None` while it is at work.
     pump_sleeps_until: Option<Millis>,
     phase: Phase,
@@ -106,13 +112,14 @@ impl Partition {
         pressure: &Arc<PressureWatch>,
     ) -> Arc<Self> {
         let tasks = &log.services.tasks;
-        let spill = log.services.spill.clone();
         let inner = Inner {
-            machine: Machine::new(head, random_id(), move || spill.new_map()),
+            machine: Machine::new(head, random_id()),
             lanes: Arc::default(),
             reported: Vec::new(),
             unstored: Vec::new(),
+            events: Vec::new(),
             queued: None,
+            is_queued_for_expiry: false,
             pump_sleeps_until: None,
             phase: Phase::Open,
             last_generation: 0,
@@ -190,12 +197,14 @@ impl Partition {
         let mut inner = self.inner.lock();
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             if inner.phase != Phase::Closed {
+                inner.machine.set_short_of_space(services.space.is_short());
                 inner.machine.advance_to(services.clock.now());
             }
             let result = work(&mut inner);
             if inner.phase != Phase::Closed {
                 self.report_to_totals(&mut inner);
                 self.queue_for_commit(&mut inner);
+                self.queue_for_expiry(&mut inner);
                 self.wake_pump_if_needed(&mut inner);
             }
             result
@@ -239,6 +248,13 @@ impl Partition {
         self.commits.add(self.me.clone(), urgency);
     }
 
+    fn queue_for_expiry(&self, inner: &mut Inner) {
+        if inner.machine.has_overdue() && !std::mem::replace(&mut inner.is_queued_for_expiry, true)
+        {
+            self.commits.expiry.add(self.me.clone());
+        }
+    }
+
     fn wake_pump_if_needed(&self, inner: &mut Inner) {
         let Some(until) = inner.pump_sleeps_until else { return };
         if inner.machine.next_deadline().is_some_and(|at| at < until) || inner.machine.has_need() {
@@ -247,12 +263,12 @@ impl Partition {
         }
     }
 
-    /// Gives the commit task all the changes that it does not have yet, oldest first.
-    pub fn take_unstored(&self) -> Vec<Unstored> {
+    /// Gives the commit task all the changes that it does not have yet, oldest first, and their events.
+    pub fn take_unstored(&self) -> (Vec<Unstored>, Vec<Event>) {
         self.update_inner(|inner| {
             inner.queued = None;
             inner.set_changes_aside();
-            std::mem::take(&mut inner.unstored)
+            (std::mem::take(&mut inner.unstored), std::mem::take(&mut inner.events))
         })
     }
 

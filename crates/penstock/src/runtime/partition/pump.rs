@@ -1,20 +1,24 @@
 //! The task that serves a partition's reads and timers.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_core::delivery::{Meta, Millis, Need, Sequence, Verdict, page_of};
+use penstock_core::delivery::{LaneId, Meta, Millis, Need, Sequence, Verdict, page_of};
+use penstock_core::spill_map::SpillMap;
 
 use super::{Inner, Machine, Partition};
 use crate::base::error::{Error, Result};
+use crate::base::ids::Position;
 use crate::base::message::Batch;
+use crate::store::Part;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(partition: Arc<Partition>) {
-    let mut index = LastIndex::default();
+    let (mut index, mut maps) = (LastIndex::default(), SpillMaps::new());
     loop {
         let next = partition.update_inner(|inner| {
             inner.pump_sleeps_until = None;
@@ -23,14 +27,17 @@ pub(super) async fn run(partition: Arc<Partition>) {
         match next {
             Ok(need) => {
                 // Boxed, so that the thousands of pumps that are idle stay small.
-                if let Err(error) = Box::pin(serve(&partition, need, &mut index)).await {
+                if let Err(error) = Box::pin(serve(&partition, need, &mut index, &mut maps)).await {
                     let (topic, number) = (&*partition.log.name, partition.number);
                     tracing::error!(topic, partition = number, "cannot read: {error}");
                     tokio::time::sleep(RETRY_AFTER).await;
                 }
                 tokio::task::consume_budget().await;
             }
-            Err(deadline) => sleep(&partition, deadline, &mut index).await,
+            Err(deadline) => {
+                maps.retain(|lane, _| partition.peek(|machine| machine.has_spill_map(*lane)));
+                sleep(&partition, deadline, &mut index).await;
+            }
         }
     }
 }
@@ -56,53 +63,94 @@ async fn sleep(partition: &Partition, deadline: Option<Millis>, index: &mut Last
     }
 }
 
-/// The part of the log's index that was read last. Admission takes a page a little at a time.
+/// The part of the log's index that was read last. Admission takes a page a little at a time, and
+/// many lanes review the same one.
 #[derive(Default)]
-struct LastIndex {
-    first: Sequence,
+pub(super) struct LastIndex {
+    first: Option<Position>,
     metas: Vec<Meta>,
 }
 
 impl LastIndex {
-    async fn read(&mut self, partition: &Partition, sequences: Range<Sequence>) -> Result<()> {
-        self.metas = partition.log.metas(partition.number, sequences.clone()).await?;
-        self.first = sequences.start;
-        Ok(())
+    pub async fn exactly(
+        &mut self,
+        partition: &Partition,
+        sequences: Range<Sequence>,
+    ) -> Result<&[Meta]> {
+        let first = Some(partition.log.position(partition.number, sequences.start));
+        if self.first != first || self.metas.len() as u64 != sequences.end - sequences.start {
+            self.metas = partition.log.metas(partition.number, sequences).await?;
+            self.first = first;
+        }
+        Ok(&self.metas)
     }
 
-    fn has(&self, sequence: Sequence) -> bool {
-        (self.first..self.first + self.metas.len() as u64).contains(&sequence)
+    /// Some of a partition's index that has the first of some sequences, and where that begins.
+    async fn around(
+        &mut self,
+        partition: &Partition,
+        sequences: Range<Sequence>,
+    ) -> Result<(Sequence, &[Meta])> {
+        let known =
+            self.first.map_or(0..0, |it| it.sequence..it.sequence + self.metas.len() as u64);
+        let read = if known.contains(&sequences.start) { known } else { sequences };
+        Ok((read.start, self.exactly(partition, read).await?))
     }
 }
 
-async fn serve(partition: &Partition, need: Need, index: &mut LastIndex) -> Result<()> {
+/// Each lane's spill map. They are kept here, so that no file is used under the partition's lock.
+type SpillMaps = HashMap<LaneId, Box<dyn SpillMap>>;
+
+async fn serve(
+    partition: &Partition,
+    need: Need,
+    index: &mut LastIndex,
+    maps: &mut SpillMaps,
+) -> Result<()> {
     match need {
-        Need::Page(page) => partition.update_with_page(page, |_| ()).await,
+        Need::Page(lane, page) => partition.update_with_page(lane, page, |_| ()).await,
         Need::Route(sequences) => route(partition, sequences).await,
-        Need::Admit(sequences) => {
+        Need::Admit(lane, sequences) => {
             let page = page_of(sequences.start);
-            if !index.has(sequences.start) {
-                index.read(partition, sequences).await?;
-            }
-            partition
-                .update_with_page(page, |machine| machine.admit(index.first, &index.metas))
-                .await
+            let (first, metas) = index.around(partition, sequences).await?;
+            partition.update_with_page(lane, page, |machine| machine.admit(first, metas)).await
         }
-        Need::Review(sequences) => {
-            let page = page_of(sequences.start);
-            index.read(partition, sequences).await?;
-            partition
-                .update_with_page(page, |machine| _ = machine.review(index.first, &index.metas))
-                .await
+        Need::Review(lane, sequences) => {
+            let (first, page) = (sequences.start, page_of(sequences.start));
+            let metas = index.exactly(partition, sequences).await?;
+            // Dead letters are left to the task of expiry, which paces them.
+            let review = |machine: &mut Machine| _ = machine.review(lane, first, metas, 0);
+            partition.update_with_page(lane, page, review).await
         }
+        Need::Exchange(lane) => exchange(partition, lane, maps).await,
     }
+}
+
+async fn exchange(partition: &Partition, lane: LaneId, maps: &mut SpillMaps) -> Result<()> {
+    let Some(exchange) = partition.update(|machine| machine.begin_exchange(lane)) else {
+        return Ok(());
+    };
+    let (old, spill) = (maps.remove(&lane), partition.log.services.spill.clone());
+    let run = tokio::task::spawn_blocking(move || {
+        let mut map = old.filter(|_| !exchange.needs_new_map).unwrap_or_else(|| spill.new_map());
+        (exchange.run(&mut *map), map)
+    });
+    let (exchanged, map) = match run.await {
+        Ok(done) => done,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => return Err(Error::Closed),
+    };
+    maps.insert(lane, map);
+    partition.update(|machine| machine.end_exchange(exchanged));
+    Ok(())
 }
 
 async fn route(partition: &Partition, sequences: Range<Sequence>) -> Result<()> {
     let batches = partition.log.batches(partition.number, sequences.clone()).await?;
-    if batches.first().is_none_or(|batch| batch.first > sequences.start) {
-        return Err(Error::Damaged(format!("the log lacks message {}", sequences.start)));
-    }
+    let Some(first) = batches.first().map(|batch| batch.first).filter(|it| *it <= sequences.start)
+    else {
+        return pass_over_gap(partition, sequences.start).await;
+    };
     let (lanes, cursors) = partition.update_inner(|inner| {
         let cursors: Vec<_> = inner.machine.lanes().map(|(_, routed)| routed).collect();
         (Arc::clone(&inner.lanes), cursors)
@@ -114,18 +162,37 @@ async fn route(partition: &Partition, sequences: Range<Sequence>) -> Result<()> 
             (0..batch.len()).map(|place| judgement.verdict(batch, place)).collect()
         };
         let unrouted = batches.iter().filter(|batch| batch.sequences().end > routed);
+        let passed = batches.iter().map(|batch| batch.sequences().end).filter(|end| *end <= routed);
+        let first = passed.max().unwrap_or(first);
         let judged: Vec<_> = unrouted.map(|batch| (batch, judge(batch))).collect();
         let route_all = |inner: &mut Inner| {
             let mut lanes = inner.lanes.iter().zip(&inner.reported);
             let limit = lanes
                 .find(|(it, _)| it.spec.id == lane.spec.id)
                 .and_then(|(it, here)| it.buffer_limit(here));
+            let mut reached = first;
             for (batch, verdicts) in &judged {
+                inner.machine.pass_lane_over(lane.spec.id, reached..batch.first);
+                reached = batch.sequences().end;
                 lane.route(&mut inner.machine, batch, limit, |place| verdicts[place]);
             }
         };
-        partition.update_inner_with_page(page_of(routed), route_all).await?;
+        partition.update_inner_with_page(lane.spec.id, page_of(routed), route_all).await?;
     }
+    Ok(())
+}
+
+/// Moves lanes past messages that retention has freed, which can be far more than a page.
+async fn pass_over_gap(partition: &Partition, from: Sequence) -> Result<()> {
+    let (log, head) = (&partition.log, partition.peek(Machine::head));
+    if log.read(partition.number, from..head, Part::Index).await?.is_empty() {
+        let extent = log.services.log()?.extent(log.id).await?;
+        if extent.partitions[usize::from(partition.number)].sequences.end < head {
+            return Err(Error::Damaged(format!("the log lacks message {from}")));
+        }
+    }
+    let next = log.indexes(partition.number, from..head).await?.first().map_or(head, |it| it.first);
+    partition.update(|machine| machine.pass_over(from..next));
     Ok(())
 }
 

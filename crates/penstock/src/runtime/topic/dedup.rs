@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Topic;
 use crate::base::error::{Error, Result};
-use crate::base::message::{Batch, Index};
+use crate::base::message::{Batch, Index, Indexed};
 use crate::base::records::{pack, unpack};
 use crate::base::spill::Spill;
 
@@ -66,8 +66,8 @@ impl Dedup {
     ) -> Result<Vec<u16>> {
         let log = &topic.log;
         let window = millis(topic.config().record.settings.dedup_window);
-        let heads: Vec<_> =
-            topic.extent.lock().partitions.iter().map(|it| it.sequences.end).collect();
+        let extents = topic.extent.lock().partitions.clone();
+        let heads: Vec<_> = extents.iter().map(|it| it.sequences.end).collect();
         self.built.take_if(|built| built.window != window);
         let built = self.built.get_or_insert_with(|| Built {
             window,
@@ -87,15 +87,16 @@ impl Dedup {
                 behind.push(partition);
                 continue;
             }
-            let since = log.services.clock.cautious_ms().saturating_sub(window);
-            let first = log.seek(partition, since).await?.max(indexed).min(head);
+            let since = log.services.clock.now().saturating_sub(window);
+            let extent = &extents[usize::from(partition)];
+            let first = log.first_since(partition, extent, indexed, since).await?;
             let last_head = std::mem::replace(&mut built.heads[usize::from(partition)], head);
             let growth = head.saturating_sub(last_head).min(MOST_GROWTH);
             let end = head.min(first + left + growth);
             let mut next = first;
             while next < end {
                 let records = log.indexes(partition, next..end).await?;
-                next = records.last().map_or(end, |it| it.first + it.index.metas.len() as u64);
+                next = records.last().map_or(end, Indexed::end);
                 for record in records {
                     built.insert(partition, record.first, record.published_at_ms, &record.index);
                 }

@@ -5,6 +5,7 @@ mod tail;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use penstock_core::api::{ErrorKind, Message};
@@ -76,6 +77,8 @@ pub(crate) struct Topic {
     indexing: tokio::sync::Mutex<()>,
     /// What the log holds, as of this node's last append or trim.
     pub extent: Mutex<Extent>,
+    /// Counts the times that a lane has begun in the past, and so may need what no other does.
+    rewinds: AtomicU64,
 }
 
 impl Topic {
@@ -90,7 +93,11 @@ impl Topic {
             partitions: RwLock::new(vec![None; count]),
             tail: tokio::sync::Mutex::default(),
             indexing: tokio::sync::Mutex::default(),
-            extent: Mutex::new(Extent { partitions: vec![Default::default(); count], bytes: 0 }),
+            extent: Mutex::new(Extent {
+                partitions: vec![Default::default(); count],
+                ..Extent::default()
+            }),
+            rewinds: AtomicU64::new(0),
         })
     }
 
@@ -146,10 +153,16 @@ impl Topic {
 
     /// A lane that is new to a partition, and has no origin there, begins at its head.
     pub fn set_lanes(&self, lanes: Arc<[Arc<Lane>]>, mut origins: Origins) {
+        self.rewinds.fetch_add(u64::from(!origins.is_empty()), Ordering::Relaxed);
         for partition in self.partitions() {
             partition.set_lanes(&lanes, origins.remove(&partition.number).unwrap_or_default());
         }
         *self.lanes.write() = lanes;
+    }
+
+    /// It changes only under the layout lock.
+    pub fn rewinds(&self) -> u64 {
+        self.rewinds.load(Ordering::Relaxed)
     }
 
     pub fn config(&self) -> Arc<TopicConfig> {

@@ -40,7 +40,7 @@ impl Tail {
         let mut records = Vec::with_capacity(batches.len());
         for run in batches.chunk_by(|a, b| a.partition == b.partition) {
             let partition = topic.partition(run[0].partition).ok_or(Error::Moved)?;
-            records.extend(run.iter().map(|batch| topic.log.seal(batch, partition.epoch)));
+            records.extend(run.iter().map(|batch| topic.log.key().seal(batch, partition.epoch)));
             runs.push((partition, run));
         }
         let bytes = records.iter().map(|it| (it.index.len() + it.bodies.len()) as u64).sum();
@@ -49,9 +49,13 @@ impl Tail {
         self.in_doubt = false;
 
         let mut extent = topic.extent.lock();
-        extent.bytes += bytes;
+        extent.usage.bytes += bytes;
         for batch in batches {
+            extent.usage.messages += batch.len() as u64;
             let partition = &mut extent.partitions[usize::from(batch.partition)];
+            if batch.published_at_ms < partition.last_published_at_ms {
+                partition.ordered_from = batch.first;
+            }
             partition.sequences.end = batch.sequences().end;
             partition.last_published_at_ms = batch.published_at_ms;
         }

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::reserve::Reserve;
 use crate::store::files::{File, FileSystem};
 use crate::store::{StoreError, StoreResult};
 
@@ -19,11 +20,44 @@ pub(super) fn io_error(action: &'static str, path: &Path, source: io::Error) -> 
 pub(super) struct Dir {
     pub files: Arc<dyn FileSystem>,
     pub path: PathBuf,
+    /// What its calls, and those of its files, draw on when the disk is full.
+    pub reserve: Option<Arc<Reserve>>,
+}
+
+/// Makes a call that takes about so many bytes, again for as long as the reserve can make room.
+fn drawing_on<T>(
+    reserve: Option<&Reserve>,
+    bytes: u64,
+    mut call: impl FnMut() -> StoreResult<T>,
+) -> StoreResult<T> {
+    loop {
+        match call() {
+            Err(StoreError::Full { .. }) if reserve.is_some_and(|it| it.release(bytes)) => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 impl Dir {
+    pub fn new(files: Arc<dyn FileSystem>, path: &Path) -> Dir {
+        Dir { files, path: path.to_owned(), reserve: None }
+    }
+
+    pub fn without_reserve(&self) -> Dir {
+        Dir::new(self.files.clone(), &self.path)
+    }
+
+    pub fn free_bytes(&self) -> StoreResult<u64> {
+        let free = self.files.free_bytes(&self.path);
+        free.map_err(|error| io_error("measure the free space of", &self.path, error))
+    }
+
+    pub fn reserve_bytes(&self) -> u64 {
+        self.reserve.as_ref().map_or(0, |reserve| reserve.bytes())
+    }
+
     pub fn child(&self, name: &str) -> Dir {
-        Dir { files: self.files.clone(), path: self.path.join(name) }
+        Dir { files: self.files.clone(), path: self.path.join(name), reserve: self.reserve.clone() }
     }
 
     pub fn damaged(&self, name: &str, problem: impl Into<String>) -> StoreError {
@@ -60,8 +94,9 @@ impl Dir {
 
     pub fn create(&self, name: &str) -> StoreResult<Handle> {
         let path = self.path.join(name);
-        let file = self.files.create(&path).map_err(|error| io_error("create", &path, error))?;
-        Ok(Handle { file, path })
+        let create = || self.files.create(&path).map_err(|error| io_error("create", &path, error));
+        let file = drawing_on(self.reserve.as_deref(), 0, create)?;
+        Ok(Handle { file, path, reserve: self.reserve.clone() })
     }
 
     /// Opens a file that must exist.
@@ -69,7 +104,11 @@ impl Dir {
         let path = self.path.join(name);
         let file = unless(ErrorKind::NotFound, self.files.open(&path));
         let file = file.map_err(|error| io_error("open", &path, error))?;
-        Ok(Handle { file: file.ok_or_else(|| self.missing(name))?, path })
+        Ok(Handle {
+            file: file.ok_or_else(|| self.missing(name))?,
+            path,
+            reserve: self.reserve.clone(),
+        })
     }
 
     pub fn read(&self, name: &str) -> StoreResult<Option<Vec<u8>>> {
@@ -80,7 +119,8 @@ impl Dir {
 
     pub fn rename(&self, from: &str, to: &str) -> StoreResult<()> {
         let (from, to) = (self.path.join(from), self.path.join(to));
-        self.files.rename(&from, &to).map_err(|error| io_error("rename", &from, error))
+        let rename = || self.files.rename(&from, &to).map_err(|it| io_error("rename", &from, it));
+        drawing_on(self.reserve.as_deref(), 0, rename)
     }
 
     /// Deletes a file, if it exists.
@@ -101,6 +141,7 @@ fn unless<T>(expected: ErrorKind, result: io::Result<T>) -> io::Result<Option<T>
 pub(super) struct Handle {
     file: Box<dyn File>,
     pub path: PathBuf,
+    reserve: Option<Arc<Reserve>>,
 }
 
 impl Handle {
@@ -127,8 +168,12 @@ impl Handle {
         offset: u64,
         parts: impl IntoIterator<Item = &'a [u8]>,
     ) -> StoreResult<()> {
-        let mut parts: Vec<_> = parts.into_iter().map(IoSlice::new).collect();
-        self.file.write_at(offset, &mut parts).map_err(|error| io_error("write", &self.path, error))
+        let parts: Vec<_> = parts.into_iter().map(IoSlice::new).collect();
+        let bytes = parts.iter().map(|part| part.len() as u64).sum();
+        drawing_on(self.reserve.as_deref(), bytes, || {
+            let written = self.file.write_at(offset, &mut parts.clone());
+            written.map_err(|error| io_error("write", &self.path, error))
+        })
     }
 
     pub fn sync(&self) -> StoreResult<()> {

@@ -9,11 +9,15 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::dir::{Dir, io_error};
+use super::reserve::Reserve;
 use super::{DiskLog, DiskState, LogSurvey, StateSurvey, Tuning};
 use crate::store::files::{FileSystem, LockGuard, SyncTimes, TimedFiles};
 use crate::store::{StoreError, StoreResult, TopicId};
 
-const FORMAT: u32 = 1;
+/// Format 2 only adds to format 1, so a folder moves up by a change of this number alone.
+const FORMAT: u32 = 2;
+/// Half of a segment: the most that retention must write before it can delete one.
+const MOST_EXTRA_RESERVE_BYTES: u64 = 32 << 20;
 const FORMAT_FILE: &str = "format";
 const FORMAT_PREFIX: &str = "penstock ";
 const LOG: &str = "log";
@@ -26,6 +30,7 @@ const HARMLESS: [&str; 3] = ["lost+found", "admin.token", "master.key"];
 /// A locked data folder. Its methods block.
 pub(crate) struct Folder {
     dir: Dir,
+    reserve: Arc<Reserve>,
     progress: Mutex<Progress>,
     lock: Arc<LockGuard>,
     unlocked: CancellationToken,
@@ -33,7 +38,9 @@ pub(crate) struct Folder {
 }
 
 struct Progress {
-    has_format: bool,
+    format: Option<u32>,
+    /// That of the stores that were last opened.
+    tuning: Tuning,
     has_data: bool,
 }
 
@@ -44,7 +51,9 @@ impl Folder {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
         let sync_times = Arc::default();
         let files = Arc::new(TimedFiles { files, times: Arc::clone(&sync_times) });
-        let dir = Dir { files, path: path.to_owned() };
+        let mut dir = Dir::new(files, path);
+        let reserve = Reserve::new(Arc::clone(&dir.files), &dir.path);
+        dir.reserve = Some(Arc::clone(&reserve));
         make_with_parents(&dir)?;
         let lock = dir.files.lock(path).map_err(|error| io_error("lock", path, error))?;
         let lock = lock.ok_or_else(|| StoreError::Locked { path: path.to_owned() })?;
@@ -54,9 +63,9 @@ impl Folder {
 
         let names = dir.list()?.unwrap_or_default();
         let has = |wanted: &str| names.iter().any(|name| name == wanted);
-        let has_format = has(FORMAT_FILE);
-        if has_format {
-            check_format(&dir)?;
+        let mut format = None;
+        if has(FORMAT_FILE) {
+            format = Some(read_format(&dir)?);
         } else if has(STATE) && has(LOG) {
             return Err(dir.missing(FORMAT_FILE));
         } else if let Some(entry) = names.iter().find(|name| !is_harmless(name)) {
@@ -64,13 +73,13 @@ impl Folder {
         }
         let has_topics = || dir.child(LOG).list().map(|names| names.is_some_and(|n| !n.is_empty()));
         let has_data = has(STATE) || (has(LOG) && (!has(NEW_STATE) || has_topics()?));
-        let progress = Mutex::new(Progress { has_format, has_data });
-        Ok(Folder { dir, progress, lock: Arc::new(lock), unlocked, sync_times })
+        let progress = Mutex::new(Progress { format, tuning: Tuning::default(), has_data });
+        Ok(Folder { dir, reserve, progress, lock: Arc::new(lock), unlocked, sync_times })
     }
 
     /// Locks a folder that has been used.
     pub fn existing(files: Arc<dyn FileSystem>, path: &Path) -> StoreResult<Folder> {
-        let exists = Dir { files: files.clone(), path: path.to_owned() }.list()?.is_some();
+        let exists = Dir::new(files.clone(), path).list()?.is_some();
         let folder = exists.then(|| Folder::open(files, path)).transpose()?;
         folder.filter(Folder::has_data).ok_or_else(|| StoreError::NoFolder { path: path.into() })
     }
@@ -86,7 +95,7 @@ impl Folder {
 
     /// Whether nothing was ever written to it.
     pub fn is_unused(&self) -> bool {
-        !self.progress.lock().has_format
+        self.progress.lock().format.is_none()
     }
 
     /// Deletes all but what was harmless to find in it, once its stores are closed.
@@ -109,8 +118,24 @@ impl Folder {
     }
 
     pub fn free_bytes(&self) -> StoreResult<u64> {
-        let Dir { files, path } = &self.dir;
-        files.free_bytes(path).map_err(|error| io_error("measure the free space of", path, error))
+        self.dir.free_bytes()
+    }
+
+    /// How much should be set aside for a full disk, when the logs hold so many bytes.
+    pub fn wanted_reserve(&self, log_bytes: u64) -> u64 {
+        let least = self.progress.lock().tuning.reserve_bytes;
+        // It moves in steps, so that it is seldom written.
+        least + (log_bytes / 8).min(MOST_EXTRA_RESERVE_BYTES) / (1 << 20) * (1 << 20)
+    }
+
+    /// How much is known to be set aside. It does not block.
+    pub fn reserve_bytes(&self) -> u64 {
+        self.reserve.bytes()
+    }
+
+    /// Sets space aside, but no more than `spare_bytes` beyond what it has.
+    pub fn set_reserve(&self, wanted_bytes: u64, spare_bytes: u64) -> std::io::Result<()> {
+        self.reserve.resize(wanted_bytes, spare_bytes)
     }
 
     pub fn read_file(&self, name: &str) -> StoreResult<Option<Vec<u8>>> {
@@ -154,15 +179,27 @@ impl Folder {
             return Err(StoreError::Locked { path: self.dir.path.clone() });
         }
         self.claim(&mut progress)?;
+        progress.tuning = tuning;
         if !progress.has_data {
             self.create_stores(tuning)?;
             progress.has_data = true;
         }
         // Also covers whatever a killed process renamed here and did not sync.
         self.dir.sync()?;
+        if progress.format != Some(FORMAT) {
+            self.migrate()?;
+            progress.format = Some(FORMAT);
+        }
         let state = DiskState::open(self.dir.child(STATE), tuning, self.lock.clone())?;
         let log = DiskLog::open(self.dir.child(LOG), tuning, self.lock.clone())?;
         Ok((log, state))
+    }
+
+    /// Writing over one sector is atomic, and works on a full disk.
+    fn migrate(&self) -> StoreResult<()> {
+        let file = self.dir.open(FORMAT_FILE)?;
+        file.write(0, [format_text().as_bytes()])?;
+        file.sync()
     }
 
     fn create_stores(&self, tuning: Tuning) -> StoreResult<()> {
@@ -177,11 +214,11 @@ impl Folder {
 
     /// Marks the folder as ours before anything else is put in it.
     fn claim(&self, progress: &mut Progress) -> StoreResult<()> {
-        if !progress.has_format {
+        if progress.format.is_none() {
             // Whoever made the folders above it may not have synced them.
             successors(Some(self.dir.clone()), parent).try_for_each(|dir| sync_parent(&dir))?;
-            self.replace(FORMAT_FILE, format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())?;
-            progress.has_format = true;
+            self.replace(FORMAT_FILE, format_text().as_bytes())?;
+            progress.format = Some(FORMAT);
             return Ok(());
         }
         if !progress.has_data {
@@ -205,11 +242,15 @@ fn is_harmless(name: &str) -> bool {
     name.starts_with('.') || HARMLESS.contains(&name)
 }
 
-fn check_format(dir: &Dir) -> StoreResult<()> {
+fn format_text() -> String {
+    format!("{FORMAT_PREFIX}{FORMAT}\n")
+}
+
+fn read_format(dir: &Dir) -> StoreResult<u32> {
     let contents = dir.read(FORMAT_FILE)?.unwrap_or_default();
     let text = String::from_utf8_lossy(&contents);
     match text.strip_prefix(FORMAT_PREFIX).and_then(|number| number.trim_end().parse().ok()) {
-        Some(FORMAT) => Ok(()),
+        Some(found @ 1..=FORMAT) => Ok(found),
         Some(found) if found > FORMAT => {
             Err(StoreError::NewerFormat { path: dir.path.clone(), found, supported: FORMAT })
         }
@@ -220,7 +261,7 @@ fn check_format(dir: &Dir) -> StoreResult<()> {
 fn parent(dir: &Dir) -> Option<Dir> {
     let path = dir.path.parent()?;
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-    (path != dir.path).then(|| Dir { files: dir.files.clone(), path: path.to_owned() })
+    (path != dir.path).then(|| Dir::new(dir.files.clone(), path))
 }
 
 fn make_with_parents(dir: &Dir) -> StoreResult<()> {

@@ -5,6 +5,7 @@ mod folder;
 mod frames;
 mod log;
 mod pieces;
+mod reserve;
 mod state;
 mod threads;
 
@@ -28,18 +29,28 @@ pub(crate) struct Tuning {
     pub journal_bytes: u64,
     /// Without it a journal is folded only when it is needed again, which makes runs repeatable.
     pub fold_in_background: bool,
+    /// The tree is copied to a new file once it has lost half of its entries, and this many bytes.
+    pub shrink_bytes: u64,
+    /// The least that is set aside for a full disk.
+    pub reserve_bytes: u64,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self {
-            segment_bytes: 64 << 20,
-            segment_records: 32 << 10,
-            active_weight: 256 << 20,
-            open_segments: 128,
-            cached_entries: 128 << 10,
-            journal_bytes: 4 << 20,
-            fold_in_background: true,
-        }
+        Self::DEFAULT
     }
+}
+
+impl Tuning {
+    pub const DEFAULT: Self = Self {
+        segment_bytes: 64 << 20,
+        segment_records: 32 << 10,
+        active_weight: 256 << 20,
+        open_segments: 128,
+        cached_entries: 128 << 10,
+        journal_bytes: 4 << 20,
+        fold_in_background: true,
+        shrink_bytes: 4 << 20,
+        reserve_bytes: 8 << 20,
+    };
 }

@@ -69,6 +69,8 @@ struct Disk {
     fault: Option<(usize, Fault)>,
     crashed: bool,
     full: bool,
+    /// How many bytes its files can take, if that is limited.
+    capacity: Option<usize>,
     /// Handles from before a restart stay dead.
     boot: u64,
     locks: BTreeSet<PathBuf>,
@@ -86,6 +88,7 @@ impl SimulatedFiles {
             fault: None,
             crashed: false,
             full: false,
+            capacity: None,
             boot: 0,
             locks: BTreeSet::new(),
             open_files: 0,
@@ -138,6 +141,17 @@ impl SimulatedFiles {
         self.0.lock().full = full;
     }
 
+    /// The space that its files take.
+    pub fn used_bytes(&self) -> usize {
+        self.0.lock().used_under(0)
+    }
+
+    /// Leaves so much free, as if something else had taken the rest. What is deleted is free again.
+    pub fn leave_free(&self, bytes: usize) {
+        let mut disk = self.0.lock();
+        disk.capacity = Some(disk.used_under(0) + bytes);
+    }
+
     /// As after `kill -9`: locks and faults are gone, and what was not synced is still only cached.
     pub fn restart(&self) {
         let mut disk = self.0.lock();
@@ -169,8 +183,22 @@ impl Disk {
     fn fork(&self, seed: u64) -> SimulatedFiles {
         let fork = SimulatedFiles::new(seed);
         fork.0.lock().nodes = self.nodes.clone();
+        fork.0.lock().capacity = self.capacity;
         fork.set_full(self.full);
         fork
+    }
+
+    fn used_under(&self, node: usize) -> usize {
+        match &self.nodes[node] {
+            Node::File(contents) => contents.allocated_bytes(),
+            Node::Directory(it) => it.entries.values().map(|node| self.used_under(*node)).sum(),
+        }
+    }
+
+    /// `None` if there is no limit.
+    fn free_bytes(&self) -> Option<usize> {
+        let left = || Some(self.capacity?.saturating_sub(self.used_under(0)));
+        if self.full { Some(0) } else { left() }
     }
 
     fn admit(&mut self, call: Call, path: &Path) -> io::Result<()> {
@@ -304,7 +332,7 @@ impl FileSystem for SimulatedFiles {
     }
 
     fn free_bytes(&self, path: &Path) -> io::Result<u64> {
-        Ok(if self.begin(Call::FreeBytes, path)?.full { 0 } else { 1 << 40 })
+        Ok(self.begin(Call::FreeBytes, path)?.free_bytes().map_or(1 << 40, |it| it as u64))
     }
 }
 
@@ -363,8 +391,8 @@ impl File for Handle {
             let end = nodes::sector_start(offset + disk.rng.usize(..=data.len()));
             data.truncate(end.saturating_sub(offset));
         }
-        if disk.full {
-            let room = disk.contents(self.node)?.allocated_from(offset);
+        if let Some(free) = disk.free_bytes() {
+            let room = disk.contents(self.node)?.allocated_from(offset) + free;
             if room < data.len() {
                 data.truncate(room);
                 outcome = Err(ErrorKind::StorageFull.into());

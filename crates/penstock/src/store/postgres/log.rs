@@ -6,11 +6,14 @@ use async_trait::async_trait;
 use tokio_postgres::Row;
 
 use super::Postgres;
+use super::log_calls::{about, thinnings};
 use super::pool::SLOW;
-use super::query::{Failure, Query, capped, code, column, get};
-use crate::store::rules::{Tip, follow};
+use super::query::{Query, capped, code, column, get};
+use super::rewrite::PostgresRewrite;
+use crate::store::rules::{Coverage, Tip, follow};
 use crate::store::{
-    Extent, Log, Part, PartitionExtent, Record, Start, StoreError, StoreResult, TopicId, Trim,
+    Epoch, Extent, Log, Part, PartitionExtent, Record, Rewrite, Start, StoreError, StoreResult,
+    Stretch, Thinning, TopicId, Trim, Usage,
 };
 
 /// Half of the largest message that PostgreSQL takes.
@@ -21,6 +24,8 @@ struct Span<'a> {
     first: &'a Record,
     last: &'a Record,
     bytes: usize,
+    latest_ms: u64,
+    ordered_from: u64,
 }
 
 impl<'a> Span<'a> {
@@ -28,8 +33,14 @@ impl<'a> Span<'a> {
     fn of(topic: TopicId, records: &'a [Record]) -> StoreResult<Self> {
         let (first, last) = (&records[0], &records[records.len() - 1]);
         let tip = Tip { end: first.first_sequence, ..Tip::default() };
-        records.iter().try_fold(tip, |tip, record| follow(topic, tip, record))?;
-        Ok(Self { first, last, bytes: records.iter().map(|it| it.size(Part::Whole)).sum() })
+        let tip = records.iter().try_fold(tip, |tip, record| follow(topic, tip, record))?;
+        Ok(Self {
+            first,
+            last,
+            bytes: records.iter().map(|it| it.size(Part::Whole)).sum(),
+            latest_ms: records.iter().map(|it| it.published_at_ms).max().unwrap_or(0),
+            ordered_from: tip.ordered_from,
+        })
     }
 }
 
@@ -39,7 +50,7 @@ impl Log for Postgres {
         let query = Query::new("CALL penstock.create_log($1, $2, $3, $4, $5)")
             .with(topic as i64)
             .with_each(&starts, |it| capped(it.sequence))
-            .with_each(&starts, |it| capped(it.not_before_ms));
+            .with_each(&starts, |it| capped(it.last_published_at_ms));
         self.write(query).await.map(drop).map_err(|it| about(topic, it))
     }
 
@@ -54,7 +65,7 @@ impl Log for Postgres {
     }
 
     async fn extent(&self, topic: TopicId) -> StoreResult<Extent> {
-        let query = Query::new("SELECT * FROM penstock.extent($1)").with(topic as i64);
+        let query = Query::new("SELECT * FROM penstock.extent_of($1)").with(topic as i64);
         extent(&self.query(query).await.map_err(|it| about(topic, it))?)
     }
 
@@ -77,8 +88,9 @@ impl Log for Postgres {
         if bytes > WRITE_BYTES {
             return Err(StoreError::TooLarge { bytes: bytes as u64, limit: WRITE_BYTES as u64 });
         }
-        let sql = "CALL penstock.append(
-            $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
+        let sql = "CALL penstock.append_batches($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11,
+            $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)";
+        let is_thinned = records.iter().any(Record::is_thinned);
         let query = Query::new(sql)
             .with(topic as i64)
             .with(under.map(capped))
@@ -88,6 +100,8 @@ impl Log for Postgres {
             .with_each(&spans, |it| capped(it.bytes))
             .with_each(&spans, |it| capped(it.first.published_at_ms))
             .with_each(&spans, |it| capped(it.last.published_at_ms))
+            .with_each(&spans, |it| capped(it.latest_ms))
+            .with_each(&spans, |it| capped(it.ordered_from))
             .with_each(&spans, |it| capped(it.first.epoch))
             .with_each(&spans, |it| capped(it.last.epoch))
             .with(places)
@@ -96,7 +110,8 @@ impl Log for Postgres {
             .with_each(&records, |it| capped(it.published_at_ms))
             .with_each(&records, |it| capped(it.epoch))
             .with_each(&records, |it| &it.index[..])
-            .with_each(&records, |it| &it.bodies[..]);
+            .with_each(&records, |it| &it.bodies[..])
+            .with(if is_thinned { thinnings(&records) } else { Vec::new() });
         self.write(query.carrying(bytes)).await.map(drop).map_err(|failure| {
             match records.iter().find(|it| Some(it.partition.into()) == failure.number()) {
                 Some(&Record { partition, epoch, .. }) if failure.is(code::FENCED) => {
@@ -115,9 +130,7 @@ impl Log for Postgres {
         part: Part,
         max_bytes: usize,
     ) -> StoreResult<Vec<Record>> {
-        let sql = "SELECT first_sequence, end_sequence, published_ms, epoch, index, bodies
-            FROM penstock.read($1, $2, $3, $4, $5, $6)";
-        let query = Query::new(sql)
+        let query = Query::new("SELECT * FROM penstock.read_batches($1, $2, $3, $4, $5, $6)")
             .with(topic as i64)
             .with(i32::from(partition))
             .with(capped(sequences.start))
@@ -127,6 +140,7 @@ impl Log for Postgres {
         let rows = self.query(query.carrying(max_bytes)).await.map_err(|it| about(topic, it))?;
         let record = |row: Row| {
             let first_sequence = unsigned(&row, 0)?;
+            let count = |index| column::<i32>(&row, index).map(|it| it as u32);
             Ok(Record {
                 partition,
                 first_sequence,
@@ -135,28 +149,70 @@ impl Log for Postgres {
                 epoch: unsigned(&row, 3)?,
                 index: column::<Vec<u8>>(&row, 4)?.into(),
                 bodies: column::<Vec<u8>>(&row, 5)?.into(),
+                thinning: Thinning { freed: count(6)?, dead: count(7)?, dead_bytes: count(8)? },
             })
         };
         rows.into_iter().map(record).collect()
     }
 
-    async fn seek(&self, topic: TopicId, partition: u16, since_ms: u64) -> StoreResult<u64> {
-        let query = Query::new("SELECT penstock.seek($1, $2, $3)")
+    async fn seek(
+        &self,
+        topic: TopicId,
+        partition: u16,
+        from: u64,
+        since_ms: u64,
+    ) -> StoreResult<u64> {
+        let query = Query::new("SELECT penstock.seek_from($1, $2, $3, $4)")
             .with(topic as i64)
             .with(i32::from(partition))
+            .with(capped(from))
             .with(capped(since_ms));
         Ok(get::<i64>(&self.query(query).await.map_err(|it| about(topic, it))?, 0)? as u64)
     }
 
     async fn trim(&self, topic: TopicId, trim: Trim) -> StoreResult<Extent> {
-        let query =
-            Query::new("CALL penstock.trim($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, NULL)")
-                .with(topic as i64)
-                .with_each(&trim.epochs, |it| capped(*it))
-                .with_each(&trim.keep_from, |it| capped(*it))
-                .with(capped(trim.keep_since_ms));
+        let sql = "CALL penstock.trim_log($1, $2, $3, $4, $5, NULL, NULL, NULL, NULL, NULL)";
+        let query = Query::new(sql)
+            .with(topic as i64)
+            .with_each(&trim.epochs, |it| capped(*it))
+            .with(Vec::from_iter((0..trim.epochs.len()).map(|it| capped(trim.cut(it)))));
         extent(&self.write(query.within(SLOW)).await.map_err(|it| about(topic, it))?)
     }
+
+    async fn stretches(&self, topic: TopicId, young_from: Vec<u64>) -> StoreResult<Vec<Stretch>> {
+        let query = Query::new("SELECT * FROM penstock.stretches($1, $2)")
+            .with(topic as i64)
+            .with_each(&young_from, |it| capped(*it));
+        let mut stretches = Vec::<Stretch>::new();
+        for row in self.query(query).await? {
+            let partition = column::<i32>(&row, 1)? as u16;
+            let sequences = unsigned(&row, 2)?..unsigned(&row, 3)?;
+            let ends = stretches.last().map(|last| (last.spans[0].0, last.spans[0].1.end));
+            stretches.push(Stretch {
+                id: unsigned(&row, 0)?,
+                joins_previous: ends == Some((partition, sequences.start)),
+                spans: vec![(partition, sequences)],
+                usage: usage(&column::<Vec<i64>>(&row, 4)?),
+            });
+        }
+        Ok(stretches)
+    }
+
+    async fn rewrite(
+        &self,
+        topic: TopicId,
+        stretches: Vec<Stretch>,
+        epochs: Vec<Epoch>,
+    ) -> StoreResult<Box<dyn Rewrite>> {
+        let coverage = Coverage::of(topic, &stretches);
+        Ok(Box::new(PostgresRewrite { store: self.clone(), topic, epochs, coverage }))
+    }
+}
+
+fn usage(numbers: &[i64]) -> Usage {
+    let [messages, bytes, dead_messages, dead_bytes] =
+        std::array::from_fn(|at| numbers.get(at).map_or(0, |it| *it as u64));
+    Usage { messages, bytes, dead_messages, dead_bytes }
 }
 
 pub(super) fn unsigned(row: &Row, index: usize) -> StoreResult<u64> {
@@ -165,22 +221,11 @@ pub(super) fn unsigned(row: &Row, index: usize) -> StoreResult<u64> {
 
 fn extent(rows: &[Row]) -> StoreResult<Extent> {
     let array = |index| get::<Vec<i64>>(rows, index);
-    let partitions = array(0)?.into_iter().zip(array(1)?).zip(array(2)?);
-    let partitions = partitions.map(|((first, end), last_ms)| PartitionExtent {
+    let partitions = array(0)?.into_iter().zip(array(1)?).zip(array(2)?).zip(array(3)?);
+    let partitions = partitions.map(|(((first, end), last_ms), ordered_from)| PartitionExtent {
         sequences: first as u64..end as u64,
         last_published_at_ms: last_ms as u64,
+        ordered_from: ordered_from as u64,
     });
-    Ok(Extent { partitions: partitions.collect(), bytes: get::<i64>(rows, 3)? as u64 })
-}
-
-fn about(topic: TopicId, failure: Failure) -> StoreError {
-    match &failure {
-        _ if failure.is(code::NO_LOG) => StoreError::NoLog { topic },
-        _ if failure.is(code::LOG_EXISTS) => StoreError::LogExists { topic },
-        Failure::Rejected(error) if failure.is(code::INVALID) => {
-            let partition = failure.number().unwrap_or_default() as u16;
-            StoreError::Invalid { topic, partition, problem: error.message().into() }
-        }
-        _ => failure.into(),
-    }
+    Ok(Extent { partitions: partitions.collect(), usage: usage(&array(4)?) })
 }

@@ -6,8 +6,10 @@
 mod connection;
 mod keyring;
 mod log;
+mod log_calls;
 mod pool;
 mod query;
+mod rewrite;
 mod roster;
 mod schema;
 mod state;
@@ -34,17 +36,19 @@ const SWEEP_EVERY: Duration = Duration::from_secs(3);
 /// How often a statement is tried when it loses a race, and so has certainly done nothing.
 const TRIES: usize = 5;
 
+/// Clones are one process to the database.
+#[derive(Clone)]
 pub(crate) struct Postgres {
     pool: Arc<Pool>,
     /// Random, and sent with every write.
     process: i64,
     /// The database refuses this process's writes from any earlier era.
-    era: AtomicI64,
+    era: Arc<AtomicI64>,
     /// Above `era` while a write with an unknown outcome could still take effect.
-    wanted_era: AtomicI64,
+    wanted_era: Arc<AtomicI64>,
     /// What this process's keys came from.
-    keyring: OnceLock<Bytes>,
-    sweeper: OnceLock<AbortOnDropHandle<()>>,
+    keyring: Arc<OnceLock<Bytes>>,
+    sweeper: Arc<OnceLock<AbortOnDropHandle<()>>>,
 }
 
 /// Ends an era when it is dropped, unless the write's outcome has become known.

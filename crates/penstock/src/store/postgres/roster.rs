@@ -34,7 +34,8 @@ impl Roster for Postgres {
     }
 
     async fn join(&self, address: Bytes, term: Duration) -> StoreResult<Member> {
-        let query = Query::new("CALL penstock.join_roster($1, $2, $3, $4, $5, NULL, NULL)")
+        let query = Query::new("CALL penstock.join_as($1, $2, $3, $4, $5, $6, NULL, NULL)")
+            .with(super::schema::VERSION as i32)
             .with(self.keyring.get().map(|it| &it[..]))
             .with(&address[..])
             .with(capped(term.as_millis()));
@@ -44,7 +45,8 @@ impl Roster for Postgres {
     }
 
     async fn renew(&self, member: &Member, term: Duration) -> StoreResult<Option<Membership>> {
-        let sql = "CALL penstock.renew($1, $2, $3, $4, NULL, NULL, NULL, NULL, NULL, NULL, NULL)";
+        let sql = "CALL penstock.renew_with_versions($1, $2, $3, $4,
+            NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)";
         let query = Query::new(sql)
             .with(capped(member.id))
             .with(&member.address[..])
@@ -63,7 +65,8 @@ impl Roster for Postgres {
             is_overdue,
         });
         let (revision, leases_version) = (revision as u64, get::<i64>(&rows, 1)? as u64);
-        Ok(Some(Membership { members: members.collect(), revision, leases_version }))
+        let older = get::<Vec<i64>>(&rows, 7)?.into_iter().map(|id| id as NodeId).collect();
+        Ok(Some(Membership { members: members.collect(), older, revision, leases_version }))
     }
 
     async fn leave(&self, node: NodeId) -> StoreResult<()> {

@@ -47,7 +47,11 @@ macro_rules! suite {
             a_misplaced_append_stores_nothing
             an_older_owner_cannot_append
             seek_finds_the_first_record_since_a_time
+            times_may_go_back
             trim_keeps_what_must_stay
+            old_stretches_can_be_rewritten_again_and_again
+            a_rewrite_that_does_not_cover_its_stretches_loses_nothing
+            thinned_records_can_be_appended
             sequences_and_times_outlive_every_record
             reads_beside_appends_and_trims_have_no_gaps
             writes_apply_in_order
@@ -103,7 +107,7 @@ async fn logs_are_created_listed_and_removed(Stores { log, .. }: &Stores) {
     assert_eq!(log.topics().await.unwrap(), [u64::MAX]);
 
     log.create(TOPIC, 2).await.unwrap();
-    let empty = Extent { partitions: vec![PartitionExtent::default(); 2], bytes: 0 };
+    let empty = Extent { partitions: vec![PartitionExtent::default(); 2], ..Extent::default() };
     assert_eq!(log.extent(TOPIC).await.unwrap(), empty);
     log.append(TOPIC, vec![record(0, 0, 1, 9)], None).await.unwrap();
     assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), [record(0, 0, 1, 9)]);
@@ -114,7 +118,7 @@ async fn a_topic_without_a_log_is_named(Stores { log, .. }: &Stores) {
         log.extent(TOPIC).await.err(),
         log.append(TOPIC, vec![record(0, 0, 1, 1)], None).await.err(),
         read_all(&**log, TOPIC, 0).await.err(),
-        log.seek(TOPIC, 0, 0).await.err(),
+        log.seek(TOPIC, 0, 0, 0).await.err(),
         log.trim(TOPIC, keep_from(&[0])).await.err(),
     ];
     for error in errors {
@@ -133,9 +137,13 @@ async fn records_come_back_as_written(Stores { log, .. }: &Stores) {
     assert!(read_all(&**log, TOPIC, 0).await.unwrap() == records);
 
     let extent = log.extent(TOPIC).await.unwrap();
-    let expected = PartitionExtent { sequences: 0..1200, last_published_at_ms: 2199 };
+    let expected =
+        PartitionExtent { sequences: 0..1200, last_published_at_ms: 2199, ordered_from: 0 };
     assert_eq!(extent.partitions, [expected]);
-    assert_eq!(extent.bytes, records.iter().map(|it| it.size(Part::Whole) as u64).sum::<u64>());
+    assert_eq!(
+        extent.usage.bytes,
+        records.iter().map(|it| it.size(Part::Whole) as u64).sum::<u64>()
+    );
 
     records.iter_mut().for_each(|record| record.bodies.clear());
     assert!(log.read(TOPIC, 0, 0..1200, Part::Index, usize::MAX).await.unwrap() == records);
@@ -166,9 +174,10 @@ async fn a_misplaced_append_stores_nothing(Stores { log, .. }: &Stores) {
     log.create(TOPIC, 2).await.unwrap();
     log.append(TOPIC, vec![record(0, 0, 5, 10)], None).await.unwrap();
     let before = log.extent(TOPIC).await.unwrap();
-    let backdated = Record { published_at_ms: 1, ..record(0, 5, 1, 10) };
+    let overdrawn =
+        Record { thinning: Thinning { freed: 2, ..Thinning::default() }, ..record(0, 5, 1, 10) };
     let gap = record(0, 6, 1, 10);
-    for bad in [gap, record(0, 4, 1, 10), record(0, 5, 0, 10), record(2, 0, 1, 10), backdated] {
+    for bad in [gap, record(0, 4, 1, 10), record(0, 5, 0, 10), record(2, 0, 1, 10), overdrawn] {
         let outcome = log.append(TOPIC, vec![record(1, 0, 1, 10), bad], None).await;
         assert!(matches!(outcome, Err(StoreError::Invalid { .. })), "{outcome:?}");
         assert_eq!(log.extent(TOPIC).await.unwrap(), before);
@@ -187,17 +196,120 @@ async fn an_older_owner_cannot_append(Stores { log, .. }: &Stores) {
 async fn seek_finds_the_first_record_since_a_time(Stores { log, .. }: &Stores) {
     fill(&**log).await;
     for since in (0..=310).step_by(5) {
-        let found = log.seek(TOPIC, 0, 1000 + since).await.unwrap();
+        let found = log.seek(TOPIC, 0, 0, 1000 + since).await.unwrap();
         assert_eq!(found, since.next_multiple_of(10).min(300));
     }
-    assert_eq!(log.seek(TOPIC, 1, 0).await.unwrap(), 0);
+    assert_eq!(log.seek(TOPIC, 1, 0, 0).await.unwrap(), 0);
     let extent = log.trim(TOPIC, keep_from(&[200, 0, 200])).await.unwrap();
-    assert_eq!(log.seek(TOPIC, 0, 0).await.unwrap(), extent.partitions[0].sequences.start);
+    assert_eq!(log.seek(TOPIC, 0, 0, 0).await.unwrap(), extent.partitions[0].sequences.start);
+}
+
+async fn times_may_go_back(Stores { log, .. }: &Stores) {
+    log.create(TOPIC, 1).await.unwrap();
+    let time = |first: u64| if (8..20).contains(&first) { 9000 + first } else { 1000 + first };
+    let records =
+        (0..40).map(|first| Record { published_at_ms: time(first), ..record(0, first, 1, 400) });
+    for records in Vec::from_iter(records).chunks(3) {
+        log.append(TOPIC, records.to_vec(), None).await.unwrap();
+    }
+    assert_eq!(log.extent(TOPIC).await.unwrap().partitions[0].ordered_from, 20);
+    for from in [0, 9, 19, 20, 25, 40] {
+        for since in [0, 1005, 1022, 1039, 1040, 9015, 9020] {
+            let expected = (from..40).find(|first| time(*first) >= since).unwrap_or(40);
+            assert_eq!(log.seek(TOPIC, 0, from, since).await.unwrap(), expected, "{from}, {since}");
+        }
+    }
+    let stepped = Record { published_at_ms: 5, ..record(0, 40, 1, 9) };
+    log.append(TOPIC, vec![stepped], None).await.unwrap();
+    assert_eq!(log.trim(TOPIC, keep_from(&[41])).await.unwrap().partitions[0].ordered_from, 40);
+}
+
+/// Closes the open file, in a store that has one, and frees nothing.
+async fn old_stretches(log: &dyn Log, young_from: [u64; 3]) -> Vec<Stretch> {
+    let roll = Trim { young_from: young_from.into(), ..keep_from(&[0; 3]) };
+    log.trim(TOPIC, roll).await.unwrap();
+    log.stretches(TOPIC, young_from.into()).await.unwrap()
+}
+
+async fn assert_holds(log: &dyn Log, expected: &[Vec<Record>; 2]) {
+    for (partition, records) in [0, 2].into_iter().zip(expected) {
+        assert!(
+            read_all(log, TOPIC, partition).await.unwrap() == *records,
+            "partition {partition}"
+        );
+    }
+    assert_eq!(
+        log.extent(TOPIC).await.unwrap().usage,
+        expected.iter().flatten().map(Record::usage).sum()
+    );
+}
+
+async fn old_stretches_can_be_rewritten_again_and_again(Stores { log, .. }: &Stores) {
+    fill(&**log).await;
+    let mut expected =
+        [read_all(&**log, TOPIC, 0).await.unwrap(), read_all(&**log, TOPIC, 2).await.unwrap()];
+    assert!(old_stretches(&**log, [0; 3]).await.is_empty());
+    for (round, young_from) in [(1, 155), (2, 300), (3, 300)] {
+        let stretches = old_stretches(&**log, [young_from; 3]).await;
+        let spans = Stretch::joined_spans(&stretches);
+        assert!(spans.iter().all(|(_, span)| span.start == 0 && span.end <= young_from));
+        assert!(young_from < 300 || spans == [(0, 0..300), (2, 0..300)], "{spans:?}");
+        let messages = stretches.iter().map(|it| it.usage.messages).sum::<u64>();
+        for joined in
+            stretches.chunk_by(|_, next| next.joins_previous).flat_map(|it| it.chunks(round))
+        {
+            thin_out(&**log, TOPIC, joined).await.unwrap();
+        }
+        let is_old = |it: &&mut Record| {
+            spans.iter().any(|(at, span)| *at == it.partition && it.end() <= span.end)
+        };
+        let old = expected.iter_mut().flatten().filter(is_old);
+        assert_eq!(
+            messages,
+            old.map(|it| std::mem::replace(it, thinned(it)).usage().messages).sum::<u64>()
+        );
+        assert_holds(&**log, &expected).await;
+        assert_eq!(log.seek(TOPIC, 0, 0, 1095).await.unwrap(), 100);
+    }
+
+    log.append(TOPIC, vec![record(0, 300, 1, 9)], None).await.unwrap();
+    expected[0].push(record(0, 300, 1, 9));
+    let extent = log.trim(TOPIC, keep_from(&[205, 0, 205])).await.unwrap();
+    for (records, partition) in expected.iter_mut().zip([0, 2]) {
+        records.retain(|it| it.first_sequence >= extent.partitions[partition].sequences.start);
+    }
+    assert_holds(&**log, &expected).await;
+    assert_eq!(log.trim(TOPIC, keep_from(&[301, 0, 300])).await.unwrap().usage, Default::default());
+}
+
+async fn a_rewrite_that_does_not_cover_its_stretches_loses_nothing(Stores { log, .. }: &Stores) {
+    fill(&**log).await;
+    let expected =
+        [read_all(&**log, TOPIC, 0).await.unwrap(), read_all(&**log, TOPIC, 2).await.unwrap()];
+    let stretches = old_stretches(&**log, [300; 3]).await;
+    let begin =
+        async || log.rewrite(TOPIC, stretches[..1].to_vec(), vec![u64::MAX; 3]).await.unwrap();
+    for bad in [Record::gap(0, 10, 10, 0), Record::gap(0, 0, 301, 0), Record::gap(1, 0, 1, 0)] {
+        assert!(matches!(begin().await.push(vec![bad]).await, Err(StoreError::Invalid { .. })));
+    }
+    assert!(matches!(begin().await.finish().await, Err(StoreError::Invalid { .. })));
+    assert_holds(&**log, &expected).await;
+}
+
+async fn thinned_records_can_be_appended(Stores { log, .. }: &Stores) {
+    log.create(TOPIC, 3).await.unwrap();
+    let expected = [0, 2].map(|partition| {
+        Vec::from_iter((0..20).map(|n| thinned(&record(partition, 4 * n, 4, 300))))
+    });
+    for records in expected.concat().chunks(7) {
+        log.append(TOPIC, records.to_vec(), None).await.unwrap();
+    }
+    assert_holds(&**log, &expected).await;
 }
 
 async fn trim_keeps_what_must_stay(Stores { log, .. }: &Stores) {
     let records = fill(&**log).await;
-    let by_time = Trim { keep_since_ms: 1100, ..keep_from(&[300, 0, 300]) };
+    let by_time = Trim { young_from: vec![100; 3], ..keep_from(&[300, 0, 300]) };
     for (trim, needed) in [(by_time, 100), (keep_from(&[205, 0, 300]), 200)] {
         let extent = log.trim(TOPIC, trim).await.unwrap();
         assert_eq!(extent, log.extent(TOPIC).await.unwrap());
@@ -210,11 +322,12 @@ async fn trim_keeps_what_must_stay(Stores { log, .. }: &Stores) {
 async fn sequences_and_times_outlive_every_record(Stores { log, .. }: &Stores) {
     fill(&**log).await;
     let extent = log.trim(TOPIC, keep_from(&[300, 0, 300])).await.unwrap();
-    let spent = PartitionExtent { sequences: 300..300, last_published_at_ms: 1290 };
+    let spent =
+        PartitionExtent { sequences: 300..300, last_published_at_ms: 1290, ordered_from: 0 };
     let partitions = vec![spent.clone(), PartitionExtent::default(), spent];
-    assert_eq!(extent, Extent { partitions, bytes: 0 });
+    assert_eq!(extent, Extent { partitions, ..Extent::default() });
     assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), []);
-    assert_eq!(log.seek(TOPIC, 0, 0).await.unwrap(), 300);
+    assert_eq!(log.seek(TOPIC, 0, 0, 0).await.unwrap(), 300);
     log.append(TOPIC, vec![record(0, 300, 1, 10)], None).await.unwrap();
     assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), [record(0, 300, 1, 10)]);
 }
@@ -347,12 +460,12 @@ async fn a_snapshot_is_unmoved_by_later_commits(Stores { state, .. }: &Stores) {
 }
 
 async fn a_log_can_carry_on_from_another(Stores { log, .. }: &Stores) {
-    let starts =
-        [(40, 0), (7, 5000)].map(|(sequence, not_before_ms)| Start { sequence, not_before_ms });
+    let starts = [(40, 0), (7, 5000)]
+        .map(|(sequence, last_published_at_ms)| Start { sequence, last_published_at_ms });
     log.create_from(TOPIC, starts.into()).await.unwrap();
     assert!(log.append(TOPIC, vec![record(0, 0, 1, 9)], None).await.is_err());
     log.append(TOPIC, vec![record(0, 40, 2, 9)], None).await.unwrap();
     assert_eq!(read_all(&**log, TOPIC, 0).await.unwrap(), [record(0, 40, 2, 9)]);
-    let empty = PartitionExtent { sequences: 7..7, last_published_at_ms: 5000 };
+    let empty = PartitionExtent { sequences: 7..7, last_published_at_ms: 5000, ordered_from: 0 };
     assert_eq!(log.extent(TOPIC).await.unwrap().partitions[1], empty);
 }

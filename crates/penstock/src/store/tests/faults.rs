@@ -59,7 +59,18 @@ fn positions_of_changes(calls: &[Call]) -> impl Iterator<Item = usize> {
 async fn the_swept_workload_makes_every_kind_of_change() {
     let (steps, _) = workload(0, STEPS);
     let files = SimulatedFiles::new(0);
+    let renamed = Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let list = Arc::clone(&renamed);
+    files.watch(move |call, path, _| {
+        list.lock().extend((call == Call::Rename).then(|| path.to_owned()))
+    });
     run_until_failure(&files, &steps).await;
+    let was_renamed =
+        |ending: &str| renamed.lock().iter().any(|it| it.to_string_lossy().ends_with(ending));
+    assert!(
+        was_renamed(".idx") && was_renamed("tree"),
+        "it rewrites no segment, or shrinks no tree"
+    );
     let kinds: BTreeSet<_> = files.calls().into_iter().collect();
     assert_eq!(kinds.len(), 14, "every call but FreeBytes: {kinds:?}");
     // The first byte of a journal's opening frame.
@@ -142,7 +153,7 @@ async fn any_failed_call_is_reported_and_can_be_tried_again() {
                 let (found, model) = recover(&restarted, &models[done..], &case).await;
                 carries_on(&restarted, found, model, position as u64, &case).await;
 
-                let partial = matches!(step, Step::Trim(..) | Step::Remove(_));
+                let partial = matches!(step, Step::Trim(..) | Step::Remove(_) | Step::Rewrite(..));
                 let visible = &models[done + usize::from(partial)];
                 assert!(visible.matches(&disk).await.unwrap(), "{case}");
                 step.run(&disk).await.unwrap_or_else(|error| panic!("{case}: {error}"));

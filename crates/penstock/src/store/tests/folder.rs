@@ -70,8 +70,8 @@ fn a_folder_that_holds_other_files_is_refused() {
 #[test]
 fn a_newer_format_is_refused() {
     let root = tempfile::tempdir().unwrap();
-    fs::write(root.path().join("format"), "penstock 2\n").unwrap();
-    assert!(matches!(folder(root.path()), Err(StoreError::NewerFormat { found: 2, .. })));
+    fs::write(root.path().join("format"), "penstock 3\n").unwrap();
+    assert!(matches!(folder(root.path()), Err(StoreError::NewerFormat { found: 3, .. })));
     assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
 }
 

@@ -17,7 +17,9 @@ use bytes::Bytes;
 use super::disk::{DiskLog, DiskState, Folder, Tuning};
 use super::files::FileSystem;
 use super::files::simulated::SimulatedFiles;
-use super::{KeyRange, Log, Part, Record, StoreResult, TopicId, Trim, Write, WriteBatch};
+use super::{
+    KeyRange, Log, Part, Record, StoreResult, Stretch, Thinning, TopicId, Trim, Write, WriteBatch,
+};
 
 type Disk = (DiskLog, DiskState);
 
@@ -32,6 +34,8 @@ const TINY: Tuning = Tuning {
     cached_entries: 24,
     journal_bytes: 4096,
     fold_in_background: false,
+    shrink_bytes: 2000,
+    reserve_bytes: 0,
 };
 
 fn open_at(files: impl FileSystem, path: &Path, tuning: Tuning) -> StoreResult<Disk> {
@@ -58,7 +62,35 @@ pub(super) fn record(partition: u16, first_sequence: u64, count: u32, bodies_len
         published_at_ms: 1000 + first_sequence,
         index: noise(!seed, 4 * count as usize),
         bodies: noise(seed, bodies_len),
+        thinning: Thinning::default(),
     }
+}
+
+/// What a rewrite makes of a record, by its place: a gap, a thinner record, or the same.
+pub(super) fn thinned(old: &Record) -> Record {
+    let Record { partition, first_sequence, count, published_at_ms, .. } = *old;
+    let bodies = old.bodies.slice(..old.bodies.len() / 2);
+    let thinning = Thinning { freed: count / 2, dead: 1, dead_bytes: bodies.len() as u32 };
+    match fastrand::Rng::with_seed(first_sequence + old.bodies.len() as u64).u8(..3) {
+        0 if !old.is_gap() => Record { epoch: 0, ..old.clone() },
+        1 if !old.is_gap() => Record { epoch: 0, bodies, thinning, ..old.clone() },
+        _ => Record::gap(partition, first_sequence, count, published_at_ms),
+    }
+}
+
+/// Rewrites stretches with [`thinned`] records, a few at a time.
+pub(super) async fn thin_out(
+    log: &dyn Log,
+    topic: TopicId,
+    stretches: &[Stretch],
+) -> StoreResult<()> {
+    let mut rewrite = log.rewrite(topic, stretches.to_vec(), vec![u64::MAX; 3]).await?;
+    for (partition, span) in Stretch::joined_spans(stretches) {
+        for records in log.read(topic, partition, span, Part::Whole, usize::MAX).await?.chunks(4) {
+            rewrite.push(records.iter().map(thinned).collect()).await?;
+        }
+    }
+    rewrite.finish().await
 }
 
 fn noise(seed: u64, len: usize) -> Bytes {
@@ -76,8 +108,8 @@ pub(super) async fn read_all(
 }
 
 pub(super) fn keep_from(sequences: &[u64]) -> Trim {
-    let epochs = vec![u64::MAX; sequences.len()];
-    Trim { keep_from: sequences.to_vec(), epochs, keep_since_ms: u64::MAX, roll_before_ms: 0 }
+    let (keep_from, epochs) = (sequences.to_vec(), vec![u64::MAX; sequences.len()]);
+    Trim { young_from: keep_from.clone(), keep_from, epochs, roll_before_ms: 0 }
 }
 
 pub(super) fn batch(writes: impl IntoIterator<Item = Write>) -> WriteBatch {

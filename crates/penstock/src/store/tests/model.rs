@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::*;
-use crate::store::{PartitionExtent, State};
+use crate::store::{PartitionExtent, State, Usage};
 
 const PARTITIONS: u16 = 3;
 const KEYS: u32 = 200;
@@ -16,7 +16,10 @@ pub(super) enum Step {
     Remove(TopicId),
     Append(TopicId, Vec<Record>),
     Trim(TopicId, Trim),
+    /// Rewrites as one the stretches that lie before these sequences, but for the first few.
+    Rewrite(TopicId, Vec<u64>, usize),
     Commit(Vec<Write>),
+    Tidy,
 }
 
 impl Step {
@@ -26,7 +29,15 @@ impl Step {
             Step::Remove(topic) => log.remove(topic).await,
             Step::Append(topic, records) => log.append(topic, records, None).await,
             Step::Trim(topic, trim) => log.trim(topic, trim).await.map(drop),
+            Step::Rewrite(topic, young_from, skipped) => {
+                let stretches = log.stretches(topic, young_from).await?;
+                match stretches.get(skipped.min(stretches.len().saturating_sub(1))..) {
+                    Some(stretches @ [_, ..]) => thin_out(log, topic, stretches).await,
+                    _ => Ok(()),
+                }
+            }
             Step::Commit(writes) => state.commit(batch(writes)).await,
+            Step::Tidy => state.tidy().await,
         }
     }
 }
@@ -37,9 +48,21 @@ struct Partition {
     records: Vec<Record>,
     /// How many of them a trim has let go.
     released: usize,
+    /// How many times a rewrite may have thinned a record.
+    rewrites: usize,
 }
 
 impl Partition {
+    /// Whether these are its last records, each as it was appended or as rewrites have left it.
+    fn ends_with(&self, found: &[Record]) -> bool {
+        let matches = |(appended, found): (&Record, &Record)| {
+            let forms = std::iter::successors(Some(appended.clone()), |it| Some(thinned(it)));
+            forms.take(self.rewrites + 1).any(|form| form == *found)
+        };
+        found.len() <= self.records.len()
+            && self.records.iter().rev().zip(found.iter().rev()).all(matches)
+    }
+
     fn end(&self) -> u64 {
         self.records.last().map_or(0, Record::end)
     }
@@ -53,21 +76,25 @@ pub(super) struct Model {
 
 impl Model {
     pub fn random_step(&self, rng: &mut Rng) -> Step {
+        if rng.u8(..12) == 0 {
+            return Step::Tidy;
+        }
         if rng.bool() {
             return Step::Commit((0..rng.usize(1..4)).flat_map(|_| random_writes(rng)).collect());
         }
         let topic = rng.u64(1..3);
         let Some(partitions) = self.topics.get(&topic) else { return Step::Create(topic) };
         let mut ends: Vec<u64> = partitions.iter().map(Partition::end).collect();
-        match rng.u8(..24) {
+        match rng.u8(..28) {
             0 => Step::Remove(topic),
             1 | 2 => Step::Trim(topic, keep_from(&ends)),
             3..=5 => {
-                let keep_since_ms = 1000 + rng.u64(..=2 * ends[0]);
+                let young_from = Vec::from_iter(ends.iter().map(|&end| rng.u64(..=2 * end)));
                 let roll_before_ms = 1000 + rng.u64(..=ends[1]);
                 let kept = Vec::from_iter(ends.iter().map(|&end| rng.u64(end / 2..=end)));
-                Step::Trim(topic, Trim { keep_since_ms, roll_before_ms, ..keep_from(&kept) })
+                Step::Trim(topic, Trim { young_from, roll_before_ms, ..keep_from(&kept) })
             }
+            6..=9 => Step::Rewrite(topic, ends, rng.usize(..2)),
             _ => {
                 let records = (0..rng.usize(1..5)).map(|_| {
                     let (partition, count) = (rng.u16(..PARTITIONS), rng.u32(1..5));
@@ -95,13 +122,16 @@ impl Model {
             }
             Step::Trim(topic, trim) => {
                 let partitions = model.topics.get_mut(&topic).unwrap();
-                for (partition, keep_from) in partitions.iter_mut().zip(trim.keep_from) {
-                    let free = partition.records.iter().filter(|record| {
-                        record.end() <= keep_from && record.published_at_ms < trim.keep_since_ms
-                    });
+                for (number, partition) in partitions.iter_mut().enumerate() {
+                    let free = partition.records.iter().filter(|it| it.end() <= trim.cut(number));
                     partition.released = partition.released.max(free.count());
                 }
             }
+            Step::Rewrite(topic, ..) => {
+                // One that is tried again after an error may be made twice.
+                model.topics.get_mut(&topic).unwrap().iter_mut().for_each(|it| it.rewrites += 2);
+            }
+            Step::Tidy => {}
             Step::Commit(writes) => writes.into_iter().for_each(|write| match write {
                 Write::Put(key, value) => drop(model.entries.insert(key, value)),
                 Write::Delete(key) => drop(model.entries.remove(&key)),
@@ -119,7 +149,7 @@ impl Model {
             return Ok(false);
         }
         for (&topic, partitions) in &self.topics {
-            let (extent, mut bytes) = (log.extent(topic).await?, 0);
+            let (extent, mut usage) = (log.extent(topic).await?, Usage::default());
             for (number, partition) in partitions.iter().enumerate() {
                 let found = read_all(log, topic, number as u16).await?;
                 let start = found.first().map_or(partition.end(), |record| record.first_sequence);
@@ -129,16 +159,17 @@ impl Model {
                         .records
                         .last()
                         .map_or(0, |it| it.published_at_ms),
+                    ordered_from: 0,
                 };
                 let indexes = log.read(topic, number as u16, 0..u64::MAX, Part::Index, usize::MAX);
                 let indexes = indexes.await?.into_iter().map(|record| record.index);
                 same &= extent.partitions[number] == expected
                     && indexes.eq(found.iter().map(|record| record.index.clone()))
-                    && partition.records.ends_with(&found)
+                    && partition.ends_with(&found)
                     && found.len() >= partition.records.len() - partition.released;
-                bytes += found.iter().map(|record| record.size(Part::Whole) as u64).sum::<u64>();
+                usage += found.iter().map(Record::usage).sum();
             }
-            same &= extent.bytes == bytes;
+            same &= extent.usage == usage;
         }
         Ok(same)
     }
@@ -175,6 +206,12 @@ pub(super) fn workload(seed: u64, steps: usize) -> (Vec<Step>, Vec<Model>) {
         let step = match models[done].topics.keys().next() {
             // Too rare to leave to chance in a short run.
             Some(&topic) if done == steps * 3 / 4 => Step::Remove(topic),
+            Some(&topic) if done % 16 == 13 => {
+                Step::Trim(topic, Trim { roll_before_ms: u64::MAX, ..keep_from(&[0; 3]) })
+            }
+            Some(&topic) if done % 16 == 14 => Step::Rewrite(topic, vec![u64::MAX; 3], 0),
+            _ if done == steps - 4 => Step::Commit(vec![Write::DeleteRange(key(5)..key(KEYS))]),
+            _ if done == steps - 3 => Step::Tidy,
             _ => models[done].random_step(&mut rng),
         };
         models.push(models[done].after(&step));

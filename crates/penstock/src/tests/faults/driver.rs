@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::model::Model;
 use crate::store::disk::Tuning;
@@ -95,7 +96,13 @@ impl Driver {
         let mut options = Options::default();
         options.wall_offset_ms = self.model().wall_offset_ms;
         // So small that a few writes roll segments, and turn and fold journals.
-        options.tuning = Tuning { segment_records: 4, journal_bytes: 6 << 10, ..Tuning::default() };
+        options.tuning = Tuning {
+            segment_records: 4,
+            journal_bytes: 6 << 10,
+            reserve_bytes: 4096,
+            shrink_bytes: 0,
+            ..Tuning::default()
+        };
         let bus = options.open_on(Arc::new(self.disk.clone()), Path::new(FOLDER)).await?;
         *self.bus.lock() = Some(bus);
         Ok(())
@@ -112,6 +119,9 @@ impl Driver {
         let millis = time.as_millis() as i64;
         self.note(|model| model.wall_offset_ms += millis);
         bus.parts().services.clock.step_wall(millis);
+        if Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
+            return bus.parts().services.clock.skip(millis as u64);
+        }
         tokio::time::pause();
         // It moves the clock when it is first polled, and then only yields.
         tokio::time::advance(time).now_or_never();

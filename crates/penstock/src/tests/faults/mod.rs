@@ -63,7 +63,17 @@ struct Round {
     changes: Vec<Change>,
 }
 
+/// Runs the workload on several threads as the server does, since appends take another path there.
 async fn rehearse(seed: u64) -> Vec<Round> {
+    let run = move || {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+        runtime.unwrap().block_on(run_workload(seed))
+    };
+    tokio::task::spawn_blocking(run).await.unwrap()
+}
+
+async fn run_workload(seed: u64) -> Vec<Round> {
     let (driver, mut rounds) = (Driver::new(seed), Vec::new());
     let changes = driver.record();
     for steps in script(seed) {
@@ -84,12 +94,14 @@ fn assert_it_did_everything(rounds: &[Round]) {
     for (what, call, ending, least) in [
         ("roll segments", Call::Create, ".idx", 4),
         ("free segments", Call::Remove, ".log", 2),
+        ("carry messages forward", Call::Rename, ".idx", 2),
         ("remove a topic's log", Call::RemoveDir, ".tmp", 1),
         ("reuse a journal", Call::Sync, "journal.0", 4),
         ("fold journals", Call::Sync, "tree", 12),
         ("rotate the master key", Call::Rename, "master.key", 1),
     ] {
-        assert!(count(call, ending) >= least, "the workload does not {what}");
+        let count = count(call, ending);
+        assert!(count >= least, "the workload does not {what} enough: {count} times");
     }
 }
 

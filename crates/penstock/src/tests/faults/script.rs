@@ -29,7 +29,7 @@ pub enum Step {
     Reject(Name),
     Operate(Name, Operation),
     StartReplay,
-    /// Lets the retention of `ORDERS` pass, and waits for messages to be freed.
+    /// Lets the retention of `ORDERS` pass, and waits until only unsettled messages are retained.
     Age,
 }
 
@@ -67,9 +67,17 @@ pub fn script(seed: u64) -> Vec<Vec<Step>> {
         rounds.extend([traffic(change), vec![Operate(FIRST, operation), Work(SECOND)]]);
     }
     rounds.extend([
+        vec![Publish(ORDERS)],
         vec![Age],
         vec![Operate(SECOND, Operation::Retry), Publish(ORDERS), Work(FIRST)],
         traffic(DeleteSubscription(SPARE)),
+        // What was carried forward goes, and a new dead letter takes its place.
+        vec![Drain(FIRST)],
+        vec![Drain(SECOND)],
+        vec![PublishAlone],
+        vec![Drain(FIRST)],
+        vec![Reject(SECOND)],
+        vec![Age],
         vec![DeleteTopic(SPARE), RevokeToken(SPARE), Work(HISTORY), PutSubscription(FIRST)],
         vec![Close],
     ]);

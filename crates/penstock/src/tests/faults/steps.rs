@@ -261,15 +261,30 @@ impl Driver {
     }
 
     async fn age(&self) -> Result<()> {
-        let retained = async || self.bus().topic(ORDERS).await.map(|it| it.stats.message_count);
-        let before = retained().await?;
         self.note(|model| model.aged = model.sent.len());
         self.pass(3 * DAY);
-        while retained().await? == before {
+        while self.retains_a_settled_message().await? {
             breathe().await;
             self.pass(MINUTE);
         }
         Ok(())
+    }
+
+    async fn retains_a_settled_message(&self) -> Result<bool> {
+        use TraceState::{Acked, DeadLettered, Discarded, Skipped};
+        let bus = self.bus();
+        let page = bus.browse(ORDERS, &Browse::default(), &Paging::default().limit(1000)).await?;
+        for message in page.items {
+            let steps = match bus.trace(&message.id()).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
+                trace => trace?.steps,
+            };
+            if steps.iter().all(|it| matches!(it.state, Acked | DeadLettered | Discarded | Skipped))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

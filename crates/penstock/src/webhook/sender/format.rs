@@ -10,7 +10,6 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use ring::digest;
 
 use super::cloudevent;
-use super::shared_body::find_or_render;
 use crate::base::message::{Delivery, StoredMessage};
 
 const TOPIC: HeaderName = HeaderName::from_static("penstock-topic");
@@ -34,7 +33,16 @@ pub(super) enum Content<'a> {
     Notice { id: &'a str, json: &'a Bytes },
 }
 
-impl Content<'_> {
+impl<'a> Content<'a> {
+    /// There must be a delivery, and only an envelope can have several.
+    pub fn of(format: WebhookFormat, deliveries: &'a [Delivery]) -> Self {
+        match (format, deliveries) {
+            (WebhookFormat::Raw, [delivery]) => Self::Raw(delivery),
+            (WebhookFormat::CloudEvents, [delivery]) => Self::CloudEvent(delivery),
+            _ => Self::Envelope(deliveries),
+        }
+    }
+
     /// Adds its headers, and returns its `webhook-id` and its body.
     pub fn render(self, headers: &mut HeaderMap) -> (String, Bytes) {
         let json = HeaderValue::from_static(JSON_TYPE);
@@ -47,13 +55,10 @@ impl Content<'_> {
             }
             Self::CloudEvent(delivery) => {
                 let content_type = HeaderValue::from_static(cloudevent::MEDIA_TYPE);
-                let render = || cloudevent::write(delivery);
-                let body = find_or_render(delivery, WebhookFormat::CloudEvents, render);
-                (single(delivery, headers), content_type, body)
+                (single(delivery, headers), content_type, cloudevent::write(delivery).into())
             }
             Self::Envelope(one @ [delivery]) => {
-                let body = find_or_render(delivery, WebhookFormat::Envelope, || envelope(one));
-                (single(delivery, headers), json, body)
+                (single(delivery, headers), json, envelope(one).into())
             }
             Self::Envelope(batch) => (batch_id(batch), json, envelope(batch).into()),
             Self::Notice { id, json: body } => (id.to_owned(), json, body.clone()),

@@ -2,28 +2,33 @@
 
 mod cloudevent;
 mod connector;
+mod feeder;
 mod format;
 mod pool;
 mod reply;
-mod shared_body;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod url;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, HOST, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
 use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::TrySendError;
 use penstock_core::api::{Error, ErrorKind, Result, WebhookFormat, WebhookSettings};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Outcome, Signer, TargetGuard};
+use super::{Outcome, Signer, TargetGuard, Unloaded};
 use crate::base::message::Delivery;
+use crate::outbound::{Body, Connection};
 use connector::{CONNECT_TIME, Connector};
+use feeder::{Feeder, Source};
 use format::Content;
 use pool::EndpointPool;
 use tls::Tls;
@@ -58,6 +63,12 @@ enum Vetting {
     /// Also judges a name's addresses, if it has any yet.
     Resolve,
     Connect,
+}
+
+#[derive(Clone, Copy)]
+enum Outgoing<'a> {
+    Loaded(Content<'a>),
+    Unloaded(&'a Source<'a>),
 }
 
 impl Endpoint {
@@ -134,17 +145,27 @@ impl Endpoint {
         signer: &Signer,
         timeout: Duration,
     ) -> Outcome {
-        let content = match (self.format, deliveries) {
-            (WebhookFormat::Raw, [delivery]) => Content::Raw(delivery),
-            (WebhookFormat::CloudEvents, [delivery]) => Content::CloudEvent(delivery),
-            (WebhookFormat::Envelope, [_, ..]) => Content::Envelope(deliveries),
-            (format, _) => {
-                let reason =
-                    format!("a {format} request cannot hold {} messages", deliveries.len());
-                return Outcome::Unreachable { reason };
+        self.send(Outgoing::Loaded(Content::of(self.format, deliveries)), signer, timeout).await
+    }
+
+    /// The same, for messages that are loaded only while the receiver reads them.
+    pub async fn deliver_unloaded(
+        &self,
+        messages: &dyn Unloaded,
+        signer: &Signer,
+        timeout: Duration,
+    ) -> Outcome {
+        let source = Source::new(messages);
+        // The receiver is not to blame for the bus's own wait for memory.
+        match self.send(Outgoing::Unloaded(&source), signer, timeout).await {
+            Outcome::TimedOut if source.waited() > timeout / 4 => Outcome::Abandoned,
+            Outcome::Unreachable { .. } | Outcome::Broken { .. }
+                if source.waited() > CLOSING_RACE =>
+            {
+                Outcome::Abandoned
             }
-        };
-        self.send(content, signer, timeout).await
+            outcome => outcome,
+        }
     }
 
     /// Sends a JSON document, with `id` as its `webhook-id`.
@@ -155,10 +176,10 @@ impl Endpoint {
         signer: &Signer,
         timeout: Duration,
     ) -> Outcome {
-        self.send(Content::Notice { id, json: &json }, signer, timeout).await
+        self.send(Outgoing::Loaded(Content::Notice { id, json: &json }), signer, timeout).await
     }
 
-    async fn send(&self, content: Content<'_>, signer: &Signer, timeout: Duration) -> Outcome {
+    async fn send(&self, outgoing: Outgoing<'_>, signer: &Signer, timeout: Duration) -> Outcome {
         let deadline = Instant::now() + timeout;
         // Why a request that may have been sent, on a pooled connection, failed.
         let mut lost = None;
@@ -175,11 +196,25 @@ impl Endpoint {
                     }
                 },
             };
-            let (request, sent_at) = (self.request(content, signer), Instant::now());
-            let replied = timeout_at(deadline, connection.sender.try_send_request(request));
-            let mut failure = match replied.await {
-                Ok(Ok(reply)) => return reply::read(reply, connection, &self.pool, deadline).await,
-                Ok(Err(failure)) => failure,
+            let sent_at = Instant::now();
+            let replied = match outgoing {
+                Outgoing::Loaded(content) => {
+                    let request = self.request(content, signer).map(|it| Body::Left(Full::new(it)));
+                    timeout_at(deadline, connection.sender.try_send_request(request))
+                        .await
+                        .map(Some)
+                }
+                Outgoing::Unloaded(source) => {
+                    let exchange = Box::pin(self.feed(&mut connection, source, signer));
+                    timeout_at(deadline, exchange).await
+                }
+            };
+            let mut failure = match replied {
+                Ok(Some(Ok(reply))) => {
+                    return reply::read(reply, connection, &self.pool, deadline).await;
+                }
+                Ok(Some(Err(failure))) => failure,
+                Ok(None) => return Outcome::Abandoned,
                 Err(_) => return Outcome::TimedOut,
             };
             let (unsent, error) = (failure.take_message().is_some(), failure.into_error());
@@ -196,7 +231,38 @@ impl Endpoint {
         }
     }
 
-    fn request(&self, content: Content, signer: &Signer) -> Request<Full<Bytes>> {
+    /// Loads messages and sends them. `None` means that they could not be read.
+    async fn feed(
+        &self,
+        connection: &mut Connection,
+        source: &Source<'_>,
+        signer: &Signer,
+    ) -> Option<Result<Response<Incoming>, TrySendError<Request<Body>>>> {
+        let (deliveries, memory) = source.load().await?;
+        let (mut head, body) =
+            self.request(Content::of(self.format, &deliveries), signer).into_parts();
+        drop(deliveries);
+        head.headers.insert(CONTENT_LENGTH, body.len().into());
+        let (mut feeder, pieces) = Feeder::new(source, self.format, body, memory);
+        let request = Request::from_parts(head, Body::Right(pieces));
+        let mut replying = pin!(connection.sender.try_send_request(request));
+        let mut feeding = pin!(feeder.run());
+        tokio::select! {
+            fed = &mut feeding => {
+                fed?;
+                Some(replying.await)
+            }
+            replied = &mut replying => {
+                // A receiver that says yes before it has read everything has a while to get the rest.
+                if replied.as_ref().is_ok_and(|reply| reply.status().is_success()) {
+                    tokio::time::timeout(pool::DRAIN_TIME, feeding).await.unwrap_or(Some(()))?;
+                }
+                Some(replied)
+            }
+        }
+    }
+
+    fn request(&self, content: Content, signer: &Signer) -> Request<Bytes> {
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 16);
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
@@ -211,7 +277,7 @@ impl Endpoint {
             // Hyper would leave it out, and some servers refuse a POST without it.
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
         }
-        let mut request = Request::new(Full::new(body));
+        let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.target.clone());
         *request.headers_mut() = headers;
         request

@@ -16,7 +16,7 @@ use crate::webhook::descriptors::IDLE;
 const IDLE_TIME: Duration = Duration::from_secs(45);
 /// A connection is kept only if the rest of its reply is within these bounds.
 const DRAIN_BYTES: usize = 64 << 10;
-const DRAIN_TIME: Duration = Duration::from_secs(1);
+pub(super) const DRAIN_TIME: Duration = Duration::from_secs(1);
 const DRAINS_AT_ONCE: usize = 256;
 
 pub(super) struct EndpointPool {

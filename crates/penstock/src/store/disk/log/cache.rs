@@ -6,12 +6,13 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::index::Block;
+use super::names::SegmentName;
 use crate::store::disk::Tuning;
 use crate::store::disk::dir::Handle;
 use crate::store::{StoreResult, TopicId};
 
-/// A topic and the number of one of its segments.
-pub(super) type SegmentId = (TopicId, u64);
+/// A topic and one of its segments.
+pub(super) type SegmentId = (TopicId, SegmentName);
 
 /// What a cached block costs beyond its entries, counted in entries.
 const BLOCK_OVERHEAD: usize = 4;

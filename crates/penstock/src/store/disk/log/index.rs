@@ -8,36 +8,40 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::segment::{Active, RecordLocation, encode, segment_name};
+use super::names::SegmentName;
+use super::segment::{Active, RecordLocation, encode};
 use crate::store::disk::dir::Dir;
 use crate::store::disk::frames::u32_at;
-use crate::store::{Part, StoreResult, TopicId};
+use crate::store::{Part, StoreResult, TopicId, Usage};
 
 /// The summary's length and checksum.
 const PREFIX: u64 = 8;
 
-pub(super) fn index_name(number: u64) -> String {
-    format!("{number:010}.idx")
-}
-
-#[derive(Serialize, Deserialize)]
 pub(super) struct ClosedSegment {
-    topic: TopicId,
-    pub number: u64,
+    pub name: SegmentName,
     /// Where the segment's confirmed frames end.
     pub len: u64,
-    pub bytes: u64,
+    pub usage: Usage,
     pub spans: Vec<Span>,
-    #[serde(skip)]
     blocks_offset: u64,
 }
 
-/// One partition's share of a closed segment.
+/// The summary as format 1 stores it.
 #[derive(Serialize, Deserialize)]
+struct Summary {
+    topic: TopicId,
+    number: u64,
+    len: u64,
+    bytes: u64,
+    spans: Vec<Span>,
+}
+
+/// One partition's share of a closed segment.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Span {
     pub sequences: Range<u64>,
-    /// The time of the partition's last record, in this segment or before it.
-    pub last_published_at_ms: u64,
+    /// No record of the span has a later time.
+    pub latest_ms: u64,
     /// Counted from the end of the summary. The copies of the indexes follow it.
     block: Range<u32>,
     block_crc: u32,
@@ -52,6 +56,7 @@ pub(super) struct Block {
 
 /// An index file that is ready to write.
 pub(super) struct Draft {
+    topic: TopicId,
     closed: ClosedSegment,
     blocks: Vec<u8>,
 }
@@ -61,68 +66,91 @@ impl Draft {
         let (mut spans, mut blocks) = (Vec::with_capacity(active.tips.len()), Vec::new());
         for (partition, tip) in active.tips.iter().enumerate() {
             let block = encode(&active.entries[partition]);
+            let times = active.entries[partition].iter().map(|entry| entry.head.published_at_ms);
             spans.push(Span {
                 sequences: active.start(partition)..tip.end,
-                last_published_at_ms: tip.published_at_ms,
+                latest_ms: times.max().unwrap_or(0),
                 block: blocks.len() as u32..(blocks.len() + block.len()) as u32,
                 block_crc: crc32fast::hash(&block),
             });
             blocks.extend(block);
             blocks.extend_from_slice(&active.indexes[partition]);
         }
-        let Active { number, bytes, .. } = *active;
-        Draft {
-            closed: ClosedSegment { topic, number, len, bytes, spans, blocks_offset: 0 },
-            blocks,
-        }
+        let Active { name, usage, .. } = *active;
+        Draft { topic, closed: ClosedSegment { name, len, usage, spans, blocks_offset: 0 }, blocks }
     }
 
     /// Writes the file and syncs it, but not its directory.
-    pub fn write(self, dir: &Dir) -> StoreResult<ClosedSegment> {
-        let summary = encode(&self.closed);
+    pub fn write(self, dir: &Dir, file_name: &str) -> StoreResult<ClosedSegment> {
+        let ClosedSegment { name, len, usage, ref spans, .. } = self.closed;
+        let (topic, number, bytes) = (self.topic, name.first, usage.all_bytes());
+        let summary = encode(&(Summary { topic, number, len, bytes, spans: spans.clone() }, usage));
         let prefix = [summary.len() as u32, crc32fast::hash(&summary)].map(u32::to_le_bytes);
-        let file = dir.create(&index_name(self.closed.number))?;
+        let file = dir.create(file_name)?;
         file.write(0, [prefix.as_flattened(), &summary, &self.blocks])?;
         file.sync()?;
         Ok(ClosedSegment { blocks_offset: PREFIX + summary.len() as u64, ..self.closed })
     }
 }
 
+impl Summary {
+    /// Format 2 stores the usage after the summary. In format 1 every sequence has its message.
+    fn decode(bytes: &[u8]) -> Option<(Summary, Option<Usage>)> {
+        let (summary, rest) = postcard::take_from_bytes(bytes).ok()?;
+        let usage = (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose().ok()?;
+        Some((summary, usage))
+    }
+
+    /// `None` if the numbers contradict each other.
+    fn usage(&self, stored: Option<Usage>) -> Option<Usage> {
+        let count = |sum: u64, span: &Span| {
+            sum.checked_add(span.sequences.end.checked_sub(span.sequences.start)?)
+        };
+        let sequences = self.spans.iter().try_fold(0, count)?;
+        let usage =
+            stored.unwrap_or(Usage { messages: sequences, bytes: self.bytes, ..Usage::default() });
+        let is_possible = self.bytes <= self.len
+            && usage.bytes.checked_add(usage.dead_bytes)? == self.bytes
+            && usage.messages.checked_add(usage.dead_messages)? <= sequences;
+        is_possible.then_some(usage)
+    }
+}
+
 impl ClosedSegment {
     /// Reads the summary, and checks that the segment is there in full.
-    pub fn open(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<ClosedSegment> {
-        let segment = dir.open(&segment_name(number))?;
-        let (closed, len) = (Self::read(dir, topic, number)?, segment.len()?);
+    pub fn open(dir: &Dir, topic: TopicId, name: SegmentName) -> StoreResult<ClosedSegment> {
+        let segment = dir.open(&name.log())?;
+        let (closed, len) = (Self::read(dir, topic, name)?, segment.len()?);
         if len < closed.len {
             return Err(segment.damaged(len, "the file is cut short"));
         }
         Ok(closed)
     }
 
-    pub fn read(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<ClosedSegment> {
-        let file = dir.open(&index_name(number))?;
+    pub fn read(dir: &Dir, topic: TopicId, name: SegmentName) -> StoreResult<ClosedSegment> {
+        let file = dir.open(&name.index())?;
         let prefix = file.read(0, PREFIX as usize)?;
         let summary_len = u64::from(u32_at(&prefix, 0));
         let damaged = || file.damaged(0, "the summary fails its checksum");
         if PREFIX + summary_len > file.len()? {
             return Err(damaged());
         }
-        let summary = file.read(PREFIX, summary_len as usize)?;
-        let closed: ClosedSegment = decode(&summary, u32_at(&prefix, 4)).ok_or_else(damaged)?;
-        if (closed.topic, closed.number) != (topic, number) {
+        let bytes = file.read(PREFIX, summary_len as usize)?;
+        let checked = Some(&bytes[..]).filter(|it| crc32fast::hash(it) == u32_at(&prefix, 4));
+        let (summary, usage) = checked.and_then(Summary::decode).ok_or_else(damaged)?;
+        if (summary.topic, summary.number) != (topic, name.first) {
             return Err(file.damaged(0, "it belongs to another topic or has another number"));
         }
-        let runs_backwards = |span: &Span| span.sequences.start > span.sequences.end;
-        if closed.bytes > closed.len || closed.spans.iter().any(runs_backwards) {
-            return Err(file.damaged(0, "the summary contradicts itself"));
-        }
-        Ok(ClosedSegment { blocks_offset: PREFIX + summary_len, ..closed })
+        let usage = summary.usage(usage);
+        let usage = usage.ok_or_else(|| file.damaged(0, "the summary contradicts itself"))?;
+        let Summary { len, spans, .. } = summary;
+        Ok(ClosedSegment { name, len, usage, spans, blocks_offset: PREFIX + summary_len })
     }
 
     pub fn load(&self, dir: &Dir, partition: usize) -> StoreResult<Block> {
         let Span { block, block_crc, .. } = &self.spans[partition];
         let offset = self.blocks_offset + u64::from(block.start);
-        let file = dir.open(&index_name(self.number))?;
+        let file = dir.open(&self.name.index())?;
         if self.blocks_offset + u64::from(block.end) > file.len()? {
             return Err(file.damaged(offset, "the file is cut short"));
         }

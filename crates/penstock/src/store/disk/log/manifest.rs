@@ -51,6 +51,11 @@ impl Manifest {
         Ok(())
     }
 
+    /// Notes another change to the directory that nothing may rely on yet.
+    pub fn doubt(&mut self) {
+        self.synced = false;
+    }
+
     pub fn sync(&mut self, dir: &Dir) -> StoreResult<()> {
         if !self.synced {
             dir.sync()?;

@@ -1,14 +1,18 @@
 //! The log on disk: a directory of segment files for each topic.
 
 mod cache;
+mod head;
 mod index;
 mod manifest;
+mod names;
 mod read;
+mod rewrite;
 mod segment;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod trim;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,6 +23,7 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 
 use self::cache::Caches;
+use self::rewrite::{DiskRewrite, NewSegment};
 pub(super) use self::survey::topics;
 pub(crate) use self::survey::{Finding, LogSurvey};
 use self::topic::Topic;
@@ -26,7 +31,10 @@ use super::dir::Dir;
 use super::threads::Appends;
 use super::{Tuning, blocking};
 use crate::store::files::LockGuard;
-use crate::store::{Extent, Log, Part, Record, Start, StoreError, StoreResult, TopicId, Trim};
+use crate::store::{
+    Epoch, Extent, Log, Part, Record, Rewrite, Start, StoreError, StoreResult, Stretch, TopicId,
+    Trim,
+};
 
 /// Ends the name of a topic's directory while it is being made or deleted.
 const SCRATCH: &str = ".tmp";
@@ -81,12 +89,12 @@ impl DiskLog {
 }
 
 /// The usual name of a topic's directory, and its scratch name.
-fn names(id: TopicId) -> (String, String) {
+fn dir_names(id: TopicId) -> (String, String) {
     (format!("{id:016x}"), format!("{id:016x}{SCRATCH}"))
 }
 
 fn parse_name(name: &str) -> Option<TopicId> {
-    TopicId::from_str_radix(name, 16).ok().filter(|&id| names(id).0 == name)
+    TopicId::from_str_radix(name, 16).ok().filter(|&id| dir_names(id).0 == name)
 }
 
 impl Topics {
@@ -95,7 +103,7 @@ impl Topics {
         if self.open.read().contains_key(&id) {
             return Err(StoreError::LogExists { topic: id });
         }
-        let (name, scratch) = names(id);
+        let (name, scratch) = dir_names(id);
         let (dir, scratch_dir) = (self.dir.child(&name), self.dir.child(&scratch));
         if dir.list()?.is_some() || scratch_dir.list()?.is_some() {
             // An earlier create or remove failed part way.
@@ -121,7 +129,7 @@ impl Topics {
 
     /// The rename is durable before any file goes, so a crash never leaves half a topic.
     fn discard(&self, id: TopicId) -> StoreResult<()> {
-        let (name, scratch) = names(id);
+        let (name, scratch) = dir_names(id);
         if self.dir.child(&name).list()?.is_some() {
             self.dir.rename(&name, &scratch)?;
         }
@@ -173,14 +181,35 @@ impl Log for DiskLog {
         blocking(move || topic.read(partition, sequences, part, max_bytes)).await
     }
 
-    async fn seek(&self, topic: TopicId, partition: u16, since_ms: u64) -> StoreResult<u64> {
+    async fn seek(
+        &self,
+        topic: TopicId,
+        partition: u16,
+        from: u64,
+        since_ms: u64,
+    ) -> StoreResult<u64> {
         let topic = self.topic(topic)?;
-        blocking(move || topic.seek(partition, since_ms)).await
+        blocking(move || topic.seek(partition, from, since_ms)).await
     }
 
     async fn trim(&self, topic: TopicId, trim: Trim) -> StoreResult<Extent> {
         let topic = self.topic(topic)?;
         let topics = self.0.open.read().len() as u64;
         blocking(move || topic.trim(&trim, topics)).await
+    }
+
+    async fn stretches(&self, topic: TopicId, young_from: Vec<u64>) -> StoreResult<Vec<Stretch>> {
+        Ok(self.topic(topic)?.stretches(&young_from))
+    }
+
+    async fn rewrite(
+        &self,
+        topic: TopicId,
+        stretches: Vec<Stretch>,
+        _: Vec<Epoch>,
+    ) -> StoreResult<Box<dyn Rewrite>> {
+        let topic = self.topic(topic)?;
+        let begun = rewrite::step(topic.clone(), move || NewSegment::begin(topic, &stretches));
+        Ok(Box::new(DiskRewrite(Some(begun.await?))))
     }
 }

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::RwLockReadGuard;
 
-use super::index::{Block, ClosedSegment, index_name};
-use super::segment::{Head, RecordLocation};
+use super::head::Head;
+use super::index::{Block, ClosedSegment};
+use super::names::SegmentName;
+use super::segment::RecordLocation;
 use super::topic::Topic;
 use crate::store::disk::dir::Handle;
 use crate::store::rules::check_partition;
@@ -48,8 +50,8 @@ impl Wanted {
 
 /// The file that some entries' offsets refer to.
 enum Source {
-    Segment(u64),
-    IndexFile(u64),
+    Segment(SegmentName),
+    IndexFile(SegmentName),
 }
 
 impl Topic {
@@ -69,28 +71,40 @@ impl Topic {
                 break;
             }
             let file = match source {
-                Source::Segment(number) => self.file(number)?,
-                Source::IndexFile(number) => Arc::new(self.dir.open(&index_name(number))?),
+                Source::Segment(name) => self.file(name)?,
+                Source::IndexFile(name) => Arc::new(self.dir.open(&name.index())?),
             };
             read_entries(&file, &entries, part, &mut records)?;
         }
         Ok(records)
     }
 
-    pub fn seek(&self, partition: u16, since_ms: u64) -> StoreResult<u64> {
+    /// Times can go back, so it looks at each span and then at each entry, and not by halves.
+    pub fn seek(&self, partition: u16, mut from: u64, since_ms: u64) -> StoreResult<u64> {
         let (_reading, partition) = self.begin_reading(partition)?;
-        let find = |entries: &[RecordLocation], end: u64| {
-            let first = entries.partition_point(|entry| entry.head.published_at_ms < since_ms);
-            entries.get(first).map_or(end, |entry| entry.head.first_sequence)
+        let find = |entries: &[RecordLocation], from: u64| {
+            let rest = &entries[entries.partition_point(|entry| entry.head.end() <= from)..];
+            let found = rest.iter().find(|entry| entry.head.published_at_ms >= since_ms);
+            found.map(|entry| entry.head.first_sequence)
         };
-        let view = self.view.lock();
-        let position = (view.closed)
-            .partition_point(|segment| segment.spans[partition].last_published_at_ms < since_ms);
-        let Some(segment) = view.closed.get(position).cloned() else {
-            return Ok(find(&view.active.entries[partition], view.active.tips[partition].end));
-        };
-        drop(view);
-        Ok(find(&self.block(&segment, partition)?.entries, segment.spans[partition].sequences.end))
+        loop {
+            let view = self.view.lock();
+            let passed =
+                view.closed.partition_point(|it| it.spans[partition].sequences.end <= from);
+            let may_have_it = |segment: &&Arc<ClosedSegment>| {
+                let span = &segment.spans[partition];
+                !span.sequences.is_empty() && span.latest_ms >= since_ms
+            };
+            let Some(segment) = view.closed.range(passed..).find(may_have_it).cloned() else {
+                let end = view.active.tips[partition].end;
+                return Ok(find(&view.active.entries[partition], from).unwrap_or(end));
+            };
+            drop(view);
+            if let Some(found) = find(&self.block(&segment, partition)?.entries, from) {
+                return Ok(found);
+            }
+            from = segment.spans[partition].sequences.end;
+        }
     }
 
     fn begin_reading(&self, partition: u16) -> StoreResult<(RwLockReadGuard<'_, bool>, usize)> {
@@ -116,26 +130,23 @@ impl Topic {
             view.closed.partition_point(|segment| segment.spans[partition].sequences.end <= from);
         let Some(segment) = view.closed.get(position).cloned() else {
             let entries = &view.active.entries[partition];
-            return Ok((
-                Source::Segment(view.active.number),
-                entries[wanted.take(entries)].to_vec(),
-            ));
+            return Ok((Source::Segment(view.active.name), entries[wanted.take(entries)].to_vec()));
         };
         drop(view);
         let Block { entries, copies } = &*self.block(&segment, partition)?;
         let taken = wanted.take(entries);
         Ok(match wanted.part {
-            Part::Whole => (Source::Segment(segment.number), entries[taken].to_vec()),
+            Part::Whole => (Source::Segment(segment.name), entries[taken].to_vec()),
             Part::Index => {
                 let copied = taken.map(|at| RecordLocation { offset: copies[at], ..entries[at] });
-                (Source::IndexFile(segment.number), copied.collect())
+                (Source::IndexFile(segment.name), copied.collect())
             }
         })
     }
 
     fn block(&self, segment: &ClosedSegment, partition: usize) -> StoreResult<Arc<Block>> {
         let load = || segment.load(&self.dir, partition);
-        self.shared.caches.block((self.id, segment.number), partition, load)
+        self.shared.caches.block((self.id, segment.name), partition, load)
     }
 }
 
@@ -174,7 +185,7 @@ fn checked_record(
     part: Part,
     bytes: Bytes,
 ) -> StoreResult<Record> {
-    let Head { partition, epoch, first_sequence, count, published_at_ms, .. } = entry.head;
+    let Head { partition, first_sequence, .. } = entry.head;
     let mut index = bytes;
     let bodies = index.split_off(entry.head.index_len as usize);
     let damaged = |offset, what| {
@@ -187,5 +198,5 @@ fn checked_record(
     if part == Part::Whole && crc32fast::hash(&bodies) != entry.head.bodies_crc {
         return damaged(entry.offset + index.len() as u64, "bodies");
     }
-    Ok(Record { partition, epoch, first_sequence, count, published_at_ms, index, bodies })
+    Ok(entry.head.with_bytes(index, bodies))
 }

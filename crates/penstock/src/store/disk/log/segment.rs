@@ -2,23 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::head::Head;
+use super::names::SegmentName;
 use crate::store::disk::dir::{Dir, Handle};
 use crate::store::disk::frames::{Frames, Tail};
 use crate::store::rules::Tip;
-use crate::store::{Epoch, Part, Record, SEQUENCE_LIMIT, StoreError, StoreResult, TopicId};
+use crate::store::{Part, Record, SEQUENCE_LIMIT, StoreError, StoreResult, TopicId, Usage};
 
 /// A byte held in memory weighs as much as this many that must be scanned at start-up.
 const MEMORY_WEIGHT: u64 = 16;
-
-pub(super) fn segment_name(number: u64) -> String {
-    format!("{number:010}.log")
-}
 
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("numbers and lists of known length always serialize")
 }
 
-/// Carries the tips forward, so that they outlive every record.
+/// Carries the tips forward, so that they outlive every record. From format 2 on, a list of their
+/// `ordered_from` follows it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Opening {
     pub topic: TopicId,
@@ -30,61 +29,20 @@ impl Opening {
     /// Checks that a file is the segment that it is named for. Also returns its other frames.
     pub fn read(file: &Handle, topic: TopicId, number: u64) -> StoreResult<(Opening, Frames<'_>)> {
         let (frames, body) = Frames::open(file)?;
-        let opening = postcard::from_bytes::<Opening>(&body)
+        let (mut opening, rest) = postcard::take_from_bytes::<Opening>(&body)
             .ok()
-            .filter(|opening| (opening.topic, opening.number) == (topic, number))
+            .filter(|(opening, _)| (opening.topic, opening.number) == (topic, number))
             .ok_or_else(|| file.damaged(0, "it belongs to another topic or has another number"))?;
         if opening.tips.iter().any(|tip| tip.end >= SEQUENCE_LIMIT) {
             return Err(file.damaged(0, "it begins at an impossible sequence"));
         }
+        let ordered_from: Vec<u64> = postcard::from_bytes(rest).unwrap_or_default();
+        opening.tips.iter_mut().zip(ordered_from).for_each(|(tip, from)| tip.ordered_from = from);
         Ok((opening, frames))
     }
-}
 
-/// All of a record but its bytes.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Head {
-    pub partition: u16,
-    pub epoch: Epoch,
-    pub first_sequence: u64,
-    pub count: u32,
-    pub published_at_ms: u64,
-    pub index_len: u32,
-    pub bodies_len: u32,
-    pub index_crc: u32,
-    pub bodies_crc: u32,
-}
-
-impl Head {
-    fn of(record: &Record) -> Head {
-        let Record { partition, epoch, first_sequence, count, published_at_ms, .. } = *record;
-        Head {
-            partition,
-            epoch,
-            first_sequence,
-            count,
-            published_at_ms,
-            index_len: record.index.len() as u32,
-            bodies_len: record.bodies.len() as u32,
-            index_crc: crc32fast::hash(&record.index),
-            bodies_crc: crc32fast::hash(&record.bodies),
-        }
-    }
-
-    pub fn end(&self) -> u64 {
-        self.first_sequence + u64::from(self.count)
-    }
-
-    /// Whether it has messages, and the first of them has this sequence.
-    pub fn follows(&self, end: u64) -> bool {
-        self.first_sequence == end && end < SEQUENCE_LIMIT && self.count > 0
-    }
-
-    pub fn size(&self, part: Part) -> u64 {
-        match part {
-            Part::Index => self.index_len.into(),
-            Part::Whole => u64::from(self.index_len) + u64::from(self.bodies_len),
-        }
+    fn encode(&self) -> Vec<u8> {
+        encode(&(self, Vec::from_iter(self.tips.iter().map(|tip| tip.ordered_from))))
     }
 }
 
@@ -96,41 +54,42 @@ pub(super) struct RecordLocation {
     pub offset: u64,
 }
 
-/// What is known of the segment that takes appends.
+/// What is known of a segment that is being written.
 pub(super) struct Active {
-    pub number: u64,
+    pub name: SegmentName,
     pub tips: Vec<Tip>,
     /// For each partition, in sequence order.
     pub entries: Vec<Vec<RecordLocation>>,
     /// For each partition, its records' indexes end to end, ready for the index file.
     pub indexes: Vec<Vec<u8>>,
     pub records: u64,
-    pub bytes: u64,
+    pub usage: Usage,
     pub index_bytes: u64,
 }
 
 impl Active {
-    fn empty(number: u64, tips: Vec<Tip>) -> Active {
+    fn empty(name: SegmentName, tips: Vec<Tip>) -> Active {
         let (entries, indexes) = (vec![Vec::new(); tips.len()], vec![Vec::new(); tips.len()]);
-        Active { number, tips, entries, indexes, records: 0, bytes: 0, index_bytes: 0 }
+        Active { name, tips, entries, indexes, records: 0, usage: Usage::default(), index_bytes: 0 }
     }
 
     /// Makes a segment and syncs it, but not its directory.
     pub fn create(
         dir: &Dir,
         topic: TopicId,
-        number: u64,
+        name: SegmentName,
         tips: Vec<Tip>,
     ) -> StoreResult<(Active, Tail)> {
-        let opening = Opening { topic, number, tips };
-        let tail = Tail::start(&dir.create(&segment_name(number))?, &encode(&opening))?;
-        Ok((Active::empty(number, opening.tips), tail))
+        let opening = Opening { topic, number: name.first, tips };
+        let tail = Tail::start(&dir.create(&name.log())?, &opening.encode())?;
+        Ok((Active::empty(name, opening.tips), tail))
     }
 
     pub fn recover(dir: &Dir, topic: TopicId, number: u64) -> StoreResult<(Active, Tail)> {
-        let file = dir.open(&segment_name(number))?;
+        let name = SegmentName::appended(number);
+        let file = dir.open(&name.log())?;
         let (opening, mut frames) = Opening::read(&file, topic, number)?;
-        let mut active = Active::empty(number, opening.tips);
+        let mut active = Active::empty(name, opening.tips);
         while let Some((offset, body)) = frames.next()? {
             let replayed = active.replay(offset, body);
             replayed.ok_or_else(|| file.damaged(offset, "a record does not follow the last"))?;
@@ -153,13 +112,13 @@ impl Active {
 
     /// Notes a stored record, which begins where its partition ends.
     pub fn add(&mut self, entry: RecordLocation, index: &[u8]) {
-        let Head { partition, epoch, published_at_ms, .. } = entry.head;
+        let Head { partition, count, epoch, published_at_ms, .. } = entry.head;
         let partition = usize::from(partition);
-        self.tips[partition] = Tip { end: entry.head.end(), epoch, published_at_ms };
+        self.tips[partition] = self.tips[partition].after(count, epoch, published_at_ms);
         self.entries[partition].push(entry);
         self.indexes[partition].extend_from_slice(index);
         self.records += 1;
-        self.bytes += entry.head.size(Part::Whole);
+        self.usage += entry.head.usage();
         self.index_bytes += index.len() as u64;
     }
 
@@ -171,7 +130,7 @@ impl Active {
 
     /// What the segment costs in memory and start-up time until it is closed.
     pub fn weight(&self) -> u64 {
-        self.bytes
+        self.usage.all_bytes()
             + MEMORY_WEIGHT * (self.index_bytes + self.records * size_of::<RecordLocation>() as u64)
     }
 }
@@ -198,7 +157,7 @@ pub(super) fn append(
 
 /// Whether a segment that no manifest names holds records, and so is not left from a failed roll.
 pub(super) fn holds_records(dir: &Dir, number: u64) -> StoreResult<bool> {
-    let file = dir.open(&segment_name(number))?;
+    let file = dir.open(&SegmentName::appended(number).log())?;
     match Frames::open(&file) {
         Ok((mut frames, _)) => Ok(frames.next()?.is_some()),
         Err(StoreError::Damaged { .. }) => Ok(false),

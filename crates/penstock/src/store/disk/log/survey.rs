@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::index::{ClosedSegment, index_name};
+use super::head::Head;
+use super::index::ClosedSegment;
 use super::manifest::Manifest;
-use super::segment::{Head, Opening, holds_records, segment_name};
+use super::names::{Rewritten, SegmentName};
+use super::segment::{Opening, holds_records};
 use super::topic::Topic;
-use super::{Shared, names, parse_name};
+use super::{Shared, dir_names, parse_name};
 use crate::store::disk::Tuning;
 use crate::store::disk::dir::Dir;
 use crate::store::disk::pieces::{Piece, pieces, read_file};
@@ -29,7 +31,7 @@ pub(crate) struct LogSurvey {
     dir: Dir,
     topic: TopicId,
     /// In order, and never empty. Of a run of segments that left no file, only its ends are here.
-    pub segments: Vec<u64>,
+    pub segments: Vec<SegmentName>,
 }
 
 pub(in crate::store::disk) fn topics(logs: &Dir) -> StoreResult<Vec<TopicId>> {
@@ -38,34 +40,49 @@ pub(in crate::store::disk) fn topics(logs: &Dir) -> StoreResult<Vec<TopicId>> {
 
 impl LogSurvey {
     pub(in crate::store::disk) fn new(logs: &Dir, topic: TopicId) -> StoreResult<Self> {
-        let dir = logs.child(&names(topic).0);
-        let names = dir.list()?.unwrap_or_default();
-        let named = |file_name: fn(u64) -> String| {
-            names.iter().filter_map(move |name| {
-                name.split('.').next()?.parse().ok().filter(|number| *name == file_name(*number))
-            })
+        let dir = logs.child(&dir_names(topic).0);
+        let files = dir.list()?.unwrap_or_default();
+        let named = |file_name: fn(SegmentName) -> String| {
+            let name = move |file: &String| {
+                SegmentName::of_file(file).filter(|it| *file == file_name(*it))
+            };
+            files.iter().filter_map(name)
         };
-        let present = named(segment_name);
-        let (first, last) = match Manifest::find(&dir, &names) {
+        let logs = named(SegmentName::log);
+        let (first, last) = match Manifest::find(&dir, &files) {
             Ok(manifest) => (manifest.first, manifest.last),
-            Err(_) => (present.clone().min().unwrap_or(0), present.clone().max().unwrap_or(0)),
+            Err(_) => (
+                logs.clone().map(|it| it.first).min().unwrap_or(0),
+                logs.clone().map(|it| it.last).max().unwrap_or(0),
+            ),
         };
-        let unlisted =
-            present.clone().filter(|it| *it > last && holds_records(&dir, *it).unwrap_or(false));
-        let last = unlisted.max().unwrap_or(last);
+        let unlisted = logs.clone().filter(|it| {
+            it.version == 0 && it.first > last && holds_records(&dir, it.first).unwrap_or(false)
+        });
+        let last = unlisted.map(|it| it.first).max().unwrap_or(last);
+
+        let mut rewritten = Rewritten::find(&files, first..last);
+        // One whose index is lost was in force, if what it replaced has gone.
+        let has_rival = |name: &SegmentName| {
+            logs.clone().any(|it| it.version < name.version && it.first == name.first)
+        };
+        rewritten
+            .add(logs.clone().filter(|name| name.version > 0 && !has_rival(name)), first..last);
         // A stray file can have any number, so the range may be far too long to walk.
-        let found = present.chain(named(index_name));
-        let near = found.flat_map(|it: u64| [it.saturating_sub(1), it, it.saturating_add(1)]);
-        let segments = near.filter(|it| (first..=last).contains(it)).chain([first, last]);
-        Ok(Self { dir, topic, segments: BTreeSet::from_iter(segments).into_iter().collect() })
+        let found = logs.chain(named(SegmentName::index));
+        let near =
+            found.flat_map(|it| [it.first.saturating_sub(1), it.first, it.last.saturating_add(1)]);
+        let numbers = near.filter(|it| (first..=last).contains(it)).chain([first, last]);
+        let segments = BTreeSet::from_iter(numbers.map(|number| rewritten.holder_of(number)));
+        Ok(Self { dir, topic, segments: segments.into_iter().collect() })
     }
 
     /// Opens the log as a bus would, and reads every index file and segment's opening.
     pub fn check_structure(&self) -> StoreResult<()> {
         let shared = Shared::new(Tuning::default(), Arc::new(Box::new(())));
         let topic = Topic::open(self.dir.clone(), self.topic, shared)?;
-        for &number in &self.segments {
-            Opening::read(&self.dir.open(&segment_name(number))?, self.topic, number)?;
+        for name in &self.segments {
+            Opening::read(&self.dir.open(&name.log())?, self.topic, name.first)?;
         }
         for (partition, mut rest) in (0..).zip(topic.extent().partitions) {
             while let Some(last) =
@@ -78,30 +95,31 @@ impl LogSurvey {
     }
 
     /// Where each partition begins in a segment, if its opening or its index still says.
-    pub fn starts(&self, number: u64) -> Option<Vec<u64>> {
+    pub fn starts(&self, name: SegmentName) -> Option<Vec<u64>> {
         let opened = || {
-            let file = self.dir.open(&segment_name(number)).ok()?;
-            let (opening, _) = Opening::read(&file, self.topic, number).ok()?;
+            let file = self.dir.open(&name.log()).ok()?;
+            let (opening, _) = Opening::read(&file, self.topic, name.first).ok()?;
             Some(opening.tips.iter().map(|tip| tip.end).collect())
         };
         let indexed =
-            || Some(self.index(number)?.spans.iter().map(|it| it.sequences.start).collect());
+            || Some(self.index(name)?.spans.iter().map(|it| it.sequences.start).collect());
         opened().or_else(indexed)
     }
 
-    fn is_closed(&self, number: u64) -> bool {
-        self.segments.last().is_some_and(|active| number < *active)
+    fn is_closed(&self, name: SegmentName) -> bool {
+        self.segments.last().is_some_and(|active| name < *active)
     }
 
-    fn index(&self, number: u64) -> Option<ClosedSegment> {
-        self.is_closed(number).then(|| ClosedSegment::read(&self.dir, self.topic, number).ok())?
+    fn index(&self, name: SegmentName) -> Option<ClosedSegment> {
+        self.is_closed(name).then(|| ClosedSegment::read(&self.dir, self.topic, name).ok())?
     }
 
-    pub fn read(&self, number: u64, problems: &mut Vec<StoreError>) -> Vec<Finding> {
-        let (name, index) = (segment_name(number), self.index(number));
+    pub fn read(&self, segment: SegmentName, problems: &mut Vec<StoreError>) -> Vec<Finding> {
+        let (name, index) = (segment.log(), self.index(segment));
         let ends = index.as_ref().map(|it| it.spans.iter().map(|it| it.sequences.end).collect());
-        let ends: Option<Vec<u64>> =
-            ends.or_else(|| self.is_closed(number).then(|| self.starts(number + 1))?);
+        let next = self.segments.get(self.segments.partition_point(|it| *it <= segment));
+        let next = next.filter(|next| next.first - 1 == segment.last);
+        let ends: Option<Vec<u64>> = ends.or_else(|| self.starts(*next?));
         let mut findings = Vec::new();
         match self.dir.open(&name).and_then(|file| read_file(&file)) {
             Ok(bytes) if bytes.is_empty() => findings.push(Finding::Missing),
@@ -137,16 +155,18 @@ fn records(piece: &Piece) -> Vec<Finding> {
     let (mut findings, mut rest) = (Vec::new(), piece.body.slice_ref(rest));
     let mut unread = piece.len - (piece.body.len() - rest.len()) as u64;
     for head in heads {
-        let Head { partition, epoch, first_sequence, count, published_at_ms, .. } = head;
-        if head.size(Part::Whole) > rest.len() as u64 || head.index_len == 0 {
+        let is_gap = head.count > 0 && head.thinning.freed == head.count;
+        if head.size(Part::Whole) > rest.len() as u64 || (head.index_len == 0 && !is_gap) {
             break;
+        }
+        // A gap has no seal, so only its frame's checksum can vouch for it.
+        if is_gap && !piece.is_intact {
+            continue;
         }
         unread -= head.size(Part::Whole);
         let [index, bodies] =
             [head.index_len, head.bodies_len].map(|it| rest.split_to(it as usize));
-        let record =
-            Record { partition, epoch, first_sequence, count, published_at_ms, index, bodies };
-        findings.push(Finding::Record(record));
+        findings.push(Finding::Record(head.with_bytes(index, bodies)));
     }
     // Any less is the header and padding.
     findings.extend((unread >= 32).then_some(Finding::Unreadable(unread)));

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::index::{ClosedSegment, Draft};
 use super::manifest::Manifest;
-use super::segment::{self, Active, segment_name};
+use super::names::SegmentName;
+use super::segment::{self, Active};
 use super::survey::{Finding, LogSurvey};
 use super::topic::Topic;
-use super::{Shared, names};
+use super::{Shared, dir_names};
 use crate::store::disk::Tuning;
 use crate::store::disk::dir::Dir;
 use crate::store::files::simulated::SimulatedFiles;
@@ -16,17 +17,19 @@ use crate::store::rules::Tip;
 use crate::store::tests::{TOPIC, record};
 use crate::store::{Record, StoreError, StoreResult};
 
+const FIRST: SegmentName = SegmentName { first: 0, last: 0, version: 0 };
+
 fn logs() -> Dir {
-    Dir { files: Arc::new(SimulatedFiles::new(1)), path: Path::new("/").into() }
+    Dir::new(Arc::new(SimulatedFiles::new(1)), Path::new("/"))
 }
 
 /// A topic of one partition, which begins at a sequence and holds these records, unchecked.
 fn topic_in(logs: &Dir, end: u64, records: &[Record]) -> Dir {
-    let dir = logs.child(&names(TOPIC).0);
+    let dir = logs.child(&dir_names(TOPIC).0);
     dir.make().unwrap();
     let (_, mut tail) =
-        Active::create(&dir, TOPIC, 0, vec![Tip { end, ..Tip::default() }]).unwrap();
-    segment::append(&dir.open(&segment_name(0)).unwrap(), &mut tail, records).unwrap();
+        Active::create(&dir, TOPIC, FIRST, vec![Tip { end, ..Tip::default() }]).unwrap();
+    segment::append(&dir.open(&FIRST.log()).unwrap(), &mut tail, records).unwrap();
     Manifest::create(&dir).unwrap();
     dir
 }
@@ -62,12 +65,14 @@ fn an_index_that_contradicts_itself_is_damage() {
     let load = |change: fn(&mut Active)| {
         let (mut active, tail) = Active::recover(&dir, TOPIC, 0).unwrap();
         change(&mut active);
-        Draft::of(TOPIC, &active, tail.end()).write(&dir).unwrap();
-        ClosedSegment::open(&dir, TOPIC, 0)?.load(&dir, 0)
+        Draft::of(TOPIC, &active, tail.end()).write(&dir, &FIRST.index()).unwrap();
+        ClosedSegment::open(&dir, TOPIC, FIRST)?.load(&dir, 0)
     };
     assert_eq!(load(|_| {}).unwrap().entries.len(), 3);
-    let changes: [fn(&mut Active); 8] = [
-        |it| it.bytes = u64::MAX,
+    let changes: [fn(&mut Active); 10] = [
+        |it| it.usage.bytes = u64::MAX,
+        |it| it.usage.dead_messages = 1,
+        |it| it.entries[0][1].head.thinning.freed = 2,
         |it| it.entries[0][0].head.first_sequence = 9,
         |it| _ = it.entries[0].remove(1),
         |it| _ = it.entries[0].pop(),
@@ -84,7 +89,7 @@ fn a_list_of_segments_that_runs_backwards_deletes_nothing() {
     let dir = topic_in(&logs(), 0, &[record(0, 0, 1, 8)]);
     dir.rename(&manifest(&dir), &format!("segments-1-0-{:08x}", crc32fast::hash(b"1-0"))).unwrap();
     assert_damaged(open(&dir), "segments-*");
-    assert!(dir.open(&segment_name(0)).is_ok());
+    assert!(dir.open(&FIRST.log()).is_ok());
 }
 
 #[test]
@@ -96,6 +101,6 @@ fn a_survey_does_not_count_up_to_the_number_of_a_stray_file() {
         dir.create(stray).unwrap();
     }
     let survey = LogSurvey::new(&logs, TOPIC).unwrap();
-    assert_eq!(survey.segments, [0, 1, 1_798_761_599, 1_798_761_600]);
-    assert!(matches!(survey.read(0, &mut Vec::new())[..], [Finding::Record(_)]));
+    assert_eq!(survey.segments, [0, 1, 1_798_761_599, 1_798_761_600].map(SegmentName::appended));
+    assert!(matches!(survey.read(FIRST, &mut Vec::new())[..], [Finding::Record(_)]));
 }

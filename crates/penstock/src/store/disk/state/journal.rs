@@ -109,6 +109,10 @@ impl Journal {
         (fits || self.is_empty) && !self.closed && !self.tail.sync_failed()
     }
 
+    pub fn is_half_full(&self) -> bool {
+        self.tail.end() > self.capacity / 2
+    }
+
     pub fn append(&mut self, body: &[&[u8]]) -> StoreResult<()> {
         self.tail.append(&self.file, body)?;
         self.is_empty = false;
@@ -197,7 +201,7 @@ mod tests {
 
     #[test]
     fn an_impossible_cycle_is_damage() {
-        let dir = Dir { files: Arc::new(SimulatedFiles::new(1)), path: "/".into() };
+        let dir = Dir::new(Arc::new(SimulatedFiles::new(1)), "/".as_ref());
         for name in [0, 1].map(name) {
             let opening = Opening { cycle: u64::MAX, previous_end: 0 };
             opening.write(&dir.create(name).unwrap()).unwrap();

@@ -8,13 +8,16 @@ mod journal;
 mod layer;
 mod pages;
 mod read;
+mod shrink;
 mod snapshot;
 mod survey;
 mod tree;
 mod writer;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -26,7 +29,7 @@ use self::layer::Layers;
 use self::snapshot::DiskSnapshot;
 pub(crate) use self::survey::StateSurvey;
 use self::tree::Tree;
-use self::writer::{Commit, Writer};
+use self::writer::{Commit, Request, Writer};
 use super::dir::{Dir, io_error};
 use super::{Tuning, blocking};
 use crate::store::files::LockGuard;
@@ -34,7 +37,7 @@ use crate::store::{KeyRange, Snapshot, State, StoreError, StoreResult, WriteBatc
 
 pub(crate) struct DiskState {
     // Dropped first, which tells the writer to stop.
-    commits: mpsc::Sender<Commit>,
+    requests: mpsc::Sender<Request>,
     _writer: JoinOnDrop,
     shared: Arc<Shared>,
 }
@@ -42,6 +45,10 @@ pub(crate) struct DiskState {
 struct Shared {
     layers: RwLock<Layers>,
     tree: Tree,
+    /// While both of these hold, the journal may fill up before it can turn, and stop every commit.
+    is_folding: AtomicBool,
+    is_half_full: AtomicBool,
+    shrink_bytes: u64,
     _lock: Arc<LockGuard>,
 }
 
@@ -67,14 +74,21 @@ impl DiskState {
         let tree = Tree::open(&dir)?;
         dir.sync()?;
         let (journal, layers) = Journal::recover(&dir, tuning.journal_bytes, tree.folded()?)?;
-        let shared = Arc::new(Shared { layers: RwLock::new(layers), tree, _lock: lock });
+        let shared = Arc::new(Shared {
+            layers: RwLock::new(layers),
+            tree,
+            is_folding: AtomicBool::new(false),
+            is_half_full: AtomicBool::new(false),
+            shrink_bytes: tuning.shrink_bytes,
+            _lock: lock,
+        });
         let writer = Writer::new(shared.clone(), journal, tuning);
-        let (commits, queue) = mpsc::channel();
+        let (requests, queue) = mpsc::channel();
         let thread = thread::Builder::new()
             .name("penstock-state".into())
             .spawn(move || writer.run(&queue))
             .map_err(|error| io_error("start a thread to write", &dir.path, error))?;
-        Ok(DiskState { commits, _writer: JoinOnDrop(Some(thread)), shared })
+        Ok(DiskState { requests, _writer: JoinOnDrop(Some(thread)), shared })
     }
 }
 
@@ -83,7 +97,9 @@ impl State for DiskState {
     async fn commit(&self, batch: WriteBatch) -> StoreResult<()> {
         let (reply, outcome) = oneshot::channel();
         let encoded = journal::encode(&batch.writes);
-        self.commits.send(Commit { batch, encoded, reply }).map_err(|_| StoreError::Stopped)?;
+        self.requests
+            .send(Request::Commit(Commit { batch, encoded, reply }))
+            .map_err(|_| StoreError::Stopped)?;
         outcome.await.unwrap_or(Err(StoreError::Stopped))
     }
 
@@ -103,5 +119,23 @@ impl State for DiskState {
     async fn snapshot(&self) -> StoreResult<Box<dyn Snapshot>> {
         let shared = self.shared.clone();
         Ok(Box::new(blocking(move || DiskSnapshot::take(shared)).await?))
+    }
+
+    async fn until_calm(&self) {
+        while self.shared.is_folding.load(Relaxed) && self.shared.is_half_full.load(Relaxed) {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+
+    async fn tidy(&self) -> StoreResult<()> {
+        let (reply, outcome) = oneshot::channel();
+        self.requests.send(Request::FoldDeletes(reply)).map_err(|_| StoreError::Stopped)?;
+        outcome.await.unwrap_or(Err(StoreError::Stopped))?;
+        loop {
+            let shared = self.shared.clone();
+            if !blocking(move || shared.tree.shrink_some(shared.shrink_bytes)).await? {
+                return Ok(());
+            }
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The thread that commits. Batches that arrive during one sync share the next.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
 use std::thread;
 
@@ -16,10 +17,18 @@ use crate::store::{StoreError, StoreResult, WriteBatch};
 /// A group takes no more batches once it has this many bytes.
 const GROUP_BYTES: usize = 512 << 10;
 
+type Reply = oneshot::Sender<StoreResult<()>>;
+
+pub(super) enum Request {
+    Commit(Commit),
+    /// Ends the cycle early if it has deleted anything, since only a fold frees that space.
+    FoldDeletes(Reply),
+}
+
 pub(super) struct Commit {
     pub batch: WriteBatch,
     pub encoded: Vec<u8>,
-    pub reply: oneshot::Sender<StoreResult<()>>,
+    pub reply: Reply,
 }
 
 pub(super) struct Writer {
@@ -35,11 +44,18 @@ impl Writer {
         Writer { shared, journal, tuning, fences: Fences::default(), folding: None }
     }
 
-    pub fn run(mut self, queue: &Receiver<Commit>) {
+    pub fn run(mut self, queue: &Receiver<Request>) {
         self.start_fold();
         while let Ok(first) = queue.recv() {
             let (mut group, mut bytes) = (Vec::new(), 0);
-            for commit in [first].into_iter().chain(queue.try_iter()) {
+            for request in [first].into_iter().chain(queue.try_iter()) {
+                let commit = match request {
+                    Request::Commit(commit) => commit,
+                    Request::FoldDeletes(reply) => {
+                        let _ = reply.send(self.fold_deletes());
+                        continue;
+                    }
+                };
                 if let Err(error) = self.fences.check(&commit.batch.fences) {
                     let _ = commit.reply.send(Err(error));
                     continue;
@@ -53,6 +69,23 @@ impl Writer {
             }
             self.commit(group);
         }
+    }
+
+    fn fold_deletes(&mut self) -> StoreResult<()> {
+        if self.shared.is_folding.load(Relaxed) {
+            return Ok(());
+        }
+        let (has_deletes, is_behind) = {
+            let layers = self.shared.layers.read();
+            (!layers.active.hidden.is_empty(), layers.frozen.is_some())
+        };
+        // A turn would first make a fold that has failed, and commits would wait for that.
+        if has_deletes && !is_behind {
+            self.turn()?;
+        } else {
+            self.start_fold();
+        }
+        if self.tuning.fold_in_background { Ok(()) } else { self.shared.fold() }
     }
 
     fn commit(&mut self, mut group: Vec<Commit>) {
@@ -83,7 +116,9 @@ impl Writer {
         if !self.journal.has_room(body_len) {
             self.turn()?;
         }
-        self.journal.append(&body)
+        self.journal.append(&body)?;
+        self.shared.is_half_full.store(self.journal.is_half_full(), Relaxed);
+        Ok(())
     }
 
     fn turn(&mut self) -> StoreResult<()> {
@@ -105,11 +140,16 @@ impl Writer {
             return;
         }
         let shared = self.shared.clone();
+        shared.is_folding.store(true, Relaxed);
         let thread = thread::Builder::new().name("penstock-fold".into()).spawn(move || {
             if let Err(error) = shared.fold() {
                 tracing::warn!(%error, "cannot fold the state journal yet; it will be tried again");
             }
+            shared.is_folding.store(false, Relaxed);
         });
+        if thread.is_err() {
+            self.shared.is_folding.store(false, Relaxed);
+        }
         self.folding = Some(JoinOnDrop(thread.ok()));
     }
 }

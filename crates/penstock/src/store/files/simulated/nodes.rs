@@ -31,7 +31,7 @@ impl Node {
                 let len = file.surviving_len(rng);
                 resize(&mut file.durable, len);
                 file.cached = file.durable.clone();
-                file.allocated.resize(file.cached.len().div_ceil(SECTOR), false);
+                file.resize_allocated(file.cached.len());
                 file.lens = vec![file.cached.len()];
             }
             Node::Directory(directory) => {
@@ -55,6 +55,7 @@ pub(super) struct Contents {
     lens: Vec<usize>,
     /// For each sector, whether it has space on the disk.
     allocated: Vec<bool>,
+    allocated_sectors: usize,
     pub has_failed_sync: bool,
 }
 
@@ -73,6 +74,7 @@ impl Default for Contents {
             unsynced: vec![],
             lens: vec![0],
             allocated: vec![],
+            allocated_sectors: 0,
             has_failed_sync: false,
         }
     }
@@ -88,7 +90,9 @@ impl Contents {
             self.set_len(end);
         }
         Arc::make_mut(&mut self.cached)[offset..end].copy_from_slice(data);
-        self.allocated[offset / SECTOR..end.div_ceil(SECTOR)].fill(true);
+        let written = &mut self.allocated[offset / SECTOR..end.div_ceil(SECTOR)];
+        self.allocated_sectors += written.iter().filter(|has| !**has).count();
+        written.fill(true);
         let sectors = sector_start(offset)..end.next_multiple_of(SECTOR).min(self.cached.len());
         self.unsynced.push(Unsynced::Sectors(sectors.start, self.cached[sectors].into()));
     }
@@ -99,8 +103,18 @@ impl Contents {
         }
         resize(&mut self.cached, len);
         self.has_failed_sync &= len > 0;
-        self.allocated.resize(len.div_ceil(SECTOR), false);
+        self.resize_allocated(len);
         self.lens.push(len);
+    }
+
+    pub fn allocated_bytes(&self) -> usize {
+        self.allocated_sectors * SECTOR
+    }
+
+    fn resize_allocated(&mut self, len: usize) {
+        let kept = len.div_ceil(SECTOR);
+        self.allocated_sectors -= self.allocated.iter().skip(kept).filter(|has| **has).count();
+        self.allocated.resize(kept, false);
     }
 
     /// How much can be written at an offset without new space.

@@ -7,15 +7,26 @@ use super::query::{Query, get};
 use crate::store::{StoreError, StoreResult};
 
 /// The scripts that lead to each version, from 1. A version that has been released never changes.
-const MIGRATIONS: &[&[&str]] = &[&[
-    include_str!("1/tables.sql"),
-    include_str!("1/writing.sql"),
-    include_str!("1/state.sql"),
-    include_str!("1/segments.sql"),
-    include_str!("1/log.sql"),
-    include_str!("1/roster.sql"),
-    include_str!("1/keyring.sql"),
-]];
+const MIGRATIONS: &[&[&str]] = &[
+    &[
+        include_str!("1/tables.sql"),
+        include_str!("1/writing.sql"),
+        include_str!("1/state.sql"),
+        include_str!("1/segments.sql"),
+        include_str!("1/log.sql"),
+        include_str!("1/roster.sql"),
+        include_str!("1/keyring.sql"),
+    ],
+    &[
+        include_str!("2/tables.sql"),
+        include_str!("2/segments.sql"),
+        include_str!("2/log.sql"),
+        include_str!("2/retention.sql"),
+        include_str!("2/older_nodes.sql"),
+    ],
+];
+
+pub(super) const VERSION: usize = MIGRATIONS.len();
 
 const HAS_BUS: &str =
     "EXISTS (SELECT FROM pg_tables WHERE schemaname = 'penstock' AND tablename = 'bus')";
@@ -34,7 +45,7 @@ pub(super) async fn inspect(pool: &Pool) -> StoreResult<Header> {
         return Ok(Header::default());
     }
     let rows = pool.run(&Query::new("SELECT version, keyring FROM penstock.bus")).await?;
-    let (version, newest) = (get::<i32>(&rows, 0)? as usize, MIGRATIONS.len());
+    let (version, newest) = (get::<i32>(&rows, 0)? as usize, VERSION);
     if version > newest {
         return Err(StoreError::Refused(format!(
             "the database has schema version {version}, but this Penstock knows only up to {newest}"
@@ -44,7 +55,12 @@ pub(super) async fn inspect(pool: &Pool) -> StoreResult<Header> {
 }
 
 pub(super) async fn migrate(pool: &Pool) -> StoreResult<()> {
-    for (from, scripts) in MIGRATIONS.iter().enumerate().skip(inspect(pool).await?.version) {
+    migrate_to(pool, VERSION).await
+}
+
+pub(super) async fn migrate_to(pool: &Pool, version: usize) -> StoreResult<()> {
+    let found = inspect(pool).await?.version;
+    for (from, scripts) in MIGRATIONS.iter().enumerate().take(version).skip(found) {
         pool.connect().await?.run_script(&migration(from, &scripts.concat()), SLOW).await?;
     }
     // A newer node may have started at the same time.

@@ -1,6 +1,7 @@
 //! What only a shared store does. The conformance suite covers the rest.
 
 mod faults;
+mod migration;
 mod roster;
 mod schema;
 mod space;

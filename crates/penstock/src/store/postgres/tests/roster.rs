@@ -145,10 +145,10 @@ async fn one_member_has_a_turn_and_a_backup_holds_trimming_back() {
 
     store.create(TOPIC, 1).await.unwrap();
     store.append(TOPIC, vec![record(0, 0, 1, 6)], None).await.unwrap();
-    assert_eq!(store.trim(TOPIC, keep_from(&[1])).await.unwrap().bytes, 10);
+    assert_eq!(store.trim(TOPIC, keep_from(&[1])).await.unwrap().usage.bytes, 10);
     store.leave(b).await.unwrap();
     assert!(!take(b, ClusterLock::Backup).await && take(a, ClusterLock::Settings).await);
-    assert_eq!(store.trim(TOPIC, keep_from(&[1])).await.unwrap().bytes, 0);
+    assert_eq!(store.trim(TOPIC, keep_from(&[1])).await.unwrap().usage.bytes, 0);
 }
 
 #[tokio::test]
@@ -161,8 +161,8 @@ async fn an_earlier_owner_frees_nothing() {
     // The record has epoch 1, so the claim gives 2.
     store.claim(join(&store).await.id, vec![(TOPIC, 0)]).await.unwrap();
     let as_of = |epoch| crate::store::Trim { epochs: vec![epoch], ..keep_from(&[1]) };
-    assert_eq!(store.trim(TOPIC, as_of(1)).await.unwrap().bytes, 10);
-    assert_eq!(store.trim(TOPIC, as_of(2)).await.unwrap().bytes, 0);
+    assert_eq!(store.trim(TOPIC, as_of(1)).await.unwrap().usage.bytes, 10);
+    assert_eq!(store.trim(TOPIC, as_of(2)).await.unwrap().usage.bytes, 0);
 }
 
 #[tokio::test]

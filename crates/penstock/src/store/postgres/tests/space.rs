@@ -1,5 +1,5 @@
 use super::*;
-use crate::store::Part;
+use crate::store::{Part, Record};
 
 const TABLES: &str = "SELECT count(*) FROM pg_tables WHERE tablename ~ '^segment_'";
 const SIZE: &str = "SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
@@ -27,7 +27,7 @@ async fn a_topic_that_keeps_its_messages_holds_no_other_topics_space() {
     assert!(count(&store, SIZE).await < 1 << 20);
     store.append(TOPIC, vec![record(0, 12, 1, 2 << 20)], None).await.unwrap();
     assert!(read_all(&*store, TOPIC, 0).await.unwrap()[..11] == kept[1..]);
-    assert_eq!(store.seek(TOPIC, 0, 1005).await.unwrap(), 5);
+    assert_eq!(store.seek(TOPIC, 0, 0, 1005).await.unwrap(), 5);
 
     store.remove(TOPIC).await.unwrap();
     let is_gone = async || {
@@ -38,6 +38,29 @@ async fn a_topic_that_keeps_its_messages_holds_no_other_topics_space() {
     let compressed = "SELECT count(*) FROM pg_attribute, pg_class WHERE attrelid = pg_class.oid
         AND relname ~ '^segment_' AND atttypid = 'bytea'::regtype AND attstorage <> 'e'";
     assert_eq!(count(&store, compressed).await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_table_goes_once_its_last_messages_are_carried_forward_unless_that_is_fenced() {
+    let database = Database::new();
+    let store = database.open().await;
+    store.create(TOPIC, 1).await.unwrap();
+    let kept = Record { epoch: 0, ..record(0, 0, 1, 100) };
+    store.append(TOPIC, vec![kept.clone()], None).await.unwrap();
+    for first in 1..9 {
+        store.append(TOPIC, vec![record(0, first, 1, 1 << 20)], None).await.unwrap();
+    }
+    let records = vec![kept, Record::gap(0, 1, 8, 1000)];
+    for (epoch, is_owner) in [(0, false), (1, true)] {
+        let stretches = store.stretches(TOPIC, vec![9]).await.unwrap();
+        let pushed =
+            store.rewrite(TOPIC, stretches, vec![epoch]).await.unwrap().push(records.clone()).await;
+        assert_eq!(matches!(pushed, Err(StoreError::Fenced { .. })), !is_owner, "{pushed:?}");
+    }
+    sweep(&store.pool, 256 << 20).await.unwrap();
+    eventually("the space is freed", async || count(&store, SIZE).await < 1 << 20).await;
+    assert_eq!(read_all(&*store, TOPIC, 0).await.unwrap(), records);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -74,7 +97,10 @@ async fn reads_and_trims_see_no_gap_while_segments_are_moved_and_dropped() {
     };
     tokio::select! { () = append => {}, () = sweeping => {}, () = trim => {}, () = read => {} }
     let extent = store.trim(TOPIC, keep_from(&[100, 300])).await.unwrap();
-    assert_eq!((extent.bytes, read_all(&*store, TOPIC, 0).await.unwrap().len()), (200 * 304, 200));
+    assert_eq!(
+        (extent.usage.bytes, read_all(&*store, TOPIC, 0).await.unwrap().len()),
+        (200 * 304, 200)
+    );
     assert!(count(&store, "SELECT max(id) - count(*) FROM penstock.segments").await > 0);
 }
 

@@ -1,5 +1,8 @@
 //! One topic's log, seen through its key and the cache: batches in, batches out.
 
+mod ages;
+mod reader;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -8,17 +11,19 @@ use penstock_core::delivery::{KeyHash, Meta, Sequence};
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
+use reader::MessageReader;
+
 use crate::base::error::{Error, Result};
 use crate::base::ids::Position;
-use crate::base::message::{
-    Batch, Hashes, Index, Stamp, StoredMessage, TopicName, open_part, seal_batch,
-};
+use crate::base::message::{Batch, Hashes, Indexed, RecordKey, Stamp, StoredMessage, TopicName};
 use crate::base::records::TopicRecord;
 use crate::base::seal::Sealer;
 use crate::base::services::Services;
-use crate::store::{Epoch, Part, Record, TopicId};
+use crate::store::{Part, Record, TopicId};
 
 const READ_BYTES: usize = 512 << 10;
+/// A thinned record can open as a batch for each of its messages, which takes far more memory.
+const MOST_RUNS: usize = 2048;
 
 pub(crate) struct TopicLog {
     pub id: TopicId,
@@ -30,13 +35,6 @@ pub(crate) struct TopicLog {
     pub services: Arc<Services>,
     /// How many of its messages have been leased lately.
     pub leases: AtomicUsize,
-}
-
-/// A record's index, without its bodies.
-pub(crate) struct Indexed {
-    pub first: Sequence,
-    pub published_at_ms: u64,
-    pub index: Index,
 }
 
 impl TopicLog {
@@ -70,43 +68,23 @@ impl TopicLog {
         Hashes { key: key.map(|key| self.key_hash(key)), idempotency }
     }
 
-    pub fn seal(&self, batch: &Batch, epoch: Epoch) -> Record {
-        seal_batch(&self.sealer, batch, epoch)
+    pub fn key(&self) -> RecordKey<'_> {
+        RecordKey { sealer: &self.sealer, topic: self.id, topic_name: &self.name }
     }
 
-    fn open(&self, record: &Record, part: Part) -> Result<Vec<u8>> {
-        open_part(&self.sealer, self.id, record, part).map_err(|error| {
-            let Record { partition, first_sequence, .. } = record;
-            error.at(format!(
-                "topic {}, partition {partition}, sequence {first_sequence}",
-                self.name
-            ))
-        })
+    /// Stands in for a message that cannot be read. If its index is sound, it keeps its id.
+    pub async fn placeholder(&self, partition: u16, sequence: Sequence) -> StoredMessage {
+        let records = self.read(partition, sequence..sequence + 1, Part::Index).await;
+        let published_at_ms = records.ok().and_then(|it| Some(it.first()?.published_at_ms));
+        let position = self.position(partition, sequence);
+        let mut batch =
+            Batch::placeholders(position, 1, published_at_ms.unwrap_or(0), Stamp::default());
+        batch.topic_name = Arc::clone(&self.name);
+        StoredMessage::new(&Arc::new(batch), sequence)
     }
 
-    fn open_index(&self, record: &Record) -> Result<Index> {
-        Index::decode(&self.open(record, Part::Index)?).ok_or_else(|| Error::malformed("batch"))
-    }
-
-    fn open_batch(&self, record: &Record) -> Result<Arc<Batch>> {
-        let first = self.position(record.partition, record.first_sequence);
-        let (index, bodies) = (self.open_index(record)?, self.open(record, Part::Whole)?);
-        let batch =
-            Batch::new(first, Arc::clone(&self.name), record.published_at_ms, index, bodies);
-        batch.map(Arc::new).ok_or_else(|| Error::malformed("batch"))
-    }
-
-    /// Stands in for a damaged batch. If its index is sound, the messages keep their ids.
-    async fn placeholders_at(&self, partition: u16, sequence: Sequence) -> Batch {
-        let indexes = self.indexes(partition, sequence..sequence + 1).await.unwrap_or_default();
-        let (first, count, published_at_ms) = indexes
-            .first()
-            .map_or((sequence, 1, 0), |it| (it.first, it.index.metas.len(), it.published_at_ms));
-        let first = self.position(partition, first);
-        Batch::placeholders(first, count, published_at_ms, Stamp::default())
-    }
-
-    async fn read(
+    /// The first records that overlap some sequences, as they are stored.
+    pub async fn read(
         &self,
         partition: u16,
         sequences: Range<Sequence>,
@@ -115,7 +93,30 @@ impl TopicLog {
         Ok(self.services.log()?.read(self.id, partition, sequences, part, READ_BYTES).await?)
     }
 
-    /// The first retained batches that overlap some sequences; none if all are gone.
+    /// Reads on until `open` makes something of a record, or the sequences end.
+    async fn read_some<T>(
+        &self,
+        partition: u16,
+        mut sequences: Range<Sequence>,
+        part: Part,
+        open: impl Fn(&Record) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        while found.is_empty() && !sequences.is_empty() {
+            let records = self.read(partition, sequences.clone(), part).await?;
+            sequences.start = records.last().map_or(sequences.end, Record::end);
+            for record in records {
+                found.append(&mut open(&record)?);
+                if record.is_thinned() && found.len() >= MOST_RUNS {
+                    break;
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// The first batches that overlap some sequences; none if all are gone. There may be gaps between
+    /// them, and some may be there only for dead letters.
     pub async fn batches(
         self: &Arc<Self>,
         partition: u16,
@@ -145,15 +146,22 @@ impl TopicLog {
         sequences: Range<Sequence>,
     ) -> Result<Vec<Arc<Batch>>> {
         // Many subscriptions ask for the same batch at once, and one has likely read it meanwhile.
-        let mut batches = self.cached_batches(partition, sequences.clone());
-        if batches.is_empty() {
-            for record in self.read(partition, sequences, Part::Whole).await? {
-                let batch = self.open_batch(&record)?;
-                self.services.cache.insert(&batch);
-                batches.push(batch);
-            }
+        let cached = self.cached_batches(partition, sequences.clone());
+        if !cached.is_empty() {
+            return Ok(cached);
         }
+        let (cache, version) = (&self.services.cache, self.services.cache.version());
+        let open = |record: &Record| self.key().batches(record, &sequences);
+        let batches = self.read_some(partition, sequences.clone(), Part::Whole, open).await?;
+        let batches: Vec<_> = batches.into_iter().map(Arc::new).collect();
+        batches.iter().for_each(|batch| cache.insert_read(batch, version));
         Ok(batches)
+    }
+
+    /// Drops what the cache has of some sequences, which begin where a record does.
+    pub fn forget_cached(&self, partition: u16, sequences: Range<Sequence>) {
+        let [start, end] = [sequences.start, sequences.end].map(|it| self.position(partition, it));
+        self.services.cache.forget(start..end);
     }
 
     fn cached_batches(&self, partition: u16, sequences: Range<Sequence>) -> Vec<Arc<Batch>> {
@@ -178,10 +186,11 @@ impl TopicLog {
         sequences: Range<Sequence>,
     ) -> Result<Vec<Indexed>> {
         let open = |record: &Record| {
-            let (first, published_at_ms) = (record.first_sequence, record.published_at_ms);
-            Ok(Indexed { first, published_at_ms, index: self.open_index(record)? })
+            let mut indexes = self.key().indexes(record, &sequences)?;
+            indexes.retain(|it| it.is_retained);
+            Ok(indexes)
         };
-        self.read(partition, sequences, Part::Index).await?.iter().map(open).collect()
+        self.read_some(partition, sequences.clone(), Part::Index, open).await
     }
 
     /// A meta for each sequence; those that retention has freed get the default.
@@ -202,7 +211,9 @@ impl TopicLog {
                 extend(&mut metas, batch.first, &batch.index.metas);
                 continue;
             }
-            let records = self.indexes(partition, next..sequences.end).await?;
+            let rest = next..sequences.end;
+            let open = |record: &Record| self.key().indexes(record, &rest);
+            let records = self.read_some(partition, rest.clone(), Part::Index, open).await?;
             if records.is_empty() {
                 extend(&mut metas, sequences.end, &[]);
             }
@@ -219,7 +230,7 @@ impl TopicLog {
         let batches = self.batches(partition, sequence..sequence + 1).await?;
         Ok(batches
             .first()
-            .filter(|batch| !batch.is_placeholder())
+            .filter(|batch| batch.is_on_offer())
             .map(|batch| StoredMessage::new(batch, sequence)))
     }
 
@@ -232,90 +243,12 @@ impl TopicLog {
         Ok(records.first().map(|record| record.published_at_ms))
     }
 
-    pub async fn seek(&self, partition: u16, since_ms: u64) -> Result<Sequence> {
-        Ok(self.services.log()?.seek(self.id, partition, since_ms).await?)
+    /// Where the first record from a sequence on begins that was published at or after a time.
+    pub async fn seek(&self, partition: u16, from: Sequence, since_ms: u64) -> Result<Sequence> {
+        Ok(self.services.log()?.seek(self.id, partition, from, since_ms).await?)
     }
 
     pub fn reader(self: &Arc<Self>, partition: u16) -> MessageReader<'_> {
-        MessageReader { log: self, partition, takes_turns: true, batches: Vec::new(), damage: None }
-    }
-
-    /// A reader for the commit task. Every ack waits for that, so it waits for no other reader.
-    pub fn urgent_reader(self: &Arc<Self>, partition: u16) -> MessageReader<'_> {
-        MessageReader { takes_turns: false, ..self.reader(partition) }
-    }
-}
-
-/// Reads messages one by one, and cheaply when they are near each other.
-pub(crate) struct MessageReader<'a> {
-    log: &'a Arc<TopicLog>,
-    partition: u16,
-    takes_turns: bool,
-    batches: Vec<Arc<Batch>>,
-    /// The placeholders of the last damaged batch that was met, and what is wrong with it.
-    damage: Option<(Arc<Batch>, Error)>,
-}
-
-impl MessageReader<'_> {
-    /// A message that came with an earlier read.
-    pub fn find(&self, sequence: Sequence) -> Option<StoredMessage> {
-        let place = self.batches.partition_point(|batch| batch.sequences().end <= sequence);
-        let batch = self.batches.get(place).filter(|batch| batch.first <= sequence)?;
-        Some(StoredMessage::new(batch, sequence))
-    }
-
-    /// As [`Self::get`], but a damaged message is a placeholder, with what is wrong with it.
-    pub async fn get_or_placeholder(
-        &mut self,
-        sequences: &[Sequence],
-    ) -> Result<(StoredMessage, Option<Error>)> {
-        let Self { log, partition, .. } = *self;
-        let sequence = sequences[0];
-        let (batch, error) = match self.damage.take() {
-            Some(known) if known.0.sequences().contains(&sequence) => known,
-            _ => match self.get(sequences).await {
-                Ok(message) => return Ok((message, None)),
-                // The damage may be in a batch that was only read along with it.
-                Err(Error::Damaged(_)) => match self.get(&[sequence]).await {
-                    Ok(message) => return Ok((message, None)),
-                    Err(damage @ Error::Damaged(_)) => {
-                        (log.placeholders_at(partition, sequence).await.into(), damage)
-                    }
-                    Err(error) => return Err(error),
-                },
-                Err(error) => return Err(error),
-            },
-        };
-        let message = StoredMessage::new(&batch, sequence);
-        self.damage = Some((batch, error.clone()));
-        Ok((message, Some(error)))
-    }
-
-    /// Reads the first of some messages, which must be retained. The others are those that will be
-    /// asked for next, so that the ones close by come in the same read.
-    pub async fn get(&mut self, sequences: &[Sequence]) -> Result<StoredMessage> {
-        const NEAR: u64 = 64;
-        let sequence = sequences[0];
-        if let Some(message) = self.find(sequence) {
-            return Ok(message);
-        }
-        let mut last = sequence;
-        for &next in sequences.iter().take(2048) {
-            if !(sequence..=last + NEAR).contains(&next) {
-                break;
-            }
-            last = last.max(next);
-        }
-        self.batches = if self.takes_turns {
-            self.log.batches(self.partition, sequence..last + 1).await?
-        } else {
-            self.log.batches_at_once(self.partition, sequence..last + 1).await?
-        };
-        self.find(sequence).ok_or_else(|| {
-            let (name, partition) = (&self.log.name, self.partition);
-            Error::Damaged(format!(
-                "topic {name} has no message {sequence} in partition {partition}"
-            ))
-        })
+        MessageReader::new(self, partition)
     }
 }

@@ -1,0 +1,106 @@
+//! Which ledger pages are in memory.
+//!
+//! Lanes that read each other's states, as prerequisites or as a replay and its owner, are a *family*.
+//! A family loads and evicts each page together, and apart from every other family.
+
+use super::page::Page;
+use super::{Corrupt, LaneId, PageNumber, Partition, page_of, page_range};
+
+impl Partition {
+    pub(super) fn find_families(&mut self) {
+        // Each lane points at an earlier one of its family, or at itself if it is the first.
+        let mut earlier: Vec<usize> = (0..self.lanes.len()).collect();
+        let first_of = |earlier: &mut [usize], mut index: usize| {
+            while earlier[index] != index {
+                earlier[index] = earlier[earlier[index]];
+                index = earlier[index];
+            }
+            index
+        };
+        for lane in &self.lanes {
+            for &related in lane.prerequisites.iter().flatten().chain(&lane.sibling_lanes) {
+                let [own, other] = [lane.index, related].map(|it| first_of(&mut earlier, it));
+                earlier[own.max(other)] = own.min(other);
+            }
+        }
+        self.families.clear();
+        for index in 0..self.lanes.len() {
+            let first = first_of(&mut earlier, index);
+            if first == index {
+                self.lanes[index].family = self.families.len();
+                self.families.push(Vec::new());
+            }
+            self.lanes[index].family = self.lanes[first].family;
+            self.families[self.lanes[index].family].push(index);
+        }
+    }
+
+    /// Whether a lane can use a page without reading it from the store.
+    pub fn has_page(&mut self, lane: LaneId, page: PageNumber) -> bool {
+        self.lacking(lane, page).next().is_none() && self.install_page(lane, page, |_| None).is_ok()
+    }
+
+    /// The lanes whose stored pages must be read before one lane can use a page.
+    pub fn lacking(&self, lane: LaneId, page: PageNumber) -> impl Iterator<Item = LaneId> {
+        let family = self.lane(lane).into_iter().flat_map(|lane| &self.families[lane.family]);
+        let lanes = family.map(|index| &self.lanes[*index]);
+        lanes
+            .filter(move |it| page < it.fresh_from && it.ledger.page(page).is_none())
+            .map(|it| it.id)
+    }
+
+    /// Brings a page into memory for a lane, given what each that is [`lacking`](Self::lacking) it
+    /// has stored. Reading and installing must not overlap with another install of that page.
+    pub fn install_page<'a>(
+        &mut self,
+        lane: LaneId,
+        number: PageNumber,
+        stored: impl Fn(LaneId) -> Option<&'a [u8]>,
+    ) -> Result<(), Corrupt> {
+        let Some(family) = self.lane(lane).map(|lane| lane.family) else { return Ok(()) };
+        let mut pages = Vec::new();
+        for &index in &self.families[family] {
+            let lane = &self.lanes[index];
+            if lane.ledger.page(number).is_none() {
+                pages.push((index, stored(lane.id).map_or(Ok(Page::default()), Page::decode)?));
+            }
+        }
+        if pages.len() == self.families[family].len() {
+            self.evict_spare_pages(family);
+        }
+        for (index, page) in pages {
+            let lane = &mut self.lanes[index];
+            lane.fresh_from = lane.fresh_from.max(number + 1);
+            lane.ledger.install(number, page);
+            lane.unstall(&mut self.cx, number);
+            lane.end_backoffs(&mut self.cx);
+        }
+        Ok(())
+    }
+
+    pub(super) fn evict_spare_pages(&mut self, family: usize) {
+        let lanes = || self.families[family].iter().map(|index| &self.lanes[*index]);
+        let allowed = lanes().map(|lane| lane.policy.spare_pages).min().unwrap_or(0);
+        if lanes().all(|lane| lane.ledger.resident().len() <= (2 * allowed).max(1)) {
+            return;
+        }
+        let mut passed_over = foldhash::HashSet::default();
+        for lane in lanes() {
+            passed_over.extend(lane.leases.sequences().map(page_of));
+            passed_over.extend([lane.admitted, lane.summary.routed].map(page_of));
+        }
+        let is_idle = |number: PageNumber| {
+            lanes().all(|lane| {
+                let changed_in = lane.ledger.page(number).map_or(0, |page| page.changed_in);
+                changed_in <= self.durable_generation && !lane.ready.has_any_in(page_range(number))
+            })
+        };
+        let resident = lanes().flat_map(|lane| lane.ledger.resident()).copied();
+        let mut spare: Vec<_> =
+            resident.filter(|it| passed_over.insert(*it) && is_idle(*it)).collect();
+        spare.truncate(spare.len().saturating_sub(allowed));
+        for &index in &self.families[family] {
+            spare.iter().for_each(|number| self.lanes[index].ledger.evict(*number));
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Deleting what lanes have recorded of messages that are no longer retained.
+
+use std::ops::Range;
+
+use penstock_core::delivery::{PAGE_LEN, Sequence, page_of};
+
+use crate::base::keyspace::LaneRecord;
+use crate::runtime::partition::{Machine, Partition};
+use crate::store::WriteBatch;
+
+/// Deletes the failures of some sequences, and the pages that lie wholly among them.
+pub(super) fn forget(partition: &Partition, gaps: &[Range<Sequence>], batch: &mut WriteBatch) {
+    // Retrying a dead letter reads its prerequisites' states, so every lane keeps its page.
+    let kept = partition.peek(Machine::live_pages);
+    let mut pages = Vec::new();
+    for gap in gaps {
+        let (mut from, end) = (gap.start.div_ceil(PAGE_LEN), page_of(gap.end));
+        for &to in kept.range(from.min(end)..end).chain([&end]) {
+            pages.extend((from < to).then_some(from..to));
+            from = to + 1;
+        }
+    }
+    batch.fences.push(partition.fence());
+    for lane in partition.lanes().iter() {
+        for (kind, ranges) in [(LaneRecord::Failure, gaps), (LaneRecord::ClosedPage, &pages)] {
+            let records = kind.of_lane(partition.log.id, partition.number, lane.spec.id);
+            ranges.iter().for_each(|it| batch.delete_range(records.clone().between(it.clone())));
+        }
+    }
+}

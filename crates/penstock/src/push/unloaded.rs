@@ -1,0 +1,54 @@
+//! Messages that a driver has no room to hold, and that are read again as they are sent.
+//!
+//! So receivers that hang hold no memory, however large their messages, and delay no other.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use penstock_core::delivery::LaneId;
+
+use crate::base::error::Result;
+use crate::base::fair_pool::{FairPool, Permit};
+use crate::base::ids::DeadLetterId;
+use crate::base::message::{Delivery, StoredMessage};
+use crate::dead_letters::read;
+use crate::runtime::catalog::Catalog;
+use crate::webhook::Unloaded;
+
+pub(super) struct UnloadedRequest<'a> {
+    pub catalog: &'a Catalog,
+    pub memory: &'a Arc<FairPool>,
+    pub subscription: LaneId,
+    /// Their messages are placeholders.
+    pub deliveries: &'a [Delivery],
+    pub bytes: usize,
+}
+
+impl UnloadedRequest<'_> {
+    /// `None` if its topic is gone.
+    async fn read(&self, delivery: &Delivery) -> Result<Option<StoredMessage>> {
+        let id = DeadLetterId { lane: self.subscription, position: delivery.position() };
+        let Some(topic) = self.catalog.topic_by_id(id.position.topic) else { return Ok(None) };
+        match topic.log.reader(id.position.partition).get(&[id.position.sequence]).await {
+            Ok(message) if !message.batch.is_placeholder() => Ok(Some(message.detached())),
+            // A dead letter from format 1 may have outlived its message in the log.
+            failed => {
+                read::copy(&topic.log, id).await?.map_or(failed.map(|_| None), |it| Ok(Some(it)))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Unloaded for UnloadedRequest<'_> {
+    async fn load(&self) -> Option<(Vec<Delivery>, Permit)> {
+        let permit = Arc::clone(self.memory).take(self.subscription, self.bytes).await;
+        let mut loaded = Vec::with_capacity(self.deliveries.len());
+        for delivery in self.deliveries {
+            let read = self.read(delivery).await;
+            let read = read.inspect_err(|error| tracing::warn!("cannot deliver: {error}"));
+            loaded.push(Delivery { message: read.ok()??, ..delivery.clone() });
+        }
+        Some((loaded, permit))
+    }
+}

@@ -1,0 +1,85 @@
+//! Finding messages by their age.
+//!
+//! Ages go by the monotonic stamps in the sealed indexes, so that no step of the wall clock makes a
+//! message look older or younger. The store's search by wall time only gives the first guess.
+
+use std::ops::Range;
+
+use penstock_core::delivery::{Millis, Sequence};
+
+use super::TopicLog;
+use crate::base::error::{Error, Result};
+use crate::store::{Part, PartitionExtent};
+
+impl TopicLog {
+    /// The first sequence from `from` on that was stamped at or after a monotonic time, or else the
+    /// extent's end.
+    pub async fn first_since(
+        &self,
+        partition: u16,
+        extent: &PartitionExtent,
+        from: Sequence,
+        since: Millis,
+    ) -> Result<Sequence> {
+        let Range { start, end } = extent.sequences;
+        let mut search =
+            Search { log: self, partition, since, unknown: from.clamp(start, end)..end };
+        match search.run(extent.ordered_from).await {
+            // One damaged index must not keep everything else from growing old.
+            Err(Error::Damaged(_)) => search.guess().await,
+            outcome => outcome.map(|()| search.unknown.start),
+        }
+    }
+}
+
+struct Search<'a> {
+    log: &'a TopicLog,
+    partition: u16,
+    since: Millis,
+    /// All before these is older, and all after them is not.
+    unknown: Range<Sequence>,
+}
+
+impl Search<'_> {
+    async fn run(&mut self, ordered_from: Sequence) -> Result<()> {
+        // A start with a clock that was far ahead leaves stamps that look young, before older ones.
+        self.probe(ordered_from).await?;
+        // Most often nothing is that old.
+        self.probe(self.unknown.start).await?;
+        if !self.unknown.is_empty() {
+            let guess = self.guess().await?;
+            self.probe(guess.saturating_sub(1)).await?;
+            self.probe(guess).await?;
+        }
+        while !self.unknown.is_empty() {
+            self.probe(self.unknown.start.midpoint(self.unknown.end)).await?;
+        }
+        Ok(())
+    }
+
+    async fn guess(&self) -> Result<Sequence> {
+        let clock = &self.log.services.clock;
+        let since_ms = (self.since + clock.cautious_ms()).saturating_sub(clock.now());
+        let found = self.log.seek(self.partition, self.unknown.start, since_ms).await?;
+        Ok(found.clamp(self.unknown.start, self.unknown.end))
+    }
+
+    /// Narrows the search by the record at a sequence. A gap is as old as what follows it.
+    async fn probe(&mut self, sequence: Sequence) -> Result<()> {
+        if !self.unknown.contains(&sequence) {
+            return Ok(());
+        }
+        let (log, rest) = (self.log.services.log()?, sequence..self.unknown.end);
+        let records = log.read(self.log.id, self.partition, rest, Part::Index, 1).await?;
+        let Some((first, last)) = records.first().zip(records.last()) else {
+            self.unknown.start = self.unknown.end;
+            return Ok(());
+        };
+        if self.log.key().stamp(last)?.is_none_or(|stamp| stamp.at < self.since) {
+            self.unknown.start = last.end().min(self.unknown.end);
+        } else {
+            self.unknown.end = first.first_sequence.clamp(self.unknown.start, sequence);
+        }
+        Ok(())
+    }
+}

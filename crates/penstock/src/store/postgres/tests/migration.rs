@@ -1,0 +1,96 @@
+//! Moving up from schema 1, while nodes that know only that one are still running.
+
+use super::*;
+use crate::store::postgres::schema::migrate_to;
+use crate::store::roster::Roster;
+use crate::store::tests::thin_out;
+use crate::store::{Part, Record};
+
+/// The calls below are those that a node of schema 1 makes.
+async fn run(store: &Postgres, sql: &str) -> Result<(), String> {
+    store.pool.run(&Query::new(sql)).await.map(drop).map_err(|it| StoreError::from(it).to_string())
+}
+
+async fn append_as_of_old(store: &Postgres, first: u64) -> Record {
+    let (end, ms) = (first + 2, 1000 + first);
+    let sql = format!(
+        "CALL penstock.append(1, 0, {TOPIC}, NULL, '{{0}}', '{{{first}}}', '{{{end}}}', '{{7}}',
+            '{{{ms}}}', '{{{ms}}}', '{{0}}', '{{0}}', '{{1}}', '{{{first}}}', '{{{end}}}', '{{{ms}}}',
+            '{{0}}', '{{idx}}', '{{body}}')"
+    );
+    run(store, &sql).await.unwrap();
+    Record { epoch: 0, index: "idx".into(), bodies: "body".into(), ..record(0, first, 2, 0) }
+}
+
+fn trim_as_of_old(cut: u64) -> String {
+    format!(
+        "CALL penstock.trim(1, 0, {TOPIC}, '{{9}}', '{{{cut}}}', 99999, NULL, NULL, NULL, NULL)"
+    )
+}
+
+const JOIN_AS_OF_OLD: &str = "CALL penstock.join_roster(1, 0, NULL, '', 600000, NULL, NULL)";
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn schema_1_moves_up_whole_and_nothing_is_carried_until_its_nodes_have_gone() {
+    let database = Database::new();
+    let store = Postgres::new(&database.url).unwrap();
+    migrate_to(&store.pool, 1).await.unwrap();
+    store.create(TOPIC, 1).await.unwrap();
+    run(&store, JOIN_AS_OF_OLD).await.unwrap();
+    let mut records = Vec::new();
+    for first in (0..20).step_by(2) {
+        records.push(append_as_of_old(&store, first).await);
+    }
+    run(&store, &trim_as_of_old(4)).await.unwrap();
+    records.drain(..2);
+
+    store.prepare().await.unwrap();
+    records.push(append_as_of_old(&store, 20).await);
+    run(&store, &trim_as_of_old(22)).await.unwrap();
+    assert_eq!(read_all(&store, TOPIC, 0).await.unwrap(), records);
+    assert_eq!(store.extent(TOPIC).await.unwrap().usage, records.iter().map(Record::usage).sum());
+    let read_as_of_old =
+        format!("SELECT count(*) FROM penstock.read({TOPIC}, 0, 0, 99, true, 999)");
+    assert_eq!(count(&store, &read_as_of_old).await, 9);
+    assert_eq!(store.stretches(TOPIC, vec![22]).await.unwrap(), []);
+
+    // A partition that a new node has owned does not go back to an old one.
+    let term = std::time::Duration::from_secs(600);
+    let new = store.join(Bytes::new(), term).await.unwrap();
+    let [old] = store.renew(&new, term).await.unwrap().unwrap().older[..] else {
+        panic!("not one")
+    };
+    for (node, gets_it) in [(old, true), (new.id, true), (old, false), (new.id, true)] {
+        store.claim(node, vec![(TOPIC, 0)]).await.unwrap();
+        let lease = store.leases().await.unwrap()[0];
+        assert_eq!(lease.owner, gets_it.then_some(node));
+        store.release(vec![lease.fence()]).await.unwrap();
+    }
+
+    run(&store, "DELETE FROM penstock.members").await.unwrap();
+    let stretches = store.stretches(TOPIC, vec![22]).await.unwrap();
+    thin_out(&store, TOPIC, &stretches).await.unwrap();
+    let found = store.read(TOPIC, 0, 0..22, Part::Whole, usize::MAX).await.unwrap();
+    assert_eq!(found, Vec::from_iter(records.iter().map(crate::store::tests::thinned)));
+    assert!(run(&store, JOIN_AS_OF_OLD).await.unwrap_err().contains("upgrade this one"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_migration_that_is_cut_off_leaves_schema_1_as_it_was() {
+    let database = Database::new();
+    let store = Postgres::new(&database.url).unwrap();
+    migrate_to(&store.pool, 1).await.unwrap();
+    store.create(TOPIC, 1).await.unwrap();
+    let stored = append_as_of_old(&store, 0).await;
+    // Its last script makes a procedure of this name, so all before that has been run when it fails.
+    let obstacle = "penstock.join_as(bigint, bigint, integer, bytea, bytea, bigint)";
+    run(&store, &format!("CREATE FUNCTION {obstacle} RETURNS integer RETURN 0")).await.unwrap();
+    assert!(store.prepare().await.is_err());
+    assert_eq!(count(&store, "SELECT version::bigint FROM penstock.bus").await, 1);
+
+    run(&store, &format!("DROP FUNCTION {obstacle}")).await.unwrap();
+    store.prepare().await.unwrap();
+    assert_eq!(read_all(&store, TOPIC, 0).await.unwrap(), [stored]);
+}
