@@ -17,6 +17,11 @@ impl EventTypes {
         event_type.is_some_and(|event_type| self.0.contains(event_type))
     }
 
+    /// The types, in order.
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     /// Whether some message could match both sets.
     pub fn overlaps(&self, other: &Self) -> bool {
         !self.0.is_disjoint(&other.0)

@@ -6,6 +6,8 @@ mod event_types;
 mod filter;
 mod graph;
 #[cfg(feature = "filters")]
+mod index;
+#[cfg(feature = "filters")]
 mod schema;
 mod topic;
 
@@ -14,6 +16,8 @@ pub use event_types::EventTypes;
 #[cfg(feature = "filters")]
 pub use filter::{Filter, FilterInput};
 pub use graph::{Graph, GraphError};
+#[cfg(feature = "filters")]
+pub use index::{Found, GroupId, SelectorIndex};
 #[cfg(feature = "filters")]
 pub use schema::Schema;
 pub use topic::TopicPattern;

@@ -6,15 +6,20 @@
 mod condition;
 mod interpreter;
 mod json;
+pub(super) mod payload;
 mod syntax;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod value;
 
 use std::cell::LazyCell;
 
 use self::condition::Condition;
 use self::syntax::Uses;
+pub(super) use self::terms::{Lookup, Terms};
+pub(super) use self::value::Value;
 use crate::api::Result;
 
 /// What a filter can see of a message.
@@ -36,18 +41,25 @@ pub trait FilterInput {
 pub struct Filter {
     condition: Condition,
     uses: Uses,
+    tree: cel::IdedExpr,
 }
 
 impl Filter {
     /// Compiles an expression, or says what is wrong with it and where.
     pub fn parse(source: &str) -> Result<Self> {
         let (tree, uses) = syntax::parse(source)?;
-        Ok(Self { condition: Condition::new(&tree), uses })
+        Ok(Self { condition: Condition::new(&tree), uses, tree })
     }
 
     /// The verdict on a message. `None` is an evaluation error, or a result that is not a boolean.
     pub fn evaluate(&self, input: &impl FilterInput) -> Option<bool> {
         let scope = LazyCell::new(|| interpreter::bind(&self.uses, input));
         self.condition.evaluate(input, &|tree| interpreter::evaluate(tree, &scope))
+    }
+
+    pub(super) fn terms(&self) -> Terms<'_> {
+        let mut terms = Terms::default();
+        terms.add(&self.tree);
+        terms
     }
 }
