@@ -4,6 +4,7 @@ mod load;
 mod metronome;
 mod payload;
 mod process;
+mod programs;
 mod report;
 mod scenarios;
 mod systems;
@@ -18,8 +19,9 @@ use clap::{Parser, ValueEnum, value_parser};
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::programs::Programs;
 use crate::report::{Report, chart, machine, markdown};
-use crate::scenarios::Scenario;
+use crate::scenarios::{Scenario, Sizes};
 use crate::systems::System;
 
 /// Measures Penstock beside NATS, Redis and RabbitMQ. Progress goes to stderr, and Markdown to stdout.
@@ -49,12 +51,13 @@ struct Options {
     /// Where to write the chart [default: chart.svg in that folder]
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
-    /// bench/run sets this.
-    #[arg(long, env = "PENSTOCK_BIN", default_value = "target/release/penstock", hide = true)]
-    penstock: PathBuf,
     /// Prints the Debian packages that this run lacks, for bench/run to install.
     #[arg(long, hide = true)]
     missing_packages: bool,
+    #[command(flatten)]
+    sizes: Sizes,
+    #[command(flatten)]
+    programs: Programs,
 }
 
 fn duration(text: &str) -> Result<Duration> {
@@ -70,20 +73,18 @@ impl Options {
 
     fn uses_postgres(&self) -> bool {
         self.systems.contains(&System::Penstock)
-            && self.chosen().any(|it| *it == Scenario::Postgres)
+            && self.chosen().any(|it| matches!(it, Scenario::Postgres | Scenario::BusyPostgres))
     }
 
     /// Makes paths absolute, since the servers run in folders of their own.
     fn prepare_paths(&mut self) -> Result<()> {
         const TMPFS: u64 = 0x0102_1994;
-        let (dir, program) = (self.dir.display().to_string(), self.penstock.display().to_string());
+        let dir = self.dir.display().to_string();
         fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {dir}"))?;
         self.dir = self.dir.canonicalize()?;
         let is_memory = rustix::fs::statfs(&self.dir)?.f_type as u64 == TMPFS;
         ensure!(!is_memory, "{dir} is in memory, where fsync does nothing: pass another --dir");
-        self.penstock =
-            self.penstock.canonicalize().with_context(|| format!("cannot find {program}"))?;
-        Ok(())
+        self.programs.find_penstock()
     }
 }
 
@@ -93,15 +94,20 @@ fn runtime() -> Result<LocalRuntime> {
 
 fn main() -> Result<()> {
     let mut options = Options::parse();
-    let has_peers = options.chosen().any(|scenario| scenario.row().is_some());
-    let is_wanted =
-        |it: &System| options.systems.contains(it) && (has_peers || *it == System::Penstock);
+    let is_wanted = |system: &System| {
+        options.systems.contains(system) && options.chosen().any(|it| it.involves(*system))
+    };
     options.systems = System::value_variants().iter().copied().filter(is_wanted).collect();
-    ensure!(!options.systems.is_empty(), "only Penstock runs these scenarios: add it to --systems");
+    let has_rows = options.chosen().any(|scenario| scenario.is_run_by_every_peer());
+    ensure!(
+        has_rows || options.systems.contains(&System::Penstock),
+        "these scenarios need Penstock: add it to --systems"
+    );
     if options.missing_packages {
-        let packages = options.systems.iter().filter_map(|system| system.package());
+        let unnamed = options.systems.iter().filter(|it| options.programs.named(**it).is_none());
+        let packages = unnamed.filter_map(|system| system.package());
         let missing = packages.filter(|(_, program)| !program.exists()).map(|(name, _)| name);
-        let lacks_database = options.uses_postgres() && systems::postgres::programs().is_none();
+        let lacks_database = options.uses_postgres() && options.programs.postgres().is_none();
         let database = lacks_database.then_some("postgresql");
         println!("{}", missing.chain(database).collect::<Vec<_>>().join(" "));
         return Ok(());

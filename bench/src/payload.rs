@@ -36,6 +36,12 @@ pub fn decimal(digits: &[u8]) -> Option<u64> {
     is_number.then(|| digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')))
 }
 
+/// A one-to-one mix, for a choice that looks random and is the same in every run.
+pub fn scramble(number: u64) -> u64 {
+    let mix = |bits: u64| (bits ^ bits >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mix(mix(mix(number)))
+}
+
 /// Which messages one subscription has received.
 #[derive(Default)]
 pub struct Tally {
@@ -55,6 +61,10 @@ impl Tally {
         self.bits[word] |= bit;
         self.count += 1;
         Ok(())
+    }
+
+    pub fn contains(&self, number: u64) -> bool {
+        self.bits.get((number / 64) as usize).is_some_and(|word| word & 1 << (number % 64) != 0)
     }
 
     pub fn count(&self) -> u64 {
@@ -87,5 +97,6 @@ mod tests {
         assert!(tally.record(70, 71).is_err());
         assert!(tally.record(71, 71).is_err());
         assert_eq!(tally.count(), 1);
+        assert!(tally.contains(70) && !tally.contains(71) && !tally.contains(700));
     }
 }

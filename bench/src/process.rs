@@ -117,6 +117,13 @@ impl Process {
         cpu_of(self.child.id())
     }
 
+    /// What it has passed to `write` and its kin so far, for files and sockets alike.
+    pub fn written_bytes(&self) -> Result<u64> {
+        let io = fs::read_to_string(format!("/proc/{}/io", self.child.id()))?;
+        let value = io.lines().find_map(|line| line.strip_prefix("wchar:"));
+        Ok(value.context("/proc has an unknown format")?.trim().parse()?)
+    }
+
     pub fn resident_mib(&self) -> Result<f64> {
         self.status_mib("VmRSS:")
     }

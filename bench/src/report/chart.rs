@@ -40,7 +40,7 @@ fn panel(row: &Row) -> String {
     let mut svg = format!("<text class=\"strong\">{}{note}</text>\n", row.title);
     let scale = LONGEST_BAR / row.series.iter().map(|it| it.range().1).fold(0.0, f64::max);
     for (index, series) in row.series.iter().enumerate() {
-        let (label, value) = (series.label, row.goal.with_unit(series.median()));
+        let (label, value) = (&series.label, row.goal.with_unit(series.median()));
         let class = if label == System::Penstock.label() { "own" } else { "peer" };
         let (least, most) = series.range();
         let (from, to) = (LABEL_WIDTH + least * scale, LABEL_WIDTH + most * scale);

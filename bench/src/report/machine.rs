@@ -5,6 +5,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::Options;
+use crate::programs::redis_label;
+use crate::systems::System;
 
 pub fn describe(options: &Options) -> String {
     let cores = std::thread::available_parallelism().map_or(0, usize::from);
@@ -15,24 +17,35 @@ pub fn describe(options: &Options) -> String {
     let load = load.split(' ').next().unwrap_or_default();
     let file_system =
         output(Command::new("findmnt").args(["-no", "FSTYPE", "-T"]).arg(&options.dir));
-    let versions = options.systems.iter().map(|system| match system.package() {
-        Some((name, _)) => {
-            output(Command::new("dpkg-query").args(["-Wf", "${Package} ${Version}", name]))
-        }
-        None => output(Command::new(&options.penstock).arg("--version")),
-    });
-    let database = crate::systems::postgres::programs().filter(|_| options.uses_postgres());
-    let versions =
-        versions.chain(database.map(|it| output(Command::new(it.join("postgres")).arg("-V"))));
+    let mut versions: Vec<String> =
+        options.systems.iter().map(|it| version(options, *it)).collect();
+    if options.systems.contains(&System::Redis) {
+        versions.extend(options.programs.extra_redis.iter().map(|extra| extra.label.clone()));
+    }
+    let database = options.programs.postgres().filter(|_| options.uses_postgres());
+    versions.extend(database.map(|program| output(Command::new(program).arg("-V"))));
     format!(
         "- Machine: {cores} cores of {model}, shared with the client; {file_system}; load average {load} at the start.\n\
          - Servers: {}.\n\
          - Figures: medians (and ranges) of interleaved runs with `--rounds {} --duration {}`; 256-byte JSON messages.\n\
          - Durability: all but NATS fsync before they confirm a publish.",
-        versions.collect::<Vec<_>>().join(", "),
+        versions.join(", "),
         options.rounds,
         humantime::format_duration(options.duration),
     )
+}
+
+fn version(options: &Options, system: System) -> String {
+    let program = options.programs.of(system);
+    if let (None, Some((package, _))) = (options.programs.named(system), system.package()) {
+        return output(Command::new("dpkg-query").args(["-Wf", "${Package} ${Version}", package]));
+    }
+    // RabbitMQ's script has no flag for its version, and would start a server.
+    if system == System::Rabbitmq {
+        return program.display().to_string();
+    }
+    let version = output(Command::new(program).arg("--version"));
+    redis_label(&version).unwrap_or(version)
 }
 
 /// Time for which the host of a virtual machine held its cores back, added up over them.

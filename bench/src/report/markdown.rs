@@ -1,11 +1,11 @@
 //! The report as Markdown tables.
 
-use super::{Report, Row, Series, median, rounded};
+use super::{Report, Row, Series, median, rounded, scale};
 
 pub fn render(report: &Report) -> String {
     let mut out = String::new();
     if let Some(first) = report.rows.first() {
-        let systems: Vec<&str> = first.series.iter().map(|series| series.label).collect();
+        let systems: Vec<&str> = first.series.iter().map(|series| series.label.as_str()).collect();
         let head = [&["Workload"], &systems[..], &["Ratio", "Target", "Verdict"]].concat();
         let rows = report.rows.iter().map(|row| line(row, |it| figure(row, it), judgement(row)));
         table(&mut out, "Beside the peers", &head, rows);
@@ -28,10 +28,18 @@ pub fn render(report: &Report) -> String {
         let rows = report.limits.iter().map(|cells| cells.to_vec());
         table(&mut out, "Memory and scale", &["Measure", "Result", "Target", "Verdict"], rows);
     }
+    if !report.scale.is_empty() {
+        scale::render(&mut out, &report.scale);
+    }
     out
 }
 
-fn table(out: &mut String, title: &str, head: &[&str], rows: impl Iterator<Item = Vec<String>>) {
+pub fn table(
+    out: &mut String,
+    title: &str,
+    head: &[&str],
+    rows: impl Iterator<Item = Vec<String>>,
+) {
     *out += &format!("\n## {title}\n\n| {} |\n|{}\n", head.join(" | "), "---|".repeat(head.len()));
     rows.for_each(|cells| *out += &format!("| {} |\n", cells.join(" | ")));
 }
@@ -44,7 +52,7 @@ fn line<const N: usize>(
     [row.title.to_owned()].into_iter().chain(row.series.iter().map(cell)).chain(end).collect()
 }
 
-fn figure(row: &Row, series: &Series) -> String {
+pub fn figure(row: &Row, series: &Series) -> String {
     let (median, (least, most)) = (row.goal.with_unit(series.median()), series.range());
     match series.samples.len() {
         1 => median,

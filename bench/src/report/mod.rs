@@ -3,6 +3,7 @@
 pub mod chart;
 pub mod machine;
 pub mod markdown;
+pub mod scale;
 
 use std::fmt;
 use std::time::Duration;
@@ -15,6 +16,8 @@ pub struct Report {
     pub rows: Vec<Row>,
     /// Penstock beside a baseline.
     pub pairs: Vec<Row>,
+    /// The scenarios of scale.
+    pub scale: Vec<scale::Line>,
     /// Single figures: what was measured, the result, the target and the verdict.
     limits: Vec<[String; 4]>,
 }
@@ -69,7 +72,7 @@ impl Sample {
 }
 
 pub struct Series {
-    pub label: &'static str,
+    pub label: String,
     pub samples: Vec<Sample>,
 }
 
@@ -93,6 +96,8 @@ pub enum Goal {
     BelowRedis,
     /// At least this share of the baseline's rate, if there is a target.
     Share(Option<f64>),
+    /// A rate that is set beside several others, with no verdict.
+    None,
 }
 
 impl Goal {
@@ -109,13 +114,13 @@ impl fmt::Display for Goal {
             Self::AheadOfRedis => write!(f, "ahead of Redis"),
             Self::BelowRedis => write!(f, "below Redis"),
             Self::Share(Some(share)) => write!(f, "at least {:.0}%", share * 100.0),
-            Self::Share(None) => write!(f, "none"),
+            Self::Share(None) | Self::None => write!(f, "none"),
         }
     }
 }
 
 pub struct Row {
-    pub title: &'static str,
+    pub title: String,
     pub goal: Goal,
     pub series: Vec<Series>,
 }
@@ -133,6 +138,7 @@ impl Row {
         let ratio = penstock.median() / other.median();
         let times = format!("{ratio:.2} × {}", other.label);
         Some(match self.goal {
+            Goal::None => return None,
             Goal::Best(least) => (times, verdict(ratio >= least)),
             Goal::AheadOfRedis => (times, verdict(ratio > 1.0)),
             Goal::BelowRedis => (times, verdict(ratio < 1.0)),
@@ -152,6 +158,7 @@ pub fn median(values: impl Iterator<Item = f64>) -> f64 {
 /// At most three significant digits, which is more than two runs agree on.
 pub fn rounded(value: f64) -> String {
     match value.abs() {
+        size if size > 0.0 && size < 0.1 => format!("{value:.3}"),
         ..10.0 => format!("{value:.2}"),
         ..100.0 => format!("{value:.1}"),
         ..1000.0 => format!("{value:.0}"),
@@ -176,10 +183,10 @@ mod tests {
     fn row(goal: Goal, runs: &[(System, &[f64])]) -> Row {
         let sample = |value: &f64| Sample { value: *value, ..Sample::default() };
         let series = runs.iter().map(|(system, values)| Series {
-            label: system.label(),
+            label: system.label().into(),
             samples: values.iter().map(sample).collect(),
         });
-        Row { title: "", goal, series: series.collect() }
+        Row { title: String::new(), goal, series: series.collect() }
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! Runs contenders in turn, round after round, each time on a new server.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::webhooks;
+use super::{one_key, webhooks};
 use crate::Options;
 use crate::load::{Load, Until, Workload};
 use crate::process::thread_cpu;
@@ -17,50 +18,70 @@ use crate::systems::rabbitmq::Rabbitmq;
 use crate::systems::redis::Redis;
 use crate::systems::{Broker, System};
 
-const WARM_UP: Duration = Duration::from_millis(300);
+pub const WARM_UP: Duration = Duration::from_millis(300);
 
-#[derive(Clone, Copy)]
 pub enum Trial {
     Penstock(Workload, Features),
     Nats(Workload),
-    Redis(Workload),
+    Redis(Workload, PathBuf),
     Rabbitmq(Workload),
     Webhooks,
     BareHyper,
-    /// Batched publishing through this many nodes.
-    Nodes(usize),
+    OneKey,
+    /// Publishing through this many nodes.
+    Nodes(Workload, usize),
     BareInserts,
 }
 
-impl Trial {
-    pub fn of(system: System, workload: Workload) -> Self {
-        match system {
-            System::Penstock => Self::Penstock(workload, Features::default()),
-            System::Nats => Self::Nats(workload),
-            System::Redis => Self::Redis(workload),
-            System::Rabbitmq => Self::Rabbitmq(workload),
+/// A system's labels and trials. Redis has several when further binaries are named.
+pub fn contenders_of(
+    options: &Options,
+    system: System,
+    workload: Workload,
+) -> Vec<(String, Trial)> {
+    let trial = match system {
+        System::Penstock => Trial::Penstock(workload, Features::default()),
+        System::Nats => Trial::Nats(workload),
+        System::Redis => Trial::Redis(workload, options.programs.of(system).into()),
+        System::Rabbitmq => Trial::Rabbitmq(workload),
+    };
+    let mut contenders = vec![(system.label().to_owned(), trial)];
+    if system == System::Redis {
+        for extra in &options.programs.extra_redis {
+            contenders.push((extra.label.clone(), Trial::Redis(workload, extra.program.clone())));
         }
     }
+    contenders
+}
 
-    async fn run(self, options: &Options) -> Result<Sample> {
+/// Penstock's trial, and the one that it is set beside.
+pub fn pair(own: Trial, label: &str, baseline: Trial) -> Vec<(String, Trial)> {
+    vec![(System::Penstock.label().into(), own), (label.into(), baseline)]
+}
+
+impl Trial {
+    async fn run(&self, options: &Options) -> Result<Sample> {
         let time = options.duration;
-        match self {
+        match *self {
             Self::Penstock(it, features) => {
+                let features = Features { other_busy_topics: it.topics - 1, ..features };
                 measure(Penstock::start(options, it.subscriptions, features).await?, it, time).await
             }
             Self::Nats(it) => {
                 measure(Nats::start(options, it.subscriptions).await?, it, time).await
             }
-            Self::Redis(it) => {
-                measure(Redis::start(options, it.subscriptions).await?, it, time).await
+            Self::Redis(it, ref program) => {
+                measure(Redis::start(options, program, it).await?, it, time).await
             }
             Self::Rabbitmq(it) => {
                 measure(Rabbitmq::start(options, it.subscriptions).await?, it, time).await
             }
             Self::Webhooks => webhooks::from_penstock(options).await,
             Self::BareHyper => webhooks::from_bare_hyper(options).await,
-            Self::Nodes(count) => {
-                measure(Nodes::start(options, count).await?, Workload::batched(0), time).await
+            Self::OneKey => one_key::measure(options).await,
+            Self::Nodes(it, count) => {
+                let features = Features { other_busy_topics: it.topics - 1, ..Features::default() };
+                measure(Nodes::start(options, count, features).await?, it, time).await
             }
             Self::BareInserts => {
                 measure(Postgres::start(options).await?, Workload::batched(0), time).await
@@ -92,21 +113,24 @@ async fn measure(broker: impl Broker, workload: Workload, time: Duration) -> Res
 }
 
 pub struct Comparison {
-    pub title: &'static str,
+    pub title: String,
     pub goal: Goal,
-    pub contenders: Vec<(&'static str, Trial)>,
+    pub contenders: Vec<(String, Trial)>,
 }
 
 impl Comparison {
     pub async fn run(self, options: &Options) -> Result<Row> {
         eprintln!("{}", self.title);
-        let series = self.contenders.iter().map(|(label, _)| Series { label, samples: Vec::new() });
-        let mut row = Row { title: self.title, goal: self.goal, series: series.collect() };
+        let series = self
+            .contenders
+            .iter()
+            .map(|(label, _)| Series { label: label.clone(), samples: Vec::new() });
+        let mut row = Row { title: self.title.clone(), goal: self.goal, series: series.collect() };
         for round in 0..options.rounds as usize {
             // Each round starts with the next contender, so that none always goes first.
             for turn in round..round + self.contenders.len() {
                 let index = turn % self.contenders.len();
-                let (label, trial) = self.contenders[index];
+                let (label, trial) = &self.contenders[index];
                 let theft = Theft::start();
                 let sample = trial.run(options).await;
                 let sample = sample.with_context(|| format!("{}: {label}", self.title))?;

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::Options;
-use crate::load::{Load, STALL, Until, Workload, join_all};
+use crate::load::{LONG_POLL, Load, STALL, Until, Workload, join_all};
 use crate::report::{Bound, Report, grouped};
 use crate::systems::penstock::{Features, Penstock};
 use crate::systems::{Broker, Consumer};
@@ -96,9 +96,12 @@ async fn start_with_backlog(options: &Options, features: Features) -> Result<Pen
 }
 
 async fn pull_one(server: &Penstock) -> Result<Value> {
-    let pull = json!({"max": 1, "wait": "60s"});
+    let pull = json!({"max": 1, "wait": format!("{LONG_POLL:?}")});
     let reply = server.call("POST /v1/subscriptions/s0/pull", pull).await?;
-    reply["messages"].get(0).cloned().context("nothing was delivered in 60 s")
+    reply["messages"]
+        .get(0)
+        .cloned()
+        .with_context(|| format!("nothing was delivered in {LONG_POLL:?}"))
 }
 
 /// Acks at least `least` messages, and returns how many.

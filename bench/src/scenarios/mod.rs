@@ -1,18 +1,30 @@
 //! What is measured, and against which target.
 
+mod busy_topics;
 mod comparison;
+mod creation;
+mod delays;
 mod limits;
+mod one_key;
+mod receiver;
+mod sizes;
 mod soak;
+mod tenancy;
+mod tenants;
 mod webhooks;
+mod wildcard;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
-use self::comparison::{Comparison, Trial};
+use self::comparison::{Comparison, Trial, contenders_of, pair};
+pub use self::sizes::Sizes;
+use self::tenants::Delivery;
 use crate::Options;
 use crate::load::Workload;
+use crate::report::scale::Line;
 use crate::report::{Goal, Report};
 use crate::systems::System;
 use crate::systems::penstock::Features;
@@ -51,24 +63,69 @@ pub enum Scenario {
     StuckKey,
     /// Memory and restart with a backlog over a million keys
     MillionKeys,
+    /// The next eight, with publish, connections and deliver, in one table
+    Scale,
+    /// 64 connections over 200 topics, against one topic and against Redis
+    BusyTopics,
+    /// The same on PostgreSQL, against one topic
+    BusyPostgres,
+    /// One key pulled and acked while publishes go on, against one publish in flight
+    OneKey,
+    /// A message that is pulled from one of 10,000 filtered subscriptions, against one of 10
+    Tenants,
+    /// The same as webhooks
+    TenantWebhooks,
+    /// Creating 10,000 subscriptions one by one, against 1,000
+    Create,
+    /// 10,000 topics under one wildcard subscription: memory, an empty pull and a restart
+    Wildcard,
+    /// Two million delays over an hour: their CPU, and a fresh message's wait
+    Delays,
     /// Drift under full load with retention; runs only when named
     Soak,
 }
 
+const SCALE: [Scenario; 11] = [
+    Scenario::Publish,
+    Scenario::Connections,
+    Scenario::Deliver,
+    Scenario::BusyTopics,
+    Scenario::BusyPostgres,
+    Scenario::OneKey,
+    Scenario::Tenants,
+    Scenario::TenantWebhooks,
+    Scenario::Create,
+    Scenario::Wildcard,
+    Scenario::Delays,
+];
+
 impl Scenario {
     pub fn is_chosen(self, named: &[Self]) -> bool {
         match self {
-            Self::Table => false,
+            Self::Table | Self::Scale => false,
             Self::Soak => named.contains(&self),
             _ if self.row().is_some() && named.contains(&Self::Table) => true,
+            _ if SCALE.contains(&self) && named.contains(&Self::Scale) => true,
             _ => named.is_empty() || named.contains(&self),
         }
     }
 
+    pub fn involves(self, system: System) -> bool {
+        match system {
+            System::Penstock => true,
+            System::Redis if self == Self::BusyTopics => true,
+            _ => self.is_run_by_every_peer(),
+        }
+    }
+
+    pub fn is_run_by_every_peer(self) -> bool {
+        self.row().is_some()
+    }
+
     /// The title, workload and target of a scenario that the peers run too.
-    pub fn row(self) -> Option<(&'static str, Workload, Goal)> {
+    fn row(self) -> Option<(&'static str, Workload, Goal)> {
         let batched = Workload::batched;
-        let singly = |connections| Workload { connections, batch: 1, ..batched(0) };
+        let singly = Workload::singly;
         let interval = Some(Duration::from_micros(200));
         Some(match self {
             Self::Publish => ("Publish, 8 batches of 100 in flight", batched(0), Goal::Best(3.0)),
@@ -93,7 +150,7 @@ impl Scenario {
     fn pair(self) -> Option<Comparison> {
         let plain = Features::default();
         let trial = |count, features| Trial::Penstock(Workload::batched(count), features);
-        let (title, share, contenders) = match self {
+        let (title, share, [own, other]) = match self {
             Self::Keys => {
                 let keyed = trial(1, Features { keys: 10_000, ..plain });
                 ("10,000 ordered keys", Some(0.7), [keyed, trial(1, plain)])
@@ -125,15 +182,24 @@ impl Scenario {
             Self::Webhooks => "A bare hyper loop",
             _ => "One topic",
         };
-        let contenders = [System::Penstock.label(), baseline].into_iter().zip(contenders).collect();
-        Some(Comparison { title, goal: Goal::Share(share), contenders })
+        let contenders = pair(own, baseline, other);
+        Some(Comparison { title: title.into(), goal: Goal::Share(share), contenders })
     }
 
     pub async fn run(self, options: &Options, report: &mut Report) -> Result<()> {
         if let Some((title, workload, goal)) = self.row() {
-            let contender = |system: &System| (system.label(), Trial::of(*system, workload));
-            let contenders = options.systems.iter().map(contender).collect();
-            report.rows.push(Comparison { title, goal, contenders }.run(options).await?);
+            let trials = |system: &System| contenders_of(options, *system, workload);
+            let contenders = options.systems.iter().flat_map(trials).collect();
+            let row = Comparison { title: title.into(), goal, contenders }.run(options).await?;
+            let named = &options.scenarios;
+            if SCALE.contains(&self)
+                && named.contains(&Self::Scale)
+                && !named.contains(&Self::Table)
+            {
+                report.scale.push(Line::of_row(&row, None));
+            } else {
+                report.rows.push(row);
+            }
         }
         if !options.systems.contains(&System::Penstock) {
             return Ok(());
@@ -147,10 +213,28 @@ impl Scenario {
             Self::Idle => limits::idle_memory(options, report).await,
             Self::StuckKey => limits::stuck_key(options, report).await,
             Self::MillionKeys => limits::million_keys(options, report).await,
+            Self::BusyTopics => busy_topics::on_disk(options, report).await,
+            Self::BusyPostgres => busy_topics::on_postgres(options, report).await,
+            Self::OneKey => on_one_key(options, report).await,
+            Self::Tenants => tenants::run(options, report, Delivery::Pulled).await,
+            Self::TenantWebhooks => tenants::run(options, report, Delivery::Webhooks).await,
+            Self::Create => creation::run(options, report).await,
+            Self::Wildcard => wildcard::run(options, report).await,
+            Self::Delays => delays::run(options, report).await,
             Self::Soak => soak::run(options, report).await,
             _ => Ok(()),
         }
     }
+}
+
+async fn on_one_key(options: &Options, report: &mut Report) -> Result<()> {
+    let title = "One key, pulled and acked while publishes go on".to_owned();
+    let baseline = "One publish in flight";
+    let single = Trial::Penstock(Workload::singly(1), Features::default());
+    let contenders = pair(Trial::OneKey, baseline, single);
+    let row = Comparison { title, goal: Goal::None, contenders }.run(options).await?;
+    report.scale.push(Line::of_row(&row, Some(baseline)));
+    Ok(())
 }
 
 async fn on_postgres(options: &Options, report: &mut Report) -> Result<()> {
@@ -158,11 +242,10 @@ async fn on_postgres(options: &Options, report: &mut Report) -> Result<()> {
         ("Publish through one node on PostgreSQL", 1),
         ("Publish through three nodes on PostgreSQL", 3),
     ] {
-        let contenders = vec![
-            (System::Penstock.label(), Trial::Nodes(count)),
-            ("Bare inserts", Trial::BareInserts),
-        ];
-        let comparison = Comparison { title, goal: Goal::Share(Some(0.5)), contenders };
+        let nodes = Trial::Nodes(Workload::batched(0), count);
+        let contenders = pair(nodes, "Bare inserts", Trial::BareInserts);
+        let comparison =
+            Comparison { title: title.into(), goal: Goal::Share(Some(0.5)), contenders };
         report.pairs.push(comparison.run(options).await?);
     }
     Ok(())

@@ -1,7 +1,9 @@
 //! As much HTTP/1.1 as Penstock's API needs: one request at a time on a kept connection.
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
+use crate::load::unless_stalled;
 use crate::payload::decimal;
 use crate::wire::Wire;
 
@@ -21,6 +23,14 @@ impl Http {
     pub fn put(&mut self, bytes: &[u8]) -> &mut Self {
         self.body.extend_from_slice(bytes);
         self
+    }
+
+    /// A request with JSON both ways, where the client's speed does not matter. A null body is none.
+    pub async fn call(&mut self, route: &str, body: Value) -> Result<Value> {
+        if !body.is_null() {
+            serde_json::to_writer(&mut self.body, &body)?;
+        }
+        Ok(serde_json::from_slice(unless_stalled(route, self.send(route)).await?)?)
     }
 
     /// Sends the body to `route`, such as `GET /v1/topics`, and returns the reply's.

@@ -1,7 +1,7 @@
 //! The systems under test, behind one interface.
 
 mod amqp;
-mod http;
+pub mod http;
 pub mod nats;
 pub mod penstock;
 pub mod postgres;
@@ -17,7 +17,7 @@ use anyhow::{Result, ensure};
 use crate::process::Process;
 
 /// How long a consumer waits for messages before it looks whether the run is over.
-const POLL: Duration = Duration::from_millis(100);
+pub const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum System {
@@ -48,7 +48,12 @@ impl System {
     }
 }
 
-/// A running server with one topic, and its subscriptions.
+/// The name of a topic or stream. Only the first has subscriptions.
+fn topic_name(index: u64) -> String {
+    if index == 0 { "bench".to_owned() } else { format!("bench{index}") }
+}
+
+/// A running server with its topics and subscriptions.
 pub trait Broker {
     type Publisher: Publisher + 'static;
     type Consumer: Consumer + 'static;

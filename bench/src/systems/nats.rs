@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use memchr::memmem::Finder;
 use serde_json::{Value, json};
 
-use super::{Broker, Consumer, POLL, Publisher, expect_count};
+use super::{Broker, Consumer, POLL, Publisher, System, expect_count};
 use crate::process::{Process, Scratch, free_ports};
 use crate::wire::Wire;
 use crate::{Options, payload};
@@ -32,7 +32,7 @@ impl Nats {
     pub async fn start(options: &Options, consumers: usize) -> Result<Self> {
         let scratch = Scratch::new(&options.dir)?;
         let [port] = free_ports()?;
-        let mut command = Process::command(PROGRAM, &scratch);
+        let mut command = Process::command(options.programs.of(System::Nats), &scratch);
         command.args(["--addr", "127.0.0.1", "--port", &port.to_string(), "--jetstream"]);
         command.arg("--store_dir").arg(scratch.path());
         let process = Process::start(&mut command, &scratch, port).await?;

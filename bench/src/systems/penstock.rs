@@ -3,13 +3,16 @@
 use std::ops::Range;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use memchr::memmem::Finder;
 use serde_json::{Value, json};
 
 use super::http::{Http, TOKEN};
-use super::{Broker, Consumer, POLL, Publisher, expect_count};
+use super::{Broker, Consumer, POLL, Publisher, System, expect_count, topic_name};
+use crate::load::{share, unless_stalled};
+use crate::payload::scramble;
 use crate::process::{Process, Scratch, free_ports};
 use crate::{Options, payload};
 
@@ -24,16 +27,25 @@ static STORED: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#""duplicate":f
 /// What is asked of Penstock beyond the plain workload.
 #[derive(Clone, Copy, Default)]
 pub struct Features {
-    /// Each message has one of this many keys, picked at random. With 0 it has none.
+    /// Each message has one of this many keys, or none with 0. They are picked at random, since keys
+    /// taken in rotation would hardly ever have to wait for each other.
     pub keys: u64,
     pub idempotency_keys: bool,
     /// Each subscription comes after the one before it.
     pub chain: bool,
     /// This many other topics, each with a subscription.
     pub idle_topics: usize,
+    /// Single messages go in rotation to `bench` and to this many other topics.
+    pub other_busy_topics: u64,
     pub partitions: Option<u32>,
     pub retention: Option<&'static str>,
     pub memory_budget: Option<&'static str>,
+}
+
+impl Features {
+    fn busy_topics(self) -> u64 {
+        self.other_busy_topics + 1
+    }
 }
 
 pub struct Penstock {
@@ -63,7 +75,7 @@ impl Penstock {
     ) -> Result<Self> {
         let scratch = Scratch::new(&options.dir)?;
         let [port] = free_ports()?;
-        let mut command = Process::command(&options.penstock, &scratch);
+        let mut command = Process::command(options.programs.of(System::Penstock), &scratch);
         command.args(["serve", "--listen", &format!("127.0.0.1:{port}")]);
         command.args(flags).env("PENSTOCK_ADMIN_TOKEN", TOKEN);
         if let Some(budget) = features.memory_budget {
@@ -88,7 +100,9 @@ impl Penstock {
         if let Some(retention) = self.features.retention {
             topic["retention"] = json!(retention);
         }
-        self.call("PUT /v1/topics/bench", topic).await?;
+        for name in (0..self.features.busy_topics()).map(topic_name) {
+            self.call(&format!("PUT /v1/topics/{name}"), topic.clone()).await?;
+        }
         for index in 0..self.subscriptions {
             let mut settings =
                 json!({"topics": ["bench"], "max_in_flight": PULLERS * PULL_MESSAGES});
@@ -100,13 +114,29 @@ impl Penstock {
         Ok(())
     }
 
+    pub async fn connect(&self) -> Result<Http> {
+        Http::connect(self.port).await
+    }
+
     /// A request outside the measured path. A null body is none.
     pub async fn call(&self, route: &str, body: Value) -> Result<Value> {
-        let mut http = Http::connect(self.port).await?;
-        if !body.is_null() {
-            serde_json::to_writer(&mut http.body, &body)?;
-        }
-        Ok(serde_json::from_slice(http.send(route).await?)?)
+        self.connect().await?.call(route, body).await
+    }
+
+    /// One connection, whose pulls wait up to `wait`.
+    pub async fn puller(&self, subscription: &str, wait: Duration) -> Result<Puller> {
+        let mut puller = Puller {
+            http: self.connect().await?,
+            pull_route: String::new(),
+            ack_route: String::new(),
+            pull_head: format!(
+                r#"{{"max":{PULL_MESSAGES},"wait":"{}ms","ack":["#,
+                wait.as_millis()
+            ),
+            receipts: Vec::new(),
+        };
+        puller.turn_to(subscription);
+        Ok(puller)
     }
 
     /// Waits until a field in the `stats` of `resource`, such as `topics/bench`, is `expected`.
@@ -135,26 +165,26 @@ impl Broker for Penstock {
     }
 
     async fn publisher(&self) -> Result<Poster> {
-        Ok(Poster { http: Http::connect(self.port).await?, features: self.features })
+        let route = |index| format!("POST /v1/topics/{}/messages", topic_name(index));
+        let routes = (0..self.features.busy_topics()).map(route).collect();
+        Ok(Poster { http: self.connect().await?, features: self.features, routes })
     }
 
     async fn consumers(&self, subscription: usize) -> Result<Vec<Puller>> {
         let mut pullers = Vec::new();
         for _ in 0..PULLERS {
-            pullers.push(Puller {
-                http: Http::connect(self.port).await?,
-                pull_route: format!("POST /v1/subscriptions/s{subscription}/pull"),
-                ack_route: format!("POST /v1/subscriptions/s{subscription}/ack"),
-                pull_head: format!(r#"{{"max":{PULL_MESSAGES},"wait":"{POLL:?}","ack":["#),
-                receipts: Vec::new(),
-            });
+            pullers.push(self.puller(&format!("s{subscription}"), POLL).await?);
         }
         Ok(pullers)
     }
 
     async fn verify(&self, published: u64) -> Result<()> {
         if self.features.retention.is_none() {
-            self.expect_stat("topics/bench", "message_count", published).await?;
+            let count = self.features.busy_topics();
+            for index in 0..count {
+                let topic = format!("topics/{}", topic_name(index));
+                self.expect_stat(&topic, "message_count", share(published, count, index)).await?;
+            }
         }
         for index in 0..self.subscriptions {
             let subscription = format!("subscriptions/s{index}");
@@ -168,9 +198,29 @@ impl Broker for Penstock {
 pub struct Poster {
     http: Http,
     features: Features,
+    /// For each busy topic, the route of a single message.
+    routes: Vec<String>,
 }
 
 impl Poster {
+    /// Sends a batch to `topic`. `fields` gives each message's further JSON fields, each after a comma.
+    pub async fn publish_with(
+        &mut self,
+        topic: &str,
+        numbers: Range<u64>,
+        fields: impl Fn(u64) -> String,
+    ) -> Result<()> {
+        self.http.put(br#"{"messages":["#);
+        for number in numbers.clone() {
+            payload::write(&mut self.http.put(br#"{"payload":"#).body, number);
+            self.http.put(fields(number).as_bytes()).put(b"},");
+        }
+        self.http.body.pop();
+        self.http.put(b"]}");
+        let route = format!("POST /v1/topics/{topic}/batch");
+        check_all_stored(unless_stalled(&route, self.http.send(&route)).await?, numbers.count())
+    }
+
     fn put_item(&mut self, number: u64) {
         let mut digits = itoa::Buffer::new();
         payload::write(&mut self.http.put(br#"{"payload":"#).body, number);
@@ -185,10 +235,10 @@ impl Poster {
     }
 }
 
-/// A one-to-one mix. Keys taken in rotation would hardly ever have to wait for each other.
-fn scramble(number: u64) -> u64 {
-    let mix = |bits: u64| (bits ^ bits >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    mix(mix(mix(number)))
+fn check_all_stored(reply: &[u8], count: usize) -> Result<()> {
+    let confirmed = STORED.find_iter(reply).count();
+    ensure!(confirmed == count, "{confirmed} of {count} messages were confirmed");
+    Ok(())
 }
 
 impl Publisher for Poster {
@@ -196,7 +246,7 @@ impl Publisher for Poster {
         let count = (numbers.end - numbers.start) as usize;
         let route = if count == 1 && self.features.keys == 0 && !self.features.idempotency_keys {
             payload::write(&mut self.http.body, numbers.start);
-            "POST /v1/topics/bench/messages"
+            &self.routes[numbers.start as usize % self.routes.len()]
         } else {
             self.http.put(br#"{"messages":["#);
             numbers.for_each(|number| self.put_item(number));
@@ -204,9 +254,7 @@ impl Publisher for Poster {
             self.http.put(b"]}");
             "POST /v1/topics/bench/batch"
         };
-        let confirmed = STORED.find_iter(self.http.send(route).await?).count();
-        ensure!(confirmed == count, "{confirmed} of {count} messages were confirmed");
-        Ok(())
+        check_all_stored(self.http.send(route).await?, count)
     }
 }
 
@@ -220,6 +268,19 @@ pub struct Puller {
 }
 
 impl Puller {
+    /// Changes the subscription. What came from the last one must have been acked.
+    pub fn turn_to(&mut self, subscription: &str) {
+        self.pull_route = format!("POST /v1/subscriptions/{subscription}/pull");
+        self.ack_route = format!("POST /v1/subscriptions/{subscription}/ack");
+    }
+
+    /// The same as `receive`, for a caller that has no watch of its own for a stall.
+    pub async fn pull(&mut self) -> Result<Vec<u64>> {
+        let mut numbers = Vec::new();
+        unless_stalled("a pull", self.receive(&mut numbers)).await?;
+        Ok(numbers)
+    }
+
     /// Ends a body that is open at its list of acks.
     fn put_receipts(&mut self) {
         self.receipts.pop();

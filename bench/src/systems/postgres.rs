@@ -5,14 +5,14 @@ use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tokio_postgres::{Client, NoTls, Statement};
 
-use super::penstock::{Penstock, Poster, Puller};
+use super::penstock::{Features, Penstock, Poster, Puller};
 use super::{Broker, Publisher, expect_count};
 use crate::process::{Process, Scratch, free_ports};
 use crate::{Options, payload};
@@ -20,10 +20,10 @@ use crate::{Options, payload};
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 const NOBODY: u32 = 65534;
 
-/// The programs of the newest version that Debian has installed.
-pub fn programs() -> Option<PathBuf> {
+/// The server of the newest version that Debian has installed.
+pub fn debians() -> Option<PathBuf> {
     let versions = fs::read_dir("/usr/lib/postgresql").ok()?.flatten();
-    versions.map(|it| it.path().join("bin")).filter(|it| it.join("initdb").exists()).max()
+    versions.map(|it| it.path().join("bin/postgres")).filter(|it| it.exists()).max()
 }
 
 /// A server with default settings, and a table of batches.
@@ -35,10 +35,10 @@ pub struct Postgres {
 
 impl Postgres {
     pub async fn start(options: &Options) -> Result<Self> {
-        let programs = programs().context("PostgreSQL is not installed")?;
+        let program = options.programs.postgres().context("PostgreSQL is not installed")?;
         let (scratch, [port]) = (Scratch::new(&options.dir)?, free_ports()?);
-        let command = |name| {
-            let mut command = Process::command(programs.join(name), &scratch);
+        let command = |program: &Path| {
+            let mut command = Process::command(program, &scratch);
             if rustix::process::geteuid().is_root() {
                 chown(scratch.path(), Some(NOBODY), Some(NOBODY))?;
                 command.uid(NOBODY).gid(NOBODY);
@@ -46,9 +46,11 @@ impl Postgres {
             command.args(["-D", "data"]);
             anyhow::Ok(command)
         };
-        let made = command("initdb")?.args(["-U", "postgres", "-A", "trust"]).output()?;
+        let made = command(&program.with_file_name("initdb"))?
+            .args(["-U", "postgres", "-A", "trust"])
+            .output()?;
         ensure!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
-        let mut serve = command("postgres")?;
+        let mut serve = command(&program)?;
         serve.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
         let process = Process::start(&mut serve, &scratch, port).await?;
         let url = format!("postgres://postgres@127.0.0.1:{port}/postgres");
@@ -130,14 +132,14 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub async fn start(options: &Options, count: usize) -> Result<Self> {
+    pub async fn start(options: &Options, count: usize, features: Features) -> Result<Self> {
         let database = Postgres::start(options).await?;
         let key_file = database.scratch.path().join("master.key");
         fs::write(&key_file, "7".repeat(64))?;
         let flags = ["--postgres", &database.url, "--key-file", &key_file.to_string_lossy()];
         let mut nodes = Vec::new();
         for _ in 0..count {
-            nodes.push(Penstock::start_with(options, 0, Default::default(), &flags).await?);
+            nodes.push(Penstock::start_with(options, 0, features, &flags).await?);
         }
         for node in &nodes {
             expect_count("nodes that own partitions", count as u64, async || {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::amqp::{self, Channel, EMPTY_TABLE, RESERVED, field, long, short};
-use super::{Broker, Consumer, POLL, Publisher, expect_count};
+use super::{Broker, Consumer, POLL, Publisher, System, expect_count};
 use crate::process::{Process, Scratch, free_ports};
 use crate::{Options, payload};
 
@@ -35,10 +35,15 @@ impl Rabbitmq {
         let scratch = Scratch::new(&options.dir)?;
         let [port, mapper_port, distribution_port] = free_ports()?;
 
+        // A RabbitMQ that is not Debian's may have its own Erlang beside it.
+        let program = options.programs.of(System::Rabbitmq);
+        let path = format!("{}:/usr/bin:/bin", program.parent().unwrap_or(program).display());
+
         // Erlang would otherwise start an `epmd` on every interface, and leave it running.
         let mapper =
             [("ERL_EPMD_ADDRESS", "127.0.0.1"), ("ERL_EPMD_PORT", &mapper_port.to_string())];
         let mut command = Process::command("epmd", &scratch);
+        command.env("PATH", &path);
         let _port_mapper = Process::start(command.envs(mapper), &scratch, mapper_port).await?;
 
         let file = |name| scratch.path().join(name);
@@ -47,7 +52,8 @@ impl Rabbitmq {
         );
         fs::write(file("rabbitmq.conf"), settings)?;
         fs::write(file("plugins"), "[].\n")?;
-        let mut command = Process::command(PROGRAM, &scratch);
+        let mut command = Process::command(program, &scratch);
+        command.env("PATH", &path);
         command.envs(mapper).envs([
             ("RABBITMQ_CONFIG_FILE", file("rabbitmq.conf")),
             ("RABBITMQ_ADVANCED_CONFIG_FILE", file("advanced.config")),

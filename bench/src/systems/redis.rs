@@ -1,10 +1,12 @@
 //! Redis Streams with `appendfsync always`, over RESP.
 
 use std::ops::Range;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Broker, Consumer, POLL, Publisher, expect_count};
+use super::{Broker, Consumer, POLL, Publisher, expect_count, topic_name};
+use crate::load::{Workload, share};
 use crate::process::{Process, Scratch, free_ports};
 use crate::wire::Wire;
 use crate::{Options, payload};
@@ -19,14 +21,16 @@ pub struct Redis {
     process: Process,
     port: u16,
     groups: usize,
+    streams: u64,
     _scratch: Scratch,
 }
 
 impl Redis {
-    pub async fn start(options: &Options, groups: usize) -> Result<Self> {
+    pub async fn start(options: &Options, program: &Path, workload: Workload) -> Result<Self> {
+        let groups = workload.subscriptions;
         let scratch = Scratch::new(&options.dir)?;
         let [port] = free_ports()?;
-        let mut command = Process::command(PROGRAM, &scratch);
+        let mut command = Process::command(program, &scratch);
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string()]);
         command.args(["--appendonly", "yes", "--appendfsync", "always"]);
         // Snapshots and rewrites would only slow it down.
@@ -38,20 +42,27 @@ impl Redis {
             let reply = resp.0.line().await?;
             ensure!(reply == b"+OK", "Redis said {}", reply.escape_ascii());
         }
-        Ok(Self { process, port, groups, _scratch: scratch })
+        Ok(Self { process, port, groups, streams: workload.topics, _scratch: scratch })
     }
 }
 
 impl Broker for Redis {
-    type Publisher = Resp;
+    type Publisher = Adder;
     type Consumer = Reader;
 
     fn process(&self) -> &Process {
         &self.process
     }
 
-    async fn publisher(&self) -> Result<Resp> {
-        Resp::connect(self.port).await
+    async fn publisher(&self) -> Result<Adder> {
+        let head = |index| {
+            let mut head = b"*5\r\n$4\r\nXADD\r\n".to_vec();
+            put_bulk(&mut head, topic_name(index).as_bytes());
+            head.extend_from_slice(b"$1\r\n*\r\n$1\r\np\r\n$256\r\n");
+            head
+        };
+        let heads = (0..self.streams).map(head).collect();
+        Ok(Adder { resp: Resp::connect(self.port).await?, heads })
     }
 
     async fn consumers(&self, subscription: usize) -> Result<Vec<Reader>> {
@@ -68,12 +79,15 @@ impl Broker for Redis {
     }
 
     async fn verify(&self, published: u64) -> Result<()> {
-        expect_count("stored", published, async || {
-            let mut resp = Resp::connect(self.port).await?;
-            resp.send("XLEN bench").await?;
-            Ok(resp.head(b':').await? as u64)
-        })
-        .await?;
+        for index in 0..self.streams {
+            let (stream, expected) = (topic_name(index), share(published, self.streams, index));
+            expect_count(&format!("stored in {stream}"), expected, async || {
+                let mut resp = Resp::connect(self.port).await?;
+                resp.send(&format!("XLEN {stream}")).await?;
+                Ok(resp.head(b':').await? as u64)
+            })
+            .await?;
+        }
         for group in 0..self.groups {
             expect_count("unacked", 0, async || {
                 let mut resp = Resp::connect(self.port).await?;
@@ -100,7 +114,7 @@ fn put_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     }
 }
 
-pub struct Resp(Wire);
+struct Resp(Wire);
 
 impl Resp {
     async fn connect(port: u16) -> Result<Self> {
@@ -127,16 +141,23 @@ impl Resp {
     }
 }
 
-impl Publisher for Resp {
+pub struct Adder {
+    resp: Resp,
+    /// For each stream, the encoded `XADD` up to its payload.
+    heads: Vec<Vec<u8>>,
+}
+
+impl Publisher for Adder {
     async fn publish(&mut self, numbers: Range<u64>) -> Result<()> {
+        let wire = &mut self.resp.0;
         for number in numbers.clone() {
-            self.0.put(b"*5\r\n$4\r\nXADD\r\n$5\r\nbench\r\n$1\r\n*\r\n$1\r\np\r\n$256\r\n");
-            payload::write(&mut self.0.out, number);
-            self.0.put(b"\r\n");
+            wire.put(&self.heads[number as usize % self.heads.len()]);
+            payload::write(&mut wire.out, number);
+            wire.put(b"\r\n");
         }
-        self.0.flush().await?;
+        wire.flush().await?;
         for _ in numbers {
-            self.bulk().await?;
+            self.resp.bulk().await?;
         }
         Ok(())
     }
