@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::value::Value;
 
@@ -13,6 +13,8 @@ pub(in crate::routing) enum Treatment {
     Keep,
     /// Its value reads as `null`, but fails wherever keeping it would, as on the number `1e999`.
     Check,
+    /// It is left out, which is quickest.
+    Skip,
 }
 
 /// The value of a JSON text. If it is an object, `treat` decides about each of its fields.
@@ -94,6 +96,10 @@ impl<'v> Visitor<'v> for Reader<'_> {
         let mut entries = Vec::new();
         while let Some(Name(name)) = object.next_key()? {
             let treatment = self.treat.map_or(Treatment::Keep, |treat| treat(&name));
+            if treatment == Treatment::Skip {
+                object.next_value::<IgnoredAny>()?;
+                continue;
+            }
             let keeps = self.keeps && treatment == Treatment::Keep;
             let value = object.next_value_seed(Reader { treat: None, keeps })?;
             if self.keeps {

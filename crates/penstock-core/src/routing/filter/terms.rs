@@ -1,8 +1,6 @@
 //! Finds the terms of a filter's outer `&&` that compare a field with constants.
 
-use cel::IdedExpr;
-use cel::common::ast::{Expr, LiteralValue, operators};
-
+use super::tree::{Binary, Node};
 use super::value::Value;
 
 /// A variable's name, and then the names of the fields taken from it.
@@ -27,13 +25,14 @@ pub(in crate::routing) struct Lookup<'a> {
 }
 
 impl<'a> Terms<'a> {
-    pub(super) fn add(&mut self, tree: &'a IdedExpr) {
-        if let Some((operators::LOGICAL_AND, left, right)) = binary(tree) {
-            self.add(left);
-            self.add(right);
-        } else if let Some(path) = guard(tree) {
+    pub(super) fn add(&mut self, node: &'a Node) {
+        if let Node::Logic { decisive: false, sides } = node {
+            sides.iter().for_each(|side| self.add(side));
+        } else if let Node::Has(map, name) = node
+            && let Some(path) = path_to(map, name)
+        {
             self.guards.push(path);
-        } else if let Some(lookup) = lookup(tree) {
+        } else if let Some(lookup) = lookup(node) {
             self.lookups.push(lookup);
         } else {
             self.has_others = true;
@@ -41,38 +40,28 @@ impl<'a> Terms<'a> {
     }
 }
 
-fn guard(tree: &IdedExpr) -> Option<Path<'_>> {
-    if let Expr::Select(select) = &tree.expr
-        && select.test
-    {
-        return Some([path(&select.operand)?, vec![&select.field]].concat());
-    }
-    let (operators::IN, name, map) = binary(tree)? else { return None };
-    (path(map)? == ["headers"]).then_some(vec!["headers", text(name)?])
-}
-
-fn lookup(tree: &IdedExpr) -> Option<Lookup<'_>> {
-    let (operator, left, right) = binary(tree)?;
-    let equal = |field, constants| {
-        let path = path(field)?;
-        let is_field =
-            matches!(path[..], ["topic" | "key" | "event_type"] | ["headers", _] | ["payload", ..]);
-        is_field.then_some(Lookup { path, among_items: false, constants })
-    };
-    match (operator, &right.expr) {
-        (operators::EQUALS, Expr::Literal(_)) => equal(left, vec![constant(right)?]),
-        (operators::EQUALS, _) => equal(right, vec![constant(left)?]),
-        (operators::IN, Expr::List(list)) => {
-            equal(left, list.elements.iter().map(constant).collect::<Option<_>>()?)
-        }
-        (operators::IN, _) => {
-            // Looking for `null` among a map's keys is an error, and not false.
-            let item = constant(left).filter(|item| !matches!(item, Value::Null))?;
-            let path = path(right).filter(|path| path[0] == "payload")?;
-            Some(Lookup { path, among_items: true, constants: vec![item] })
-        }
-        (operators::LOGICAL_OR, _) => {
-            let (mut left, right) = (lookup(left)?, lookup(right)?);
+fn lookup(node: &Node) -> Option<Lookup<'_>> {
+    match node {
+        Node::Binary(Binary::Equal, sides) | Node::TextTest(Binary::Equal, sides) => match &**sides
+        {
+            [field, value @ Node::Constant(_)] | [value, field] => {
+                one_of(field, vec![constant(value)?])
+            }
+        },
+        Node::Binary(Binary::In, sides) | Node::TextTest(Binary::In, sides) => match &**sides {
+            [field, Node::List(values)] => {
+                one_of(field, values.iter().map(constant).collect::<Option<_>>()?)
+            }
+            [item, field] => {
+                // Looking for `null` among a map's keys is an error, and not false.
+                let item = constant(item).filter(|item| !matches!(item, Value::Null))?;
+                let path = path(field).filter(|path| path[0] == "payload")?;
+                Some(Lookup { path, among_items: true, constants: vec![item] })
+            }
+        },
+        Node::Logic { decisive: true, sides } => {
+            let mut left = lookup(&sides[0])?;
+            let right = lookup(&sides[1])?;
             left.constants.extend(right.constants);
             (left.path == right.path && left.among_items == right.among_items).then_some(left)
         }
@@ -80,38 +69,29 @@ fn lookup(tree: &IdedExpr) -> Option<Lookup<'_>> {
     }
 }
 
-fn binary(tree: &IdedExpr) -> Option<(&str, &IdedExpr, &IdedExpr)> {
-    let Expr::Call(call) = &tree.expr else { return None };
-    let [left, right] = &call.args[..] else { return None };
-    Some((&call.func_name, left, right))
+fn one_of<'a>(field: &'a Node, constants: Vec<Value<'a>>) -> Option<Lookup<'a>> {
+    let path = path(field)?;
+    let is_field =
+        matches!(path[..], ["topic" | "key" | "event_type"] | ["headers", _] | ["payload", ..]);
+    is_field.then_some(Lookup { path, among_items: false, constants })
 }
 
-fn path(tree: &IdedExpr) -> Option<Path<'_>> {
-    let (operand, field) = match &tree.expr {
-        Expr::Ident(name) => return Some(vec![name]),
-        Expr::Select(select) if !select.test => (&*select.operand, &*select.field),
-        _ => {
-            let (operators::INDEX, operand, field) = binary(tree)? else { return None };
-            (operand, text(field)?)
-        }
-    };
-    Some([path(operand)?, vec![field]].concat())
+fn path(node: &Node) -> Option<Path<'_>> {
+    match node {
+        Node::Variable(variable) => Some(vec![variable.name()]),
+        Node::Field(map, name) => path_to(map, name),
+        _ => None,
+    }
 }
 
-fn text(tree: &IdedExpr) -> Option<&str> {
-    let Expr::Literal(LiteralValue::String(text)) = &tree.expr else { return None };
-    Some(text.inner())
+fn path_to<'a>(map: &'a Node, name: &'a str) -> Option<Path<'a>> {
+    let mut path = path(map)?;
+    path.push(name);
+    Some(path)
 }
 
-fn constant(tree: &IdedExpr) -> Option<Value<'_>> {
-    let Expr::Literal(literal) = &tree.expr else { return None };
-    Some(match literal {
-        LiteralValue::Null => Value::Null,
-        LiteralValue::Boolean(value) => Value::Bool(*value.inner()),
-        LiteralValue::Int(value) => Value::Int(*value.inner()),
-        LiteralValue::UInt(value) => Value::Uint(*value.inner()),
-        LiteralValue::Double(value) => Value::Double(*value.inner()),
-        LiteralValue::String(value) => Value::text(value.inner()),
-        LiteralValue::Bytes(_) => return None,
-    })
+/// A constant of a type that a message can hold.
+fn constant(node: &Node) -> Option<Value<'_>> {
+    let Node::Constant(constant) = node else { return None };
+    Some(constant.value()).filter(|value| !matches!(value, Value::Bytes(_) | Value::Type(_)))
 }

@@ -3,17 +3,32 @@
 
 use cel::parser::pratt_parser::{Lexer, Token, TokenKind};
 
+use super::time::Part;
+use super::tree::Variable;
 use crate::api::{Error, Result};
 use crate::limits::quote;
 
-const VARIABLES: [&str; 5] = ["headers", "key", "event_type", "topic", "payload"];
 /// What `type(x)` can be compared with.
-const TYPES: [&str; 9] =
-    ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "uint"];
-const FUNCTIONS: [&str; 10] =
-    ["has", "size", "type", "dyn", "bool", "bytes", "double", "int", "string", "uint"];
-const METHODS: [&str; 4] = ["contains", "startsWith", "endsWith", "size"];
-const COMPREHENSIONS: [&str; 6] = ["all", "exists", "exists_one", "existsOne", "filter", "map"];
+pub(super) const TYPES: &[&str] =
+    &["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
+const FUNCTIONS: &[&str] = &[
+    "has",
+    "size",
+    "type",
+    "dyn",
+    "bool",
+    "bytes",
+    "double",
+    "int",
+    "string",
+    "uint",
+    "timestamp",
+    "duration",
+    "matches",
+];
+const METHODS: &[&str] =
+    &["contains", "startsWith", "endsWith", "size", "matches", "lowerAscii", "upperAscii"];
+pub(super) const LOOPS: &[&str] = &["all", "exists", "exists_one", "existsOne", "filter", "map"];
 
 /// The deepest nesting of brackets, and of the parsed tree.
 pub(super) const MOST_DEPTH: usize = 24;
@@ -29,19 +44,32 @@ pub(super) fn check(source: &str) -> Result<()> {
         .filter(|token| !matches!(token.kind, TokenKind::TokWhitespace | TokenKind::TokComment))
         .collect();
     let is = |index: usize, kind| tokens.get(index).is_some_and(|token| token.kind == kind);
+    let text = |index: usize| {
+        tokens.get(index).and_then(|token| source.get(token.start..token.end)).unwrap_or_default()
+    };
     let mut nesting = Nesting::default();
+    let mut loop_variables = Vec::new();
     for (index, token) in tokens.iter().enumerate() {
         if !nesting.admit(token.kind) {
             return Err(error_at(source, token.start, TOO_DEEP));
         }
-        if token.kind == TokenKind::TokIdent {
-            let name = source.get(token.start..token.end).unwrap_or_default();
-            let after_dot = is(index.wrapping_sub(1), TokenKind::TokDot);
-            if let Some(problem) =
-                name_problem(name, after_dot, is(index + 1, TokenKind::TokLeftParen))
-            {
-                return Err(error_at(source, token.start, &problem));
-            }
+        if token.kind != TokenKind::TokIdent {
+            continue;
+        }
+        let name = text(index);
+        let after_dot = is(index.wrapping_sub(1), TokenKind::TokDot);
+        let problem = if is(index + 1, TokenKind::TokLeftParen) {
+            loop_variables.extend(LOOPS.contains(&name).then(|| text(index + 2)));
+            call_problem(name, after_dot)
+        } else {
+            let is_known = after_dot
+                || TYPES.contains(&name)
+                || loop_variables.contains(&name)
+                || Variable::ALL.map(Variable::name).contains(&name);
+            (!is_known).then(|| unknown_variable(name))
+        };
+        if let Some(problem) = problem {
+            return Err(error_at(source, token.start, &problem));
         }
     }
     Ok(())
@@ -55,24 +83,20 @@ pub(super) fn error_at(source: &str, offset: usize, problem: &str) -> Error {
     Error::invalid(format!("filter {} at line {line}, column {column}: {problem}", quote(source)))
 }
 
-pub(super) fn name_problem(name: &str, after_dot: bool, called: bool) -> Option<String> {
-    let unknown = |what: &str, known: &[&str]| {
-        (!known.contains(&name))
-            .then(|| format!("there is no {what} {}, only {}", quote(name), known.join(", ")))
-    };
-    match (after_dot, called) {
-        (_, true) if name == "matches" => Some(
-            "matches() is not allowed: use contains, startsWith, endsWith or body_pattern".into(),
-        ),
-        (true, true) if COMPREHENSIONS.contains(&name) => {
-            Some(format!("{name}() is not allowed, because a loop has no bound on its cost"))
-        }
-        (true, true) => unknown("method", &METHODS),
-        (false, true) => unknown("function", &FUNCTIONS),
-        (true, false) => None,
-        (false, false) if TYPES.contains(&name) => None,
-        (false, false) => unknown("variable", &VARIABLES),
+pub(super) fn unknown_variable(name: &str) -> String {
+    unknown("variable", name, &Variable::ALL.map(Variable::name))
+}
+
+pub(super) fn call_problem(name: &str, is_method: bool) -> Option<String> {
+    if !is_method {
+        return (!FUNCTIONS.contains(&name)).then(|| unknown("function", name, FUNCTIONS));
     }
+    let known = [METHODS, LOOPS, &Part::METHODS.map(|(name, _)| name)].concat();
+    (!known.contains(&name)).then(|| unknown("method", name, &known))
+}
+
+fn unknown(what: &str, name: &str, known: &[&str]) -> String {
+    format!("there is no {what} {}, only {}", quote(name), known.join(", "))
 }
 
 /// Estimates the depth of the tree from above: every operator may put all before it a level down.

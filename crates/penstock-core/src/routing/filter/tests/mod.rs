@@ -1,10 +1,14 @@
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use super::*;
 use crate::routing::seeded;
+
+mod cost;
+mod language;
 
 #[derive(Debug, Default)]
 struct Sample {
@@ -113,8 +117,19 @@ fn a_refusal_says_what_is_wrong_and_where() {
         ("key == “a”", "line 1, column 8"),
         ("now() > 1", "column 1: there is no function \"now\""),
         ("key.lower() == 'a'", "column 5: there is no method \"lower\""),
-        ("key.matches('a')", "column 5: matches() is not allowed"),
-        ("payload.items.exists(x, x > 1)", "column 15: exists() is not allowed"),
+        ("key.matches(topic)", "must be a string in quotes"),
+        ("key.matches('(a')", "the pattern \"(a\" is refused: unclosed group"),
+        ("key.matches('(?=a)')", "look-around"),
+        ("key.matches('((a{99}){99}){99}')", "more than 256 KiB"),
+        (&["key.matches('a{999}')"; 50].join("||"), "more than 256 KiB"),
+        (&format!("key.matches(r'(?si){}')", r"\p{Any}".repeat(33)), "32 character classes"),
+        ("payload.exists(x, y > 1)", "column 19: there is no variable \"y\""),
+        ("payload.exists(x, true) && x > 1", "there is no variable \"x\""),
+        ("payload.exists(x)", "exists() takes a variable and an expression, not 1"),
+        ("payload.exists(1, true)", "must be a simple name"),
+        ("duration('1d') > duration(key)", "\"1d\" is not a duration"),
+        ("timestamp('2030-01-31') > timestamp(key)", "is not a timestamp"),
+        ("timestamp(key).getHours('Europe/Paris') > 8", "is not 'UTC' or an offset"),
         ("key.contains()", "contains() takes 1 argument, not 0"),
         (".other == 1", "there is no variable"),
         ("topic{} == 1", "only values"),
@@ -153,6 +168,9 @@ fn no_depth_of_any_construct_overflows_a_runtime_threads_stack() {
         ("", "[0]"),
         ("", ".size()"),
         ("(", ".a.a.a.a.a.a.a.a.a.a).size()"),
+        ("payload.all(x,", ")"),
+        ("payload.map(x,true,", ")"),
+        ("", ".filter(x,true)"),
         (")(", ".a"),
     ];
     let run = move || {
@@ -168,6 +186,12 @@ fn no_depth_of_any_construct_overflows_a_runtime_threads_stack() {
                 );
             assert!(!accepted[10] && (accepted[0] || open == ")("), "{open} {close}: {accepted:?}");
         }
+        // Each loop wraps the items of the one before, so values nest deeper than the expression.
+        let wraps = ".map(x,[[[[[[[[x]]]]]]]])".repeat(8);
+        assert_eq!(verdict(&format!("[payload]{wraps}.all(x,x==x)"), &input), Some(true));
+        let pattern = format!("topic.matches('{}o{}')", "(".repeat(15), ")+".repeat(15));
+        let source = format!("{}{pattern}{}", "[1].all(x,".repeat(22), ")".repeat(22));
+        assert_eq!(verdict(&source, &input), Some(true));
     };
     // A runtime's thread has 2 MiB, and its caller needs some.
     std::thread::Builder::new().stack_size(1280 << 10).spawn(run).unwrap().join().unwrap();
@@ -200,8 +224,21 @@ fn any_condition() -> impl Strategy<Value = String> {
         (text(), method, text()).prop_map(|(a, method, b)| format!("({a}).{method}({b})")),
         (text(), text(), text()).prop_map(|(a, b, c)| format!("{a} in [{b}, {c}]")),
         text().prop_map(|a| format!("{a} in headers")),
-        select(&["has(headers.a)", "has(payload.t)", "true", "false", "key", "key in []"][..])
-            .prop_map(String::from),
+        select(
+            &[
+                "has(headers.a)",
+                "has(payload.t)",
+                "true",
+                "false",
+                "key",
+                "key in []",
+                "headers.exists(x, x == key)",
+                "[1, 'a'].all(x, x < key)",
+                "[key, 'a'].exists_one(x, x in headers)",
+                "[key].map(x, x + 'b') == ['ab']"
+            ][..]
+        )
+        .prop_map(String::from),
     ];
     test.prop_recursive(3, 8, 2, |inner| {
         prop_oneof![
@@ -221,6 +258,12 @@ const PIECES: &[&str] = &[
     "has",
     "type",
     "bytes",
+    ".all(x,",
+    ".map(x,",
+    "x",
+    ".matches(",
+    "duration(",
+    "timestamp(",
     ".",
     "a",
     "(",
@@ -273,16 +316,25 @@ proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
-    fn direct_evaluation_agrees_with_the_interpreter(
+    fn evaluation_agrees_with_the_cel_crates_interpreter(
         source in any_condition(),
         key in select(&[None, Some("a"), Some("ab")][..]),
         headers in subsequence(&[("a", "ab"), ("b", "a"), ("A", "")][..], 0..=3),
     ) {
         let input = Sample { key, headers, ..sample(r#"{"s": "a", "t": 1}"#) };
-        let (tree, mut uses) = syntax::parse(&source).unwrap();
-        uses.whole_payload = true;
-        let expected = interpreter::evaluate(&tree, &interpreter::bind(&uses, &input));
+        let mut scope = cel::Context::default();
+        scope.add_variable("topic", input.topic()).unwrap();
+        scope.add_variable("key", input.key()).unwrap();
+        scope.add_variable("event_type", input.event_type()).unwrap();
+        scope.add_variable("headers", input.headers().collect::<BTreeMap<_, _>>()).unwrap();
+        scope.add_variable("payload", serde_json::json!({"s": "a", "t": 1})).unwrap();
+        let expected = match cel::Value::resolve(&syntax::parse(&source).unwrap(), &scope) {
+            Ok(cel::Value::Bool(verdict)) => Some(verdict),
+            _ => None,
+        };
         prop_assert_eq!(verdict(&source, &input), expected);
+        // Inside another expression, no test takes the short cut for text.
+        prop_assert_eq!(verdict(&format!("[{source}][0]"), &input), expected);
     }
 }
 
