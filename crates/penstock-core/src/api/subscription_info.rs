@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Pressure, Secret, SubscriptionSettings};
+use crate::limits::quote;
 
 /// A subscription as it is now.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -34,6 +35,21 @@ pub struct SubscriptionInfo {
     /// How it is doing.
     #[serde(default)]
     pub stats: SubscriptionStats,
+}
+
+impl SubscriptionInfo {
+    /// Adds the warnings that follow from its settings alone.
+    #[doc(hidden)]
+    pub fn warn_of_settings(&mut self) {
+        let mut types = self.settings.event_types.iter().flatten();
+        if let Some(starred) = types.find(|name| name.contains('*')) {
+            self.warnings.push(format!(
+                "event type {} matches only itself, since * is not a wildcard there: list each \
+                 type, leave event_types out, or use a filter such as event_type.startsWith('order.')",
+                quote(starred)
+            ));
+        }
+    }
 }
 
 /// How a subscription is doing.
@@ -126,4 +142,22 @@ pub struct SubscriberInfo {
     pub active_subscriptions: u64,
     /// Its dead letters, those of deleted subscriptions included.
     pub dead_letters: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_star_in_an_event_type_gets_one_warning() {
+        let warnings = |types: &[&str]| {
+            let settings = SubscriptionSettings::new(["orders.*"]).event_types(types.to_vec());
+            let mut info = SubscriptionInfo { settings, ..SubscriptionInfo::default() };
+            info.warn_of_settings();
+            info.warnings
+        };
+        assert!(warnings(&["paid"]).is_empty());
+        let warned = warnings(&["paid", "order.*", "*"]);
+        assert!(warned.len() == 1 && warned[0].contains(r#""order.*""#), "{warned:?}");
+    }
 }

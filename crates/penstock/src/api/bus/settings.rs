@@ -98,6 +98,7 @@ impl Bus {
         let edit = async move { changes.edit_subscription(&name, force, &rights, edit).await };
         let (subscription, secret) = self.change(edit).await?;
         let mut info = self.parts().stats.describe_subscription(subscription).await?;
+        info.warn_of_settings();
         let created = secret.is_some();
         info.secret = secret;
         Ok((info, created))
@@ -124,11 +125,10 @@ impl Bus {
 
     /// A subscription's settings and stats.
     pub async fn subscription(&self, name: &str) -> Result<SubscriptionInfo> {
-        Ok(self
-            .parts()
-            .stats
-            .describe_subscription(self.parts().catalog.subscription(name)?)
-            .await?)
+        let subscription = self.parts().catalog.subscription(name)?;
+        let mut info = self.parts().stats.describe_subscription(subscription).await?;
+        info.warn_of_settings();
+        Ok(info)
     }
 
     /// Lists subscriptions by name.
@@ -142,7 +142,8 @@ impl Bus {
         is_shown: impl Fn(&str) -> bool,
     ) -> Result<Page<SubscriptionInfo>> {
         let page = self.parts().catalog.subscription_page(paging, is_shown)?;
-        let items = self.parts().stats.describe_subscriptions(&page.items).await?;
+        let mut items = self.parts().stats.describe_subscriptions(&page.items).await?;
+        items.iter_mut().for_each(SubscriptionInfo::warn_of_settings);
         Ok(Page::new(items, page.next))
     }
 
