@@ -66,7 +66,7 @@ fn check_filter(source: &str, json: &str) {
     // payload has it read whole, which can fail on a field that the filter itself passes over.
     let reads_whole = serde_json::from_str::<serde_json::Value>(json).is_ok();
     let mention = if reads_whole { " && (true || payload == 0)" } else { "" };
-    let interpreted = Filter::parse(&format!("dyn({source}\n){mention}"));
+    let interpreted = Filter::parse(&format!("[{source}\n][0]{mention}"));
     let negated = Filter::parse(&format!("!({source}\n)"));
     for key in [None, Some("a")] {
         let sample = Sample { key, payload };

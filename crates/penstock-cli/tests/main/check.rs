@@ -134,7 +134,8 @@ async fn sequences_are_not_reused_when_the_size_of_the_last_write_is_unknown() {
     server.client.create_subscription("s", &quick()).await.unwrap();
     let next = next_sequence(&server).await;
     assert!(next >= 106);
-    assert_eq!(losses, [lost("possible_messages", 6, next - 1)]);
+    // The partition's cursor shows that a hundred were there, but not that they were the last.
+    assert_eq!(losses, [lost("messages", 6, 105), lost("possible_messages", 106, next - 1)]);
 }
 
 #[tokio::test]

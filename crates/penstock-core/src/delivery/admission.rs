@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::keys::{KeyQueue, QueueChange, Stop};
 use super::lane::{Context, Lane, Ready};
 use super::ledger::Ledger;
-use super::page::offset_of;
+use super::page::{offset_of, page_len};
 use super::spill::KeyBlocks;
-use super::{KeyHash, Meta, PAGE_LEN, PageNumber, Sequence, State, page_of, page_range};
+use super::{KeyHash, Meta, Need, PageNumber, Sequence, State, page_of, page_range};
 
 /// The keys of at least this many messages are looked up at once.
 const LOOK_AHEAD: usize = if cfg!(test) { 2 } else { 64 };
@@ -63,13 +63,14 @@ impl Lane {
 
         self.skip_settled();
         // Going a page past the last deliverable message saves a read for each prerequisite's ack.
-        let end = end.min(self.summary.routed).min(self.deliverable_end + PAGE_LEN);
+        let end = end.min(self.summary.routed).min(self.deliverable_end + page_len());
         let counting = self.is_counting_held();
         while (first..end).contains(&self.admitted) && (counting || self.has_room()) {
             let sequence = self.admitted;
             let Some(state) = self.ledger.state(sequence) else { break };
             self.admitted += 1;
             if !state.is_queued() {
+                self.skip_settled();
                 continue;
             }
             if let Some(key) = self.key_of(sequence, meta(sequence)) {
@@ -104,8 +105,23 @@ impl Lane {
         self.is_counting_held() && self.admitted < self.deliverable_end.min(self.summary.routed)
     }
 
-    /// The messages whose index it wants next, if it is running low.
-    pub fn wanted_index(&mut self) -> Option<Range<Sequence>> {
+    /// The read that it wants next, if it is running low.
+    pub fn admission_need(&mut self) -> Option<Need> {
+        let mut wanted = self.wanted_index()?;
+        let number = page_of(wanted.start);
+        match self.ledger.page(number) {
+            None if wanted.start == self.admitted => return Some(Need::Page(self.id, number)),
+            // Most of the page's index is of messages that are none of this lane's.
+            Some(page) if page.is_sparse() => {
+                let is_other = |at: &Sequence| !page.state(offset_of(*at)).is_live();
+                wanted.end = wanted.clone().skip(1).find(is_other).unwrap_or(wanted.end);
+            }
+            _ => {}
+        }
+        Some(Need::Admit(self.id, wanted))
+    }
+
+    fn wanted_index(&mut self) -> Option<Range<Sequence>> {
         let low = self.ready.len() <= self.policy.read_ahead / 2;
         let routed = self.summary.routed;
         let rest_of_page = |from: Sequence| from..page_range(page_of(from)).end.min(routed);

@@ -8,7 +8,9 @@ use super::keys::Stop;
 use super::lane::Lane;
 use super::positions::Spilled;
 use super::state::Signal;
-use super::{KeyHash, LaneId, Millis, PageNumber, Partition, Sequence, State, page_range};
+use super::{
+    KeyHash, LaneId, Millis, PageNumber, Partition, Revision, Sequence, State, page_range,
+};
 
 /// One lane's counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +48,7 @@ impl std::ops::Add for LaneStatus {
 }
 
 /// Where one message stands at one lane, and why.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Standing {
     /// Its state; `None` until it is routed.
     pub state: Option<State>,
@@ -72,7 +74,7 @@ pub struct KeyWait {
 }
 
 impl Lane {
-    fn status(&self) -> LaneStatus {
+    pub(super) fn status(&self) -> LaneStatus {
         let (has_ready, in_flight) = (!self.ready.is_empty(), self.leases.len() as u64);
         // A replay's messages are no part of its subscription's backlog.
         if let Some(replay) = self.replay {
@@ -101,10 +103,6 @@ impl Lane {
             Ok(queue.positions.get(0, blocks)?.map(|sequence| KeyWait { sequence, blocked }))
         })
     }
-
-    fn checkpoint(&self) -> Sequence {
-        self.ledger.first_unsettled().unwrap_or(self.summary.routed)
-    }
 }
 
 impl Partition {
@@ -113,9 +111,9 @@ impl Partition {
         self.head
     }
 
-    /// Each lane and the next sequence that it will route, prerequisites first.
+    /// Each lane that is awake, and the next sequence that it will route.
     pub fn lanes(&self) -> impl Iterator<Item = (LaneId, Sequence)> {
-        self.lanes.iter().map(|lane| (lane.id, lane.summary.routed))
+        self.lanes.iter().map(|lane| (lane.id, self.routed_of(lane)))
     }
 
     /// Each lane's counts, in the order of [`Self::lanes`].
@@ -124,8 +122,8 @@ impl Partition {
     }
 
     /// The sequence below which everything is settled for a lane.
-    pub fn checkpoint(&self, lane: LaneId) -> Option<Sequence> {
-        self.lane(lane).map(Lane::checkpoint)
+    pub fn checkpoint(&self, lane: LaneId) -> Sequence {
+        self.first_unsettled(lane).unwrap_or_else(|| self.routed(lane))
     }
 
     /// A lane's first unsettled message, among those that it has routed.
@@ -136,6 +134,12 @@ impl Partition {
     /// The pages that any lane still needs. The others may go once the log has dropped them.
     pub fn live_pages(&self) -> BTreeSet<PageNumber> {
         self.lanes.iter().flat_map(|lane| lane.ledger.pages_with(0, State::is_live)).collect()
+    }
+
+    /// The lanes of a subscription's replays.
+    pub fn replays_of(&self, lane: LaneId) -> impl Iterator<Item = LaneId> {
+        let siblings = self.lane(lane).into_iter().flat_map(|lane| &lane.sibling_lanes);
+        siblings.map(|index| self.lanes[*index].id)
     }
 
     /// Whether a lease is still open.
@@ -160,21 +164,29 @@ impl Partition {
         page_range(page).filter(waits).count() as u64
     }
 
-    /// Where a message stands, given that the lane has its page.
+    /// Where a message that was published under `revision` stands, given that the lane has its page.
     pub fn explain(
         &mut self,
         lane: LaneId,
         at: Sequence,
         key: Option<KeyHash>,
+        revision: Revision,
     ) -> Option<Standing> {
         let index = self.index_of(lane)?;
-        let states = self.prerequisite_states(&self.lanes[index], at);
+        let (lane, routed) = (&self.lanes[index], self.routed(lane));
+        // A lane that has been dormant has forgotten where its edges begin.
+        let edges =
+            lane.summary.edges.iter().map(|edge| edge.prerequisite).zip(&lane.prerequisites);
+        let states = edges.filter(|(edge, _)| revision >= edge.since).map(|(edge, index)| {
+            let state = index.and_then(|index| self.lanes[index].ledger.outward_state(at));
+            (edge.lane, state.unwrap_or(State::Outside))
+        });
         let prerequisite = states.max_by_key(|(_, state)| state.signal());
         let lane = &mut self.lanes[index];
         let behind = key.map_or(Ok(None), |key| lane.first_of_key(key));
         let behind = behind.map(|first| first.filter(|first| first.sequence < at));
         Some(Standing {
-            state: lane.ledger.state(at).filter(|_| at < lane.summary.routed),
+            state: lane.ledger.state(at).filter(|_| at < routed),
             leased: lane.leases.contains(at),
             retry_at: lane.ledger.detail(at).and_then(|detail| detail.retry_at),
             is_key_away: behind.is_err(),

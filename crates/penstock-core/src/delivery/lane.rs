@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::keys::Keys;
 use super::leases::Leases;
 use super::ledger::Ledger;
-use super::page::{Detail, Page, Source};
+use super::page::{Detail, Page, Source, page_len};
 use super::replay::Replaying;
 use super::sequence_map::SequenceMap;
 use super::sibling_lanes::Ending;
 use super::{
-    Corrupt, Effect, EffectKind, KeyHash, LaneChanges, LaneId, LaneSpec, Millis, PAGE_LEN,
-    PageNumber, Policy, Prerequisite, Sequence, State, Tally, page_range,
+    Corrupt, Effect, EffectKind, KeyHash, LaneChanges, LaneId, LaneSpec, Millis, PageNumber,
+    Policy, Prerequisite, Sequence, State, Tally, page_range,
 };
 use crate::api::Category;
 
@@ -36,15 +36,16 @@ pub(super) struct Context {
     pub freed_keys: Vec<(usize, KeyHash)>,
     /// While this is set, a failure is not recorded and makes no dead letter.
     pub is_short_of_space: bool,
-    /// Whether any lane may have overdue pages.
-    pub has_overdue: bool,
     pub random: fastrand::Rng,
 }
+
+/// The stored `routed` of a lane that follows, so that its summary does not change with each message.
+pub(super) const FOLLOWING: Sequence = Sequence::MAX;
 
 /// The durable part of a lane that is not in its pages.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Summary {
-    /// The next sequence to route.
+    /// The next sequence to route, unless the lane follows and dispatch is further on.
     pub routed: Sequence,
     pub edges: Vec<Edge>,
     /// The setting that the dead letters' states agree with, once `review_from` is done.
@@ -65,6 +66,8 @@ pub(super) struct Edge {
 pub struct LaneOrigin {
     summary: Summary,
     stored: Option<Summary>,
+    /// Whether it may have pages in the store.
+    has_past: bool,
     ledger: Ledger,
 }
 
@@ -72,14 +75,20 @@ impl LaneOrigin {
     /// A new lane, which routes from this sequence on.
     pub fn at(sequence: Sequence) -> Self {
         let summary = Summary { routed: sequence, ..Summary::default() };
-        Self { summary, stored: None, ledger: Ledger::default() }
+        Self { summary, stored: None, has_past: false, ledger: Ledger::default() }
+    }
+
+    /// A lane that has no summary in the store, and so follows. Any live pages must be added.
+    pub fn following() -> Self {
+        let summary = Summary { routed: FOLLOWING, hold_key: true, ..Summary::default() };
+        Self { summary, stored: None, has_past: true, ledger: Ledger::default() }
     }
 
     /// A stored lane, whose log now begins at `log_start`. Its live pages must be added.
     pub fn stored(summary: &[u8], log_start: Sequence) -> Result<Self, Corrupt> {
         let stored: Summary = postcard::from_bytes(summary).map_err(|_| Corrupt)?;
         let summary = Summary { routed: stored.routed.max(log_start), ..stored.clone() };
-        Ok(Self { summary, stored: Some(stored), ledger: Ledger::default() })
+        Ok(Self { summary, stored: Some(stored), has_past: true, ledger: Ledger::default() })
     }
 
     /// Adds a stored live page.
@@ -88,9 +97,9 @@ impl LaneOrigin {
         Ok(())
     }
 
-    /// The next sequence that it will route.
-    pub fn routed(&self) -> Sequence {
-        self.summary.routed
+    /// The next sequence that it will route, unless it follows.
+    pub fn routed(&self) -> Option<Sequence> {
+        Some(self.summary.routed).filter(|routed| *routed != FOLLOWING)
     }
 }
 
@@ -101,15 +110,37 @@ pub(super) struct Ready {
     pub after_generation: u64,
 }
 
+/// Which of the [agenda](super::agenda)'s lists a lane is on.
+#[derive(Default, PartialEq, Eq)]
+pub(super) struct Marks {
+    pub is_touched: bool,
+    pub is_needy: bool,
+    pub is_blocked: bool,
+    pub is_overdue: bool,
+    pub is_unstored: bool,
+    pub is_unreported: bool,
+    pub timer: Option<Millis>,
+}
+
 pub(super) struct Lane {
     pub id: LaneId,
     /// Its place among the partition's lanes.
     pub index: usize,
+    /// It is above the rank of each lane whose states this one reads.
+    pub rank: u64,
+    pub marks: Marks,
+    /// Whether [dispatch](super::dispatch) takes it past the messages that it does not match.
+    pub follows: bool,
+    /// When it will have been idle for long enough to become dormant.
+    pub retires_at: Option<Millis>,
+    /// The last generation that has changes of its.
+    pub taken_in: u64,
+    /// Which kind of need is served first.
+    pub turn: usize,
     /// For each edge, the index of the prerequisite's lane, if it has one here.
     pub prerequisites: Vec<Option<usize>>,
     pub dependents: Vec<usize>,
-    /// Its place among the partition's families.
-    pub family: usize,
+    pub family: u64,
     /// No page from this one on has ever been stored.
     pub fresh_from: PageNumber,
     /// The other lanes that deliver to the same subscription: its own, and its replays'.
@@ -138,16 +169,25 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(spec: &LaneSpec, origin: LaneOrigin) -> Self {
-        let LaneOrigin { summary, stored, ledger } = origin;
+    pub fn new(spec: &LaneSpec, origin: LaneOrigin, dispatched: Sequence) -> Self {
+        let LaneOrigin { mut summary, stored, has_past, ledger } = origin;
+        if summary.routed == FOLLOWING {
+            summary.routed = dispatched;
+        }
         let last_deliverable = ledger.pages_with(0, State::is_deliverable).next_back();
         Self {
             id: spec.id,
             index: 0,
+            rank: 0,
+            marks: Marks::default(),
+            follows: spec.replay.is_none() && summary.routed >= dispatched,
+            retires_at: None,
+            taken_in: 0,
+            turn: 0,
             prerequisites: Vec::new(),
             dependents: Vec::new(),
             family: 0,
-            fresh_from: stored.as_ref().map_or(0, |it| it.routed.div_ceil(PAGE_LEN)),
+            fresh_from: if has_past { summary.routed.div_ceil(page_len()) } else { 0 },
             sibling_lanes: Vec::new(),
             deferred: BTreeSet::new(),
             replay: spec.replay.map(|it| Replaying {
@@ -202,7 +242,10 @@ impl Lane {
         let was_acked = !new.is_live() && self.ledger.is_dead_after_ack(at);
         let new = if was_acked && new != State::Acked { State::Resolved } else { new };
         let old = self.ledger.set(at, new, cx.generation);
-        cx.barrier = cx.generation;
+        // The end of a delay can be worked out again, so it needs no write of its own.
+        if (old, new) != (State::Delayed, State::Open) {
+            cx.barrier = cx.generation;
+        }
         if !was_acked {
             self.note_entered(at, new);
         }
@@ -228,7 +271,6 @@ impl Lane {
             State::Acked | State::Resolved => self.tally.processed += 1,
             State::Skipped => self.tally.skipped += 1,
             State::Overflowed => self.tally.diverted += 1,
-            State::FilterFailed => self.tally.filter_errors += 1,
             _ => {}
         }
     }
@@ -287,17 +329,43 @@ impl Lane {
         cx.effects.push(Effect { lane, sequence, at: cx.now, kind });
     }
 
-    pub fn has_changes(&self) -> bool {
-        self.ledger.dirty_pages() > 0 || self.stored_summary.as_ref() != Some(&self.summary)
+    /// Whether it has messages to route that dispatch will not bring.
+    pub fn is_behind(&self) -> bool {
+        let end = self.replay.and_then(|replay| replay.end);
+        !self.follows && end.is_none_or(|end| self.summary.routed < end)
     }
 
-    pub fn take_changes(&mut self) -> Option<LaneChanges> {
-        if !self.has_changes() {
+    /// The `routed` to store; `None` if the lane needs no summary, as [`LaneOrigin::following`] would do.
+    fn routed_to_store(&self, dispatched: Sequence) -> Option<Sequence> {
+        let Summary { routed, edges, hold_key, review_from } = &self.summary;
+        if !self.follows || *routed > dispatched {
+            return Some(*routed);
+        }
+        let is_plain = edges.is_empty() && *hold_key && review_from.is_none();
+        (!is_plain && self.ledger.count(State::is_live) > 0).then_some(FOLLOWING)
+    }
+
+    fn has_new_summary(&self, dispatched: Sequence) -> bool {
+        let own = &self.summary;
+        let wanted = self.routed_to_store(dispatched);
+        let stored = self.stored_summary.as_ref();
+        wanted.map(|routed| (routed, &own.edges, own.hold_key, own.review_from))
+            != stored.map(|it| (it.routed, &it.edges, it.hold_key, it.review_from))
+    }
+
+    pub fn has_changes(&self, dispatched: Sequence) -> bool {
+        self.ledger.dirty_pages() > 0 || self.has_new_summary(dispatched)
+    }
+
+    pub fn take_changes(&mut self, dispatched: Sequence) -> Option<LaneChanges> {
+        if !self.has_changes(dispatched) {
             return None;
         }
-        let summary = (self.stored_summary.as_ref() != Some(&self.summary)).then(|| {
-            self.stored_summary = Some(self.summary.clone());
-            postcard::to_stdvec(&self.summary).expect("plain data always encodes")
+        let summary = self.has_new_summary(dispatched).then(|| {
+            let routed = self.routed_to_store(dispatched);
+            self.stored_summary = routed.map(|routed| Summary { routed, ..self.summary.clone() });
+            let stored = self.stored_summary.as_ref();
+            stored.map(|it| postcard::to_stdvec(it).expect("plain data always encodes"))
         });
         let (pages, tally) = (self.ledger.take_writes(), std::mem::take(&mut self.tally));
         Some(LaneChanges { lane: self.id, summary, pages, tally })

@@ -54,6 +54,10 @@ impl PageTimers {
         }
     }
 
+    fn of(&self, page: PageNumber) -> Option<Millis> {
+        self.by_page.get(&page).copied()
+    }
+
     pub fn due(&self, now: Millis) -> Option<PageNumber> {
         self.by_time.first().filter(|(at, _)| *at <= now).map(|(_, page)| *page)
     }
@@ -77,6 +81,10 @@ pub(super) struct Ledger {
     pub reviews: PageTimers,
     /// When each page next has a backoff that ends.
     pub retries: PageTimers,
+    /// The next few delays to end on some pages, last first. A page's review comes after those.
+    upcoming: BTreeMap<PageNumber, Vec<(Millis, u16)>>,
+    /// When the first of those ends.
+    pub delays: PageTimers,
     /// Set when the topic is deleted, so that pages lose their backlog as they are read.
     abandoned: bool,
 }
@@ -95,7 +103,9 @@ impl Ledger {
         if self.abandoned {
             page.drop_unsettled();
         }
-        self.reviews.set(number, page.review_at.filter(|_| page.is_live()));
+        if !self.upcoming.contains_key(&number) {
+            self.reviews.set(number, page.review_at.filter(|_| page.is_live()));
+        }
         self.retries.set(number, page.next_retry_at());
         self.slots.insert(number, Slot::Resident(Box::new(page)));
         self.resident.push(number);
@@ -120,6 +130,7 @@ impl Ledger {
     /// Forgets the backlog, and keeps the dead letters.
     pub fn abandon(&mut self) {
         self.abandoned = true;
+        (self.upcoming, self.delays) = Default::default();
         let unsettled = || State::ALL.into_iter().filter(|state| state.is_unsettled());
         unsettled().for_each(|state| self.census.0[state as usize] = 0);
         for slot in self.slots.values_mut() {
@@ -199,9 +210,32 @@ impl Ledger {
         old
     }
 
+    pub fn set_upcoming(&mut self, number: PageNumber, delays: Vec<(Millis, u16)>) {
+        self.delays.set(number, delays.last().map(|(at, _)| *at));
+        if delays.is_empty() {
+            self.upcoming.remove(&number);
+        } else {
+            self.upcoming.insert(number, delays);
+        }
+    }
+
+    /// Takes the next noted delay, if it has ended and its page is resident.
+    pub fn next_undelayed(&mut self, now: Millis, generation: u64) -> Option<Sequence> {
+        let number = self.delays.due(now).filter(|number| self.page(*number).is_some())?;
+        let mut delays = self.upcoming.remove(&number).unwrap_or_default();
+        let ended = delays.pop().map(|(_, offset)| page_range(number).start + u64::from(offset));
+        if delays.is_empty() && !self.overdue.contains(&number) {
+            self.change(number, generation).review_at = self.reviews.of(number);
+        }
+        self.set_upcoming(number, delays);
+        ended
+    }
+
+    /// What is stored takes in the noted delays too, since a restart forgets those.
     pub fn set_review(&mut self, number: PageNumber, at: Option<Millis>, generation: u64) {
-        if self.page(number).is_some_and(|page| page.review_at != at) {
-            self.change(number, generation).review_at = at;
+        let stored_at = at.into_iter().chain(self.delays.of(number)).min();
+        if self.page(number).is_some_and(|page| page.review_at != stored_at) {
+            self.change(number, generation).review_at = stored_at;
         }
         self.overdue.remove(&number);
         self.reviews.set(number, at);
@@ -269,6 +303,11 @@ impl Ledger {
             Slot::Evicted(digest) => digest.first_unsettled,
         };
         offset.map(|offset| page_range(number).start + u64::from(offset))
+    }
+
+    /// How many pages are live or resident.
+    pub fn page_count(&self) -> usize {
+        self.slots.len()
     }
 
     pub fn dirty_pages(&self) -> usize {

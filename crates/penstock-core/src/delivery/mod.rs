@@ -6,17 +6,24 @@
 //! when unused. Key queues, the ready set and leases are derived from the ledger and from the
 //! log's index, and are rebuilt the same way after a restart.
 //!
-//! A message moves through two cursors. *Routing* follows the log's head and gives each message
-//! its first state. *Admission* follows demand, and puts routed messages in their key's queue or
+//! A lane with nothing live is *dormant*: it is not in the machine, and has nothing stored but its
+//! closed pages. Its driver wakes it with [`Partition::add_lane`], and it retires by itself.
+//!
+//! A message passes three steps. [*Dispatch*](dispatch) follows the log's head, and finds the lanes
+//! that it matches. *Routing* gives it its first state in those. *Admission* follows demand, and puts routed messages in their key's queue or
 //! the ready set, so that a backlog costs no memory until it is about to be delivered.
 //!
 //! Its driver feeds it events and the time, serves each [`Need`], wakes it at
 //! [`Partition::next_deadline`], and stores each [`Changes`] atomically and in order.
 
 mod admission;
+mod agenda;
+mod delays;
+mod dispatch;
 mod inspect;
 mod keys;
 mod lane;
+mod lanes;
 mod leases;
 mod ledger;
 mod needs;
@@ -35,13 +42,15 @@ mod sibling_lanes;
 mod simulation;
 mod spill;
 mod state;
+mod states;
 #[cfg(test)]
 mod tests;
 mod types;
 
+pub use dispatch::Cursor;
 pub use inspect::{KeyWait, LaneStatus, Standing};
 pub use lane::LaneOrigin;
-pub use page::{PAGE_LEN, page_of, page_range};
+pub use page::{PAGE_LEN, page_of, page_range, stored_state};
 pub use partition::Partition;
 pub use repair::{PageRepair, repair_summary};
 pub use replay::{ReplayProgress, Selection};

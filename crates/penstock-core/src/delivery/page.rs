@@ -6,24 +6,42 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::state::Census;
+use super::states::States;
 use super::{Corrupt, KeyHash, Millis, PageNumber, Sequence, State};
 
-/// How many sequences a page covers. This is part of the stored format; this crate's tests use
-/// short pages, so that a few messages cross many.
-pub const PAGE_LEN: u64 = if cfg!(test) { 16 } else { 4096 };
+/// How many sequences a page covers. This is part of the stored format.
+pub const PAGE_LEN: u64 = 4096;
+
+#[cfg(test)]
+thread_local! {
+    /// Most of this crate's tests use short pages, so that a few messages cross many.
+    pub(super) static TEST_PAGE_LEN: std::cell::Cell<u64> = const { std::cell::Cell::new(16) };
+}
+
+pub(super) fn page_len() -> u64 {
+    #[cfg(test)]
+    return TEST_PAGE_LEN.get();
+    #[cfg(not(test))]
+    PAGE_LEN
+}
 
 /// The page that covers a sequence.
 pub fn page_of(sequence: Sequence) -> PageNumber {
-    sequence / PAGE_LEN
+    sequence / page_len()
 }
 
 /// The sequences that a page covers.
 pub fn page_range(page: PageNumber) -> Range<Sequence> {
-    page * PAGE_LEN..(page + 1) * PAGE_LEN
+    page * page_len()..(page + 1) * page_len()
 }
 
 pub(super) fn offset_of(sequence: Sequence) -> u16 {
-    (sequence % PAGE_LEN) as u16
+    (sequence % page_len()) as u16
+}
+
+/// A message's state on a stored page.
+pub fn stored_state(page: &[u8], sequence: Sequence) -> Result<State, Corrupt> {
+    Ok(Page::decode(page)?.state(offset_of(sequence)))
 }
 
 /// What is kept of a message that has failed, until it is done with or becomes a dead letter. Most
@@ -61,8 +79,7 @@ impl Source {
 
 #[derive(Debug, Default)]
 pub(super) struct Page {
-    /// By offset. Sequences past the end are `Outside`.
-    states: Vec<State>,
+    states: States,
     pub details: BTreeMap<u16, Detail>,
     pub census: Census<u16>,
     /// No delay or `ttl` on the page ends before this.
@@ -86,7 +103,7 @@ const REPEATED: u8 = 0x80;
 
 impl Page {
     pub fn state(&self, offset: u16) -> State {
-        self.states.get(usize::from(offset)).copied().unwrap_or_default()
+        self.states.get(offset)
     }
 
     /// How many sequences it has a state for.
@@ -94,23 +111,21 @@ impl Page {
         self.states.len() as u64
     }
 
+    pub fn is_sparse(&self) -> bool {
+        self.states.is_sparse()
+    }
+
     /// Sets a state, and returns the one before.
     pub fn set(&mut self, offset: u16, state: State) -> State {
-        let offset = usize::from(offset);
-        if offset >= self.states.len() {
-            self.census.0[State::Outside as usize] += (offset + 1 - self.states.len()) as u16;
-            self.states.resize(offset + 1, State::Outside);
-        }
-        let old = std::mem::replace(&mut self.states[offset], state);
-        self.census.0[old as usize] -= 1;
-        self.census.0[state as usize] += 1;
+        let old = self.states.set(offset, state);
+        self.census.0[old as usize] -= u16::from(old != State::Outside);
+        self.census.0[state as usize] += u16::from(state != State::Outside);
         old
     }
 
     /// The first offset at or after `from` whose state is wanted.
     pub fn find(&self, from: u16, wanted: impl Fn(State) -> bool) -> Option<u16> {
-        let found = self.states.get(usize::from(from)..)?.iter().position(|state| wanted(*state));
-        found.map(|distance| from + distance as u16)
+        self.states.find(from, wanted)
     }
 
     pub fn is_live(&self) -> bool {
@@ -133,17 +148,14 @@ impl Page {
 
     pub fn encode(&self) -> Vec<u8> {
         let mut runs = Vec::new();
-        let mut rest = &self.states[..];
-        while let Some(&state) = rest.first() {
-            let length = run_length(rest, state);
+        self.states.for_each_run(|state, length| {
             if length <= 3 {
                 runs.extend(std::iter::repeat_n(state as u8, length));
             } else {
                 runs.push(state as u8 | REPEATED);
                 runs.extend((length as u16).to_le_bytes());
             }
-            rest = &rest[length..];
-        }
+        });
         let details = self.details.iter().map(|(offset, detail)| (*offset, *detail)).collect();
         postcard::to_stdvec(&Stored { runs, details, review_at: self.review_at })
             .expect("plain data always encodes")
@@ -152,34 +164,26 @@ impl Page {
     pub fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
         let stored: Stored = postcard::from_bytes(bytes).map_err(|_| Corrupt)?;
         let mut page = Self { review_at: stored.review_at, ..Self::default() };
-        let mut runs = stored.runs.into_iter();
+        let (mut runs, mut reached) = (stored.runs.into_iter(), 0);
         while let Some(code) = runs.next() {
             let state = *State::ALL.get(usize::from(code & !REPEATED)).ok_or(Corrupt)?;
             let count = match code & REPEATED {
                 0 => 1,
                 _ => u16::from_le_bytes([runs.next().ok_or(Corrupt)?, runs.next().ok_or(Corrupt)?]),
             };
-            let length = page.states.len() + usize::from(count);
-            if length as u64 > PAGE_LEN {
+            if u64::from(reached) + u64::from(count) > page_len() {
                 return Err(Corrupt);
             }
-            page.states.resize(length, state);
-            page.census.0[state as usize] += count;
+            if state != State::Outside {
+                page.states.push_run(reached, count, state);
+                page.census.0[state as usize] += count;
+            }
+            reached += count;
         }
         page.details = stored.details.into_iter().collect();
         page.stored_live = Some(page.is_live());
         Ok(page)
     }
-}
-
-/// How many of the first states are `state`.
-fn run_length(states: &[State], state: State) -> usize {
-    const STRIDE: usize = if cfg!(test) { 4 } else { 32 };
-    // With no early exit inside a stride, the compiler compares it all at once.
-    let is_same =
-        |stride: &&[State; STRIDE]| stride.iter().fold(true, |all, it| all & (*it == state));
-    let whole = STRIDE * states.as_chunks().0.iter().take_while(is_same).count();
-    whole + states[whole..].iter().take_while(|it| **it == state).count()
 }
 
 #[cfg(test)]
@@ -196,7 +200,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut page = Page { review_at: Some(7), ..Page::default() };
         let mut state = State::Open;
-        for offset in 5..PAGE_LEN as u16 {
+        for offset in 5..page_len() as u16 {
             if random.u8(..4) == 0 {
                 state = random.choice(State::ALL).unwrap();
             }
@@ -204,14 +208,25 @@ mod tests {
         }
         page.details.insert(9, Detail { attempts: 2, retry_at: Some(5), ..Detail::default() });
         let read = Page::decode(&page.encode()).unwrap();
-        assert_eq!((&read.states, &read.details), (&page.states, &page.details));
+        assert!((0..page_len() as u16).all(|offset| read.state(offset) == page.state(offset)));
+        assert_eq!(read.details, page.details);
         assert_eq!((read.census, read.review_at), (page.census, page.review_at));
+    }
+
+    #[test]
+    fn a_page_with_few_states_is_small_in_memory_and_in_the_store() {
+        TEST_PAGE_LEN.set(PAGE_LEN);
+        let mut page = Page::default();
+        [4000, 7, 8].into_iter().for_each(|offset| _ = page.set(offset, State::Open));
+        let read = Page::decode(&page.encode()).unwrap();
+        assert!(read.is_sparse() && page.encode().len() < 16);
+        assert_eq!([0, 9].map(|from| read.find(from, State::is_live)), [Some(7), Some(4000)]);
     }
 
     #[test]
     fn a_settled_page_takes_a_few_bytes() {
         let mut page = Page::default();
-        (0..PAGE_LEN as u16).for_each(|offset| _ = page.set(offset, State::Acked));
+        (0..page_len() as u16).for_each(|offset| _ = page.set(offset, State::Acked));
         assert!(page.encode().len() < 10);
     }
 }

@@ -1,31 +1,38 @@
-//! One partition's lanes: their settings, their leases, and what must be stored.
+//! One partition's lanes: how they come and go, and their leases.
 
 use std::collections::HashMap;
+use std::mem::take;
 
+use super::agenda::Agenda;
 use super::lane::{Context, Lane, LaneOrigin};
-use super::{Changes, Fault, Grant, LaneId, LaneSpec, Millis, Sequence};
+use super::lanes::Lanes;
+use super::{Cursor, Fault, Grant, LaneId, LaneSpec, Millis, Policy, Sequence};
 
 /// The delivery state of one partition, for all its subscriptions.
 pub struct Partition {
-    /// Prerequisites come before their dependents.
-    pub(super) lanes: Vec<Lane>,
+    pub(super) lanes: Lanes,
     pub(super) cx: Context,
+    pub(super) agenda: Agenda,
     /// The end of the durable log.
     pub(super) head: Sequence,
-    /// Which lane's needs are served first, so that a long scan starves no other.
-    pub(super) turn: usize,
-    /// The same for the lanes that have overdue pages.
-    pub(super) overdue_turn: usize,
-    /// The indexes of the lanes in each [family](super::residency), in order.
-    pub(super) families: Vec<Vec<usize>>,
-    indexes: foldhash::HashMap<LaneId, usize>,
+    pub(super) cursor: Cursor,
+    pub(super) stored_cursor: Option<Cursor>,
+    /// Whether the last need was dispatch, which takes turns with the lanes.
+    pub(super) has_just_dispatched: bool,
+    /// The indexes of the lanes in each [family](super::residency), by rank.
+    pub(super) families: foldhash::HashMap<u64, Vec<usize>>,
+    /// The families that may have pages to evict, once those are stored.
+    pub(super) written_families: foldhash::HashSet<u64>,
+    /// The lanes that have become dormant since the last report.
+    pub(super) retired: Vec<LaneId>,
+    next_rank: u64,
     pub(super) durable_generation: u64,
 }
 
 impl Partition {
-    /// A partition with no lanes, whose log ends at `head`. `seed` must differ at each start, so
-    /// that old receipts are stale.
-    pub fn new(head: Sequence, seed: u64) -> Self {
+    /// A partition with no lanes awake, whose log ends at `head`, and whose dispatch goes on from
+    /// `cursor`. `seed` must differ at each start, so that old receipts are stale.
+    pub fn new(head: Sequence, cursor: Cursor, stored_cursor: Option<Cursor>, seed: u64) -> Self {
         let cx = Context {
             now: 0,
             term: None,
@@ -36,57 +43,94 @@ impl Partition {
             endings: Vec::new(),
             freed_keys: Vec::new(),
             is_short_of_space: false,
-            has_overdue: false,
             random: fastrand::Rng::with_seed(seed),
         };
         Self {
-            lanes: Vec::new(),
+            lanes: Lanes::default(),
             cx,
+            agenda: Agenda::default(),
             head,
-            turn: 0,
-            overdue_turn: 0,
-            families: Vec::new(),
-            indexes: foldhash::HashMap::default(),
+            cursor,
+            stored_cursor,
+            has_just_dispatched: false,
+            families: Default::default(),
+            written_families: Default::default(),
+            retired: Vec::new(),
+            next_rank: 0,
             durable_generation: 0,
         }
     }
 
-    /// Replaces the lanes' settings, given prerequisites first. A lane that is left out is dropped,
-    /// and `origin` is asked for each new one. Stored lanes must all come in the first call.
+    /// Replaces the lanes that are awake, given prerequisites first. A lane that is left out is
+    /// dropped, and `origin` is asked for each new one. Stored lanes must all come in the first call.
     pub fn set_lanes(&mut self, specs: &[LaneSpec], mut origin: impl FnMut(LaneId) -> LaneOrigin) {
-        let mut old: HashMap<_, _> = self.lanes.drain(..).map(|lane| (lane.id, lane)).collect();
-        self.indexes.clear();
-        for (index, spec) in specs.iter().enumerate() {
-            let mut lane = old.remove(&spec.id).unwrap_or_else(|| Lane::new(spec, origin(spec.id)));
-            lane.configure(spec);
-            let prerequisites = spec.prerequisites.iter();
-            lane.prerequisites =
-                prerequisites.map(|it| self.indexes.get(&it.lane).copied()).collect();
-            for prerequisite in lane.prerequisites.iter().flatten() {
-                self.lanes[*prerequisite].dependents.push(index);
-            }
-            lane.index = index;
-            lane.dependents.clear();
-            lane.sibling_lanes.clear();
-            if let Some(owner) = spec.replay.and_then(|replay| self.index_of(replay.owner)) {
-                lane.sibling_lanes = [&self.lanes[owner].sibling_lanes[..], &[owner]].concat();
-                lane.sibling_lanes
-                    .iter()
-                    .for_each(|sibling| self.lanes[*sibling].sibling_lanes.push(index));
-            }
-            lane.resume_deferred(&mut self.cx);
-            self.indexes.insert(spec.id, index);
-            self.lanes.push(lane);
+        let mut old: HashMap<_, _> =
+            take(&mut self.lanes).into_all().map(|it| (it.id, it)).collect();
+        (self.agenda, self.families, self.written_families) = Default::default();
+        for spec in specs {
+            let new = || Box::new(Lane::new(spec, origin(spec.id), self.cursor.dispatched));
+            let lane = old.remove(&spec.id).unwrap_or_else(new);
+            self.link(lane, spec);
         }
-        self.find_families();
+    }
+
+    /// Wakes a dormant lane. Its prerequisites must be awake, as far as they have lanes here.
+    pub fn add_lane(&mut self, spec: &LaneSpec) {
+        if !self.has_lane(spec.id) {
+            let lane = Lane::new(spec, LaneOrigin::following(), self.cursor.dispatched);
+            self.link(Box::new(lane), spec);
+        }
+    }
+
+    /// Whether a lane is awake.
+    pub fn has_lane(&self, lane: LaneId) -> bool {
+        self.index_of(lane).is_some()
+    }
+
+    /// Changes how much memory a lane may use. The rest of its policy must be as it was.
+    pub fn set_policy(&mut self, lane: LaneId, policy: Policy) {
+        if let Some(index) = self.index_of(lane).filter(|it| self.lanes[*it].policy != policy) {
+            self.lanes[index].policy = policy;
+        }
+    }
+
+    fn link(&mut self, mut lane: Box<Lane>, spec: &LaneSpec) {
+        lane.configure(spec);
+        lane.resume_deferred(&mut self.cx);
+        lane.rank = self.next_rank;
+        self.next_rank += 1;
+        lane.prerequisites = spec.prerequisites.iter().map(|it| self.index_of(it.lane)).collect();
+        lane.dependents.clear();
+        let owner = spec.replay.and_then(|replay| self.index_of(replay.owner));
+        let siblings = owner.map(|owner| [&self.lanes[owner].sibling_lanes[..], &[owner]].concat());
+        lane.sibling_lanes = siblings.unwrap_or_default();
+        let (prerequisites, siblings) = (lane.prerequisites.clone(), lane.sibling_lanes.clone());
+        let index = self.lanes.insert(lane);
+        prerequisites.into_iter().flatten().for_each(|it| self.lanes[it].dependents.push(index));
+        siblings.into_iter().for_each(|it| self.lanes[it].sibling_lanes.push(index));
+        self.join_family(index);
+    }
+
+    pub(super) fn retire(&mut self, index: usize) {
+        self.leave_family(index);
+        let lane = self.lanes.remove(index);
+        for &prerequisite in lane.prerequisites.iter().flatten() {
+            self.lanes[prerequisite].dependents.retain(|it| *it != index);
+        }
+        self.retired.push(lane.id);
+        if self.lanes.len() == 0 {
+            (self.agenda, self.families) = Default::default();
+        }
     }
 
     /// Drops every unsettled message, as the topic is deleted. Dead letters can still be retried.
     pub fn abandon(&mut self) {
-        for lane in &mut self.lanes {
+        self.cursor.dispatched = self.head;
+        for index in self.lanes.indexes() {
+            self.set_routed(index, self.head);
+            let lane = &mut self.lanes[index];
             lane.ledger.abandon();
             lane.rewind();
-            lane.summary.routed = self.head;
             lane.summary.review_from = Some(0);
         }
     }
@@ -95,20 +139,6 @@ impl Partition {
     /// makes no dead letter, so that the room that is left goes to acks.
     pub fn set_short_of_space(&mut self, is_short: bool) {
         self.cx.is_short_of_space = is_short;
-    }
-
-    /// Moves time on, ending the leases and backoffs that are due. Call it before anything else.
-    pub fn advance_to(&mut self, now: Millis) {
-        self.cx.now = self.cx.now.max(now);
-        for index in 0..self.lanes.len() {
-            self.lanes[index].time_out(&mut self.cx);
-            self.lanes[index].end_backoffs(&mut self.cx);
-            self.propagate();
-        }
-        for lane in &mut self.lanes {
-            let ready_keys = lane.ready.iter().filter_map(|(_, ready)| ready.key);
-            lane.keys.shed(lane.policy.key_memory_bytes, ready_keys);
-        }
     }
 
     /// Leases up to `most` messages of a subscription, its replays' included.
@@ -164,7 +194,7 @@ impl Partition {
     }
 
     pub(super) fn index_of(&self, lane: LaneId) -> Option<usize> {
-        self.indexes.get(&lane).copied()
+        self.lanes.index_of(lane)
     }
 
     /// As `lease`. With a `term`, the leases last that long, for a worker that times itself.
@@ -182,42 +212,5 @@ impl Partition {
     /// The generation that must be durable before anything done so far is confirmed.
     pub fn barrier(&self) -> u64 {
         self.cx.barrier
-    }
-
-    /// Whether there are changes that should be stored at once. Routing alone can wait, as it can
-    /// be done again, until its pages take up memory.
-    pub fn must_store(&self) -> bool {
-        self.cx.barrier == self.cx.generation
-            || self
-                .lanes
-                .iter()
-                .any(|lane| lane.ledger.dirty_pages() > 2 + 3 * lane.policy.spare_pages)
-    }
-
-    /// Whether there is anything to store.
-    pub fn has_changes(&self) -> bool {
-        self.must_store() || self.lanes.iter().any(Lane::has_changes)
-    }
-
-    /// Whether every change made so far has been taken and confirmed.
-    pub fn is_stored(&self) -> bool {
-        !self.has_changes() && self.durable_generation + 1 == self.cx.generation
-    }
-
-    /// Takes all that must be stored.
-    pub fn take_changes(&mut self) -> Changes {
-        let generation = self.cx.generation;
-        self.cx.generation += 1;
-        let lanes = self.lanes.iter_mut().filter_map(Lane::take_changes).collect();
-        Changes { generation, lanes, effects: std::mem::take(&mut self.cx.effects) }
-    }
-
-    /// Notes that a generation of changes is durable.
-    pub fn confirm(&mut self, generation: u64) {
-        self.durable_generation = self.durable_generation.max(generation);
-        // Installing evicts too, so this is only for pages that piled up while they were unstored.
-        if generation.is_multiple_of(4) {
-            (0..self.families.len()).for_each(|family| self.evict_spare_pages(family));
-        }
     }
 }

@@ -37,12 +37,9 @@ impl PageRepair {
 
     /// Routes a message afresh. The next review weighs its prerequisites and its delay.
     pub fn route(&mut self, sequence: Sequence, verdict: Verdict) {
-        let state = match verdict {
-            Verdict::Outside => return,
-            Verdict::Failed(test) => State::failing(test),
-            Verdict::Match => State::Waiting,
-        };
-        self.page.set(offset_of(sequence), state);
+        if verdict == Verdict::Match {
+            self.page.set(offset_of(sequence), State::Waiting);
+        }
     }
 
     /// Makes a message a dead letter. The next review decides whether it holds its key.
@@ -77,7 +74,7 @@ pub fn repair_summary(
     edges: impl IntoIterator<Item = (Prerequisite, Option<Sequence>)>,
 ) -> Result<Vec<u8>, Corrupt> {
     let stored = stored.map(postcard::from_bytes::<Summary>).transpose().map_err(|_| Corrupt)?;
-    let stored = stored.unwrap_or_default();
+    let stored = stored.unwrap_or(Summary { hold_key: true, ..Summary::default() });
     let edges = edges.into_iter().map(|(prerequisite, from)| {
         let known = stored.edges.iter().find(|edge| edge.prerequisite == prerequisite);
         Edge { prerequisite, from: known.and_then(|edge| edge.from).or(from) }

@@ -61,7 +61,7 @@ impl Partition {
         revision: Revision,
         include_acked: bool,
     ) -> Selection {
-        let Some(owner) = self.lane(owner).filter(|owner| at < owner.summary.routed) else {
+        let Some(owner) = self.lane(owner).filter(|owner| at < self.routed_of(owner)) else {
             return Selection::PassOver;
         };
         if !owner.ledger.state(at).is_some_and(|state| is_replayable(state, include_acked)) {

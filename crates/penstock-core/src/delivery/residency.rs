@@ -3,35 +3,37 @@
 //! Lanes that read each other's states, as prerequisites or as a replay and its owner, are a *family*.
 //! A family loads and evicts each page together, and apart from every other family.
 
+use std::collections::hash_map::Entry;
+
 use super::page::Page;
 use super::{Corrupt, LaneId, PageNumber, Partition, page_of, page_range};
 
 impl Partition {
-    pub(super) fn find_families(&mut self) {
-        // Each lane points at an earlier one of its family, or at itself if it is the first.
-        let mut earlier: Vec<usize> = (0..self.lanes.len()).collect();
-        let first_of = |earlier: &mut [usize], mut index: usize| {
-            while earlier[index] != index {
-                earlier[index] = earlier[earlier[index]];
-                index = earlier[index];
-            }
-            index
-        };
-        for lane in &self.lanes {
-            for &related in lane.prerequisites.iter().flatten().chain(&lane.sibling_lanes) {
-                let [own, other] = [lane.index, related].map(|it| first_of(&mut earlier, it));
-                earlier[own.max(other)] = own.min(other);
-            }
+    /// Makes one family of a new lane and those whose states it reads.
+    pub(super) fn join_family(&mut self, index: usize) {
+        let lane = &self.lanes[index];
+        let related = lane.prerequisites.iter().flatten().chain(&lane.sibling_lanes);
+        let mut joined = Vec::from_iter(related.map(|it| self.lanes[*it].family));
+        joined.sort_unstable();
+        joined.dedup();
+        let family = joined.first().copied().unwrap_or(lane.rank);
+        let mut members = self.families.remove(&family).unwrap_or_default();
+        let known = members.len();
+        members.extend(joined.iter().filter_map(|other| self.families.remove(other)).flatten());
+        members.push(index);
+        members[known..].iter().for_each(|member| self.lanes.unmarked(*member).family = family);
+        if joined.len() > 1 {
+            members.sort_by_key(|member| self.lanes[*member].rank);
         }
-        self.families.clear();
-        for index in 0..self.lanes.len() {
-            let first = first_of(&mut earlier, index);
-            if first == index {
-                self.lanes[index].family = self.families.len();
-                self.families.push(Vec::new());
+        self.families.insert(family, members);
+    }
+
+    pub(super) fn leave_family(&mut self, index: usize) {
+        if let Entry::Occupied(mut members) = self.families.entry(self.lanes[index].family) {
+            members.get_mut().retain(|member| *member != index);
+            if members.get().is_empty() {
+                members.remove();
             }
-            self.lanes[index].family = self.lanes[first].family;
-            self.families[self.lanes[index].family].push(index);
         }
     }
 
@@ -42,7 +44,7 @@ impl Partition {
 
     /// The lanes whose stored pages must be read before one lane can use a page.
     pub fn lacking(&self, lane: LaneId, page: PageNumber) -> impl Iterator<Item = LaneId> {
-        let family = self.lane(lane).into_iter().flat_map(|lane| &self.families[lane.family]);
+        let family = self.lane(lane).into_iter().flat_map(|lane| &self.families[&lane.family]);
         let lanes = family.map(|index| &self.lanes[*index]);
         lanes
             .filter(move |it| page < it.fresh_from && it.ledger.page(page).is_none())
@@ -59,13 +61,13 @@ impl Partition {
     ) -> Result<(), Corrupt> {
         let Some(family) = self.lane(lane).map(|lane| lane.family) else { return Ok(()) };
         let mut pages = Vec::new();
-        for &index in &self.families[family] {
+        for &index in &self.families[&family] {
             let lane = &self.lanes[index];
             if lane.ledger.page(number).is_none() {
                 pages.push((index, stored(lane.id).map_or(Ok(Page::default()), Page::decode)?));
             }
         }
-        if pages.len() == self.families[family].len() {
+        if pages.len() == self.families[&family].len() {
             self.evict_spare_pages(family);
         }
         for (index, page) in pages {
@@ -74,12 +76,15 @@ impl Partition {
             lane.ledger.install(number, page);
             lane.unstall(&mut self.cx, number);
             lane.end_backoffs(&mut self.cx);
+            self.end_delays(index);
         }
+        self.propagate();
         Ok(())
     }
 
-    pub(super) fn evict_spare_pages(&mut self, family: usize) {
-        let lanes = || self.families[family].iter().map(|index| &self.lanes[*index]);
+    pub(super) fn evict_spare_pages(&mut self, family: u64) {
+        let Some(members) = self.families.get(&family) else { return };
+        let lanes = || members.iter().map(|index| &self.lanes[*index]);
         let allowed = lanes().map(|lane| lane.policy.spare_pages).min().unwrap_or(0);
         if lanes().all(|lane| lane.ledger.resident().len() <= (2 * allowed).max(1)) {
             return;
@@ -99,7 +104,7 @@ impl Partition {
         let mut spare: Vec<_> =
             resident.filter(|it| passed_over.insert(*it) && is_idle(*it)).collect();
         spare.truncate(spare.len().saturating_sub(allowed));
-        for &index in &self.families[family] {
+        for &index in members.iter().filter(|_| !spare.is_empty()) {
             spare.iter().for_each(|number| self.lanes[index].ledger.evict(*number));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::page::Page;
+use super::page::{Page, page_len};
 use super::{Corrupt, LaneId, PageNumber, Partition, Sequence, State, page_of, page_range};
 
 /// How many messages are unsettled or dead letters on some pages, counted once for each lane.
@@ -32,7 +32,7 @@ pub fn live_runs(
 }
 
 fn pages_of(sequences: &Range<Sequence>) -> Range<PageNumber> {
-    page_of(sequences.start)..sequences.end.div_ceil(super::PAGE_LEN)
+    page_of(sequences.start)..sequences.end.div_ceil(page_len())
 }
 
 impl Partition {
@@ -44,10 +44,8 @@ impl Partition {
 
     /// The first sequence that any lane has yet to route.
     pub fn unrouted_from(&self) -> Sequence {
-        let routing = self.lanes.iter().filter(|lane| {
-            lane.replay.and_then(|replay| replay.end).is_none_or(|end| lane.summary.routed < end)
-        });
-        routing.map(|lane| lane.summary.routed).fold(self.head, Sequence::min)
+        let behind = self.lanes.iter().filter(|lane| lane.is_behind());
+        behind.map(|lane| lane.summary.routed).fold(self.cursor.dispatched, Sequence::min)
     }
 
     /// The counts of the pages that overlap some sequences.
@@ -65,7 +63,7 @@ impl Partition {
     /// come before its owner's, since a message can pass from it to there.
     pub fn pages_that_may_be_live(&self, sequences: &Range<Sequence>) -> Vec<(LaneId, PageNumber)> {
         let (mut first, mut rest) = (Vec::new(), Vec::new());
-        for lane in &self.lanes {
+        for lane in self.lanes.iter() {
             let censuses = lane.ledger.censuses(pages_of(sequences));
             for (page, _) in censuses.filter(|(_, census)| census.count(State::is_live) > 0) {
                 first.extend(lane.replay.map(|_| (lane.id, page)));
@@ -75,10 +73,14 @@ impl Partition {
         [first, rest].concat()
     }
 
-    /// Moves each lane that is about to route some sequences past them, as none is retained.
+    /// Moves dispatch, and each lane that is about to route some sequences, past them, as none is
+    /// retained.
     pub fn pass_over(&mut self, sequences: Range<Sequence>) {
-        for index in 0..self.lanes.len() {
-            self.pass_lane_over(self.lanes[index].id, sequences.clone());
+        if sequences.contains(&self.cursor.dispatched) {
+            self.dispatch(sequences.end, []);
+        }
+        for lane in self.lanes_to_route(&sequences) {
+            self.pass_lane_over(lane, sequences.clone());
         }
     }
 
@@ -86,9 +88,8 @@ impl Partition {
     pub fn pass_lane_over(&mut self, lane: LaneId, sequences: Range<Sequence>) {
         let Some(index) = self.index_of(lane).filter(|_| !sequences.is_empty()) else { return };
         let end = sequences.end.min(self.routable_end(&self.lanes[index]));
-        let routed = &mut self.lanes[index].summary.routed;
-        if (sequences.start..end).contains(routed) {
-            *routed = end;
+        if (sequences.start..end).contains(&self.routed_of(&self.lanes[index])) {
+            self.set_routed(index, end);
         }
     }
 }

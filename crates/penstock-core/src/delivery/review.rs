@@ -27,7 +27,7 @@ impl Partition {
         let Some(family) = self.lane(lane).map(|lane| lane.family) else { return 0 };
         let mut left = allowed;
         if self.has_page(lane, page_of(first)) {
-            for index in self.families[family].clone() {
+            for index in self.families[&family].clone() {
                 self.review_lane(index, first, metas, &mut left);
             }
         }
@@ -36,12 +36,13 @@ impl Partition {
 
     fn review_lane(&mut self, index: usize, first: Sequence, metas: &[Meta], left: &mut usize) {
         let (number, now) = (page_of(first), self.cx.now);
-        let (mut next, mut is_overdue) = (None, false);
+        let (mut next, mut is_overdue, mut delays) = (None, false, Vec::new());
         for (sequence, meta) in (first..).zip(metas) {
-            let lane = &mut self.lanes[index];
+            let lane = &self.lanes[index];
             let state =
                 lane.ledger.state(sequence).filter(|it| it.is_live() && lane.replay.is_none());
             let Some(state) = state else { continue };
+            let lane = &mut self.lanes[index];
             let (key, is_expired) =
                 (lane.key_of(sequence, meta), state.is_unsettled() && meta.is_expired(now));
             if is_expired && lane.leases.contains(sequence) {
@@ -65,9 +66,11 @@ impl Partition {
             if is_expired {
                 is_overdue |= state.is_unsettled();
             } else {
-                next = earlier(next, next_review(state, meta));
+                next = earlier(next, expiry(state, meta));
+                delays.extend((state == State::Delayed).then_some((meta.not_before, sequence)));
             }
         }
+        next = earlier(next, self.note_delays(index, number, delays));
         let lane = &mut self.lanes[index];
         let routed_since =
             lane.summary.routed.min(page_range(number).end) > first + metas.len() as u64;
@@ -77,7 +80,6 @@ impl Partition {
         let next = next.map(|at| at.max(now + REVIEW_GAP));
         if is_overdue {
             lane.ledger.set_overdue(number, now, next, self.cx.generation);
-            self.cx.has_overdue = true;
         } else {
             lane.ledger.set_review(number, next, self.cx.generation);
         }
@@ -87,20 +89,24 @@ impl Partition {
     }
 
     /// Whether [`Self::next_overdue`] may have anything to return.
-    pub fn has_overdue(&self) -> bool {
-        self.cx.has_overdue
+    pub fn has_overdue(&mut self) -> bool {
+        self.refresh();
+        !self.agenda.overdue.is_empty()
     }
 
     /// A page whose expired messages wait for a review that may make dead letters. Lanes take turns.
     pub fn next_overdue(&mut self) -> Option<(LaneId, Range<Sequence>)> {
-        let count = self.lanes.len();
-        let mut order = (self.overdue_turn..self.overdue_turn + count).map(|turn| turn % count);
-        let found =
-            order.find_map(|index| Some((index, *self.lanes[index].ledger.overdue.first()?)));
-        self.cx.has_overdue = found.is_some();
-        let (index, page) = found?;
-        self.overdue_turn = index + 1;
-        Some((self.lanes[index].id, page_range(page).start..page_range(page).end.min(self.head)))
+        self.refresh();
+        loop {
+            let index = self.agenda.overdue.pop_front()?;
+            let lane = self.lanes.unmarked(index);
+            let Some(&page) = lane.ledger.overdue.first() else {
+                lane.marks.is_overdue = false;
+                continue;
+            };
+            self.agenda.overdue.push_back(index);
+            return Some((lane.id, page_range(page).start..page_range(page).end.min(self.head)));
+        }
     }
 }
 
@@ -108,10 +114,13 @@ impl Partition {
 pub const EXPIRED: &str = "its ttl ran out before it was acked";
 
 pub(super) fn next_review(state: State, meta: &Meta) -> Option<Millis> {
-    let expiry = meta.expires_at.filter(|_| state.is_unsettled()).map(u64::from);
-    earlier(expiry, (state == State::Delayed).then_some(meta.not_before))
+    earlier(expiry(state, meta), (state == State::Delayed).then_some(meta.not_before))
 }
 
-pub(super) fn earlier(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
+fn expiry(state: State, meta: &Meta) -> Option<Millis> {
+    meta.expires_at.filter(|_| state.is_unsettled()).map(u64::from)
+}
+
+fn earlier(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
     a.into_iter().chain(b).min()
 }

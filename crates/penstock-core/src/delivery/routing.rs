@@ -6,7 +6,7 @@ use super::review::next_review;
 use super::state::Signal;
 use super::{
     Action, EffectKind, KeyHash, LaneId, Meta, Millis, Partition, Revision, Sequence, State,
-    Verdict, page_of, page_range,
+    page_of,
 };
 use crate::api::Category;
 
@@ -14,11 +14,6 @@ use crate::api::Category;
 pub(super) const BUFFER_FULL: &str = "the subscription's buffer was full";
 
 impl Partition {
-    /// Notes that the log is durable up to `head`.
-    pub fn set_head(&mut self, head: Sequence) {
-        self.head = self.head.max(head);
-    }
-
     /// Sets how many messages a lane may have buffered before those that it routes overflow.
     pub fn limit_buffer(&mut self, lane: LaneId, limit: Option<u64>) {
         if let Some(index) = self.index_of(lane) {
@@ -26,20 +21,20 @@ impl Partition {
         }
     }
 
-    /// Gives a lane the messages of one batch, from `first`, with its verdict on each by index.
-    /// Lanes should be given a batch prerequisites first. What a lane cannot take yet, or has
-    /// had already, is left out.
+    /// Gives a lane the messages of one batch, from `first`, with the places of those that it matches,
+    /// in order. Lanes should be given a batch prerequisites first. What a lane cannot take yet, or
+    /// has had already, is left out. A miss leaves no record.
     pub fn route(
         &mut self,
         lane: LaneId,
         first: Sequence,
         metas: &[Meta],
         revision: Revision,
-        verdict: impl Fn(usize) -> Verdict,
+        matches: impl IntoIterator<Item = usize>,
     ) {
         let Some(index) = self.index_of(lane) else { return };
-        let from = self.lanes[index].summary.routed;
-        let end = (first + metas.len() as u64).min(self.routable_end(&self.lanes[index]));
+        let from = self.routed_of(&self.lanes[index]);
+        let mut end = (first + metas.len() as u64).min(self.routable_end(&self.lanes[index]));
         if !(first..end).contains(&from) {
             return;
         }
@@ -48,30 +43,34 @@ impl Partition {
                 edge.from.get_or_insert(from);
             }
         }
-        for sequence in from..end {
-            let new_page = sequence == from || sequence == page_range(page_of(sequence)).start;
-            let may_overflow = self.lanes[index].buffer_limit.is_some();
-            if new_page && !self.has_page(lane, page_of(sequence))
-                || may_overflow && self.must_wait(index)
-            {
+        let may_overflow = self.lanes[index].buffer_limit.is_some();
+        let mut page = None;
+        for place in matches.into_iter().skip_while(|place| first + (*place as u64) < from) {
+            let sequence = first + place as u64;
+            if sequence >= end {
                 break;
             }
-            let place = (sequence - first) as usize;
-            match self.lanes[index].replay {
-                None => self.route_one(index, sequence, &metas[place], verdict(place)),
-                Some(replay) if verdict(place) == Verdict::Match => {
-                    let selection =
-                        self.select(replay.owner, sequence, revision, replay.include_acked);
-                    self.lanes[index].route_replayed(&self.cx, sequence, &metas[place], selection);
-                }
-                Some(_) => {}
+            self.lanes[index].summary.routed = sequence;
+            let is_new_page = page.replace(page_of(sequence)) != Some(page_of(sequence));
+            if is_new_page && !self.has_page(lane, page_of(sequence))
+                || may_overflow && self.must_wait(index)
+            {
+                end = sequence;
+                break;
             }
-            self.lanes[index].summary.routed = sequence + 1;
+            if let Some(replay) = self.lanes[index].replay {
+                let selection = self.select(replay.owner, sequence, revision, replay.include_acked);
+                self.lanes[index].route_replayed(&self.cx, sequence, &metas[place], selection);
+            } else {
+                self.route_one(index, sequence, &metas[place]);
+            }
             if may_overflow {
                 // Whether it counts as buffered depends on what holds its key.
+                self.lanes[index].summary.routed = sequence + 1;
                 self.lanes[index].admit(&mut self.cx, first, metas);
             }
         }
+        self.set_routed(index, end);
         self.lanes[index].admit(&mut self.cx, first, metas);
     }
 
@@ -83,12 +82,8 @@ impl Partition {
         is_full && lane.keys.has_spilled() && lane.is_behind_in_counting() || self.is_congested()
     }
 
-    fn route_one(&mut self, index: usize, sequence: Sequence, meta: &Meta, verdict: Verdict) {
-        let state = match verdict {
-            Verdict::Outside => return,
-            Verdict::Failed(test) => State::failing(test),
-            Verdict::Match => self.standing(index, sequence, meta.not_before),
-        };
+    fn route_one(&mut self, index: usize, sequence: Sequence, meta: &Meta) {
+        let state = self.standing(index, sequence, meta.not_before);
         let lane = &mut self.lanes[index];
         // A delayed message takes no room yet, and has no key whose order could suffer.
         let needs_room = state.is_unsettled() && meta.not_before <= self.cx.now;
@@ -108,11 +103,13 @@ impl Partition {
     /// states.
     pub(super) fn routable_end(&self, lane: &Lane) -> Sequence {
         if let Some(replay) = lane.replay {
-            let owner = self.lane(replay.owner).map_or(0, |owner| owner.summary.routed);
+            let owner = self.lane(replay.owner).map_or(0, |owner| self.routed_of(owner));
             return replay.end.unwrap_or(0).min(owner);
         }
         let prerequisites = lane.prerequisites.iter().flatten();
-        prerequisites.map(|index| self.lanes[*index].summary.routed).fold(self.head, Sequence::min)
+        prerequisites
+            .map(|index| self.routed_of(&self.lanes[*index]))
+            .fold(self.head, Sequence::min)
     }
 
     /// Each prerequisite that applies to a message, and the message's state there.

@@ -46,7 +46,7 @@ impl Partition {
 
     /// Takes back what its owner has dealt with since it was selected, and marks the rest.
     fn vet_replayed(&mut self, index: usize, owner: usize, grants: &mut Vec<Grant>) {
-        let Ok([lane, owner]) = self.lanes.get_disjoint_mut([index, owner]) else { return };
+        let Some([lane, owner]) = self.lanes.pair([index, owner]) else { return };
         let Some(replay) = lane.replay else { return };
         for grant in grants.iter_mut() {
             let at_owner = owner.ledger.state(grant.sequence).unwrap_or_default();

@@ -100,7 +100,8 @@ impl State {
         Self::DeadReplayed,
     ];
 
-    pub(super) fn failing(test: Test) -> Self {
+    /// The state that format 1 stored for a message that failed a test. A miss now leaves none.
+    pub fn failing(test: Test) -> Self {
         match test {
             Test::EventType => Self::WrongType,
             Test::Filter => Self::FilteredOut,

@@ -175,7 +175,9 @@ pub enum Action {
 pub enum Need {
     /// Call `install_page` for this lane.
     Page(LaneId, PageNumber),
-    /// With their page installed, call `route` with these messages, or the first of them.
+    /// Call `dispatch` for these messages, or the first of them.
+    Dispatch(Range<Sequence>),
+    /// For each of the `lanes_to_route`, call `route` with these messages, or the first of them.
     Route(Range<Sequence>),
     /// With their page installed, call `admit` with the index of these messages.
     Admit(LaneId, Range<Sequence>),
@@ -190,6 +192,8 @@ pub enum Need {
 pub struct Changes {
     /// Pass this to `confirm` once the write is durable.
     pub generation: u64,
+    /// The new [`Cursor`](super::Cursor), if that changed.
+    pub cursor: Option<Vec<u8>>,
     /// The lanes that changed.
     pub lanes: Vec<LaneChanges>,
     /// What happened to failing messages, in order.
@@ -201,8 +205,8 @@ pub struct Changes {
 pub struct LaneChanges {
     /// The lane.
     pub lane: LaneId,
-    /// Its new summary, if that changed.
-    pub summary: Option<Vec<u8>>,
+    /// Its summary, if that changed: the new one, or `None` to delete it.
+    pub summary: Option<Option<Vec<u8>>>,
     /// Its pages that changed.
     pub pages: Vec<PageWrite>,
     /// What to add to its counts.

@@ -9,7 +9,7 @@
 //! | `S` | subscription | A subscription's settings |
 //! | `C` | subscription, slot | One node's part of its counts |
 //! | `U` | subscriber's name, a zero byte, slot | The same for a subscriber |
-//! | `L` | topic, partition, subscription | A lane's summary |
+//! | `L` | topic, partition, subscription | A lane's summary, unless it needs none. Subscription 0 is the cursor of dispatch. |
 //! | `P` | topic, partition, subscription, page | A live page of its ledger |
 //! | `Q` | the same | A page on which everything is done with |
 //! | `F` | topic, partition, subscription, sequence, number | One of a message's last ten failures |
@@ -133,6 +133,9 @@ pub(crate) fn subscriber_name(key: &[u8]) -> String {
     name.copied().map(char::from).collect()
 }
 
+/// Stands in the place of a lane in the key of a partition's cursor, which is read with the summaries.
+pub(crate) const CURSOR: LaneId = 0;
+
 /// The kinds of record that a lane has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -148,6 +151,12 @@ impl LaneRecord {
 
     pub fn page(live: bool) -> Self {
         if live { Self::LivePage } else { Self::ClosedPage }
+    }
+
+    /// The partition and the lane of a key, and its page or sequence if it has one.
+    pub fn parts(key: &[u8]) -> (u16, LaneId, u64) {
+        let word = |at: usize| key.get(..1 + 8 * (at + 1)).map_or(0, |it| last_numbers::<1>(it)[0]);
+        (word(1) as u16, word(2), word(3))
     }
 
     pub fn of_topic(self, topic: TopicId) -> Key {

@@ -117,7 +117,7 @@ impl Shares {
         }
         let mut by_lane = HashMap::<LaneId, BTreeSet<NodeId>>::new();
         for topic in self.cluster.catalog.all_topics() {
-            for lane in topic.lanes().iter() {
+            for lane in topic.lanes.all() {
                 let owners = by_topic.get(&topic.log.id).into_iter().flatten();
                 by_lane.entry(lane.subscription().id).or_default().extend(owners);
             }

@@ -13,12 +13,12 @@ pub(crate) use flush::Flusher;
 
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeadLetterId;
-use crate::base::keyspace::LaneRecord;
+use crate::base::keyspace::{CURSOR, LaneRecord};
 use crate::base::services::Services;
 use crate::dead_letters::{DeadLetterChange, DeadLetterWriter, DeadLetters, put_failure};
 use crate::placement::Placement;
 use crate::runtime::events::Events;
-use crate::runtime::partition::{CommitQueue, CommitWork, Lane, Partition, Unstored};
+use crate::runtime::partition::{CommitQueue, CommitWork, Partition, Unstored};
 use crate::stats::Stats;
 use crate::store::roster::NodeSlot;
 use crate::store::{StoreError, WriteBatch};
@@ -140,25 +140,25 @@ impl Committer {
     fn add_changes(&self, partition: &Partition, unstored: Unstored, commit: &mut Commit) {
         let Unstored { changes, lanes } = unstored;
         let log = &partition.log;
-        // Both lists are in the machine's order.
-        let mut remaining = lanes.iter();
+        if let Some(cursor) = changes.cursor {
+            commit
+                .batch
+                .put(LaneRecord::Summary.of_lane(log.id, partition.number, CURSOR).bytes(), cursor);
+        }
         for changes in changes.lanes {
-            if let Some(lane) = remaining.find(|lane| lane.spec.id == changes.lane) {
+            if let Some(lane) = lanes.get(&changes.lane) {
                 self.stats.count(lane, changes.tally);
             }
             put_ledger(partition, changes, &mut commit.batch);
         }
         commit.has_failures |= !changes.effects.is_empty();
-        let mut owner: Option<&Arc<Lane>> = None;
         for effect in changes.effects {
             let position = log.position(partition.number, effect.sequence);
             let id = DeadLetterId { lane: effect.lane, position };
             if let EffectKind::Failed { number, reason, is_retry: false } = effect.kind {
                 put_failure(log, id, number, effect.at, reason, &mut commit.batch);
             } else {
-                // Effects come lane by lane, so one search serves many.
-                let is_owner = |lane: &&Arc<Lane>| lane.spec.id == effect.lane;
-                owner = owner.filter(is_owner).or_else(|| lanes.iter().find(is_owner));
+                let owner = lanes.get(&effect.lane);
                 commit.dead_letters.push(DeadLetterChange {
                     id,
                     log: Arc::clone(log),
@@ -176,7 +176,10 @@ fn put_ledger(partition: &Partition, changes: LaneChanges, batch: &mut WriteBatc
     let topic = partition.log.id;
     if let Some(summary) = changes.summary {
         let key = LaneRecord::Summary.of_lane(topic, partition.number, changes.lane);
-        batch.put(key.bytes(), summary);
+        match summary {
+            Some(summary) => batch.put(key.bytes(), summary),
+            None => batch.delete(key.bytes()),
+        }
     }
     for page in changes.pages {
         let key = |is_live| {

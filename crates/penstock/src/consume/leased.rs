@@ -54,7 +54,6 @@ impl Leased {
 
     pub fn add(&mut self, partition: Arc<Partition>, grants: Vec<Grant>) {
         if !grants.is_empty() {
-            partition.log.leases.fetch_add(grants.len(), Ordering::Relaxed);
             self.parts.push(Part { partition, grants, messages: Vec::new() });
         }
     }

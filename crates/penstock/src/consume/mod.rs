@@ -21,6 +21,7 @@ use crate::base::message::Delivery;
 use crate::base::services::Services;
 use crate::placement::{Router, RpcTable};
 use crate::runtime::catalog::Catalog;
+use crate::runtime::partition::catch_up;
 use crate::runtime::selector::SubscriptionConfig;
 use crate::runtime::subscription::Subscription;
 use crate::stats::Stats;
@@ -94,8 +95,10 @@ impl Consumer {
 
     /// Gives this node's partitions a moment to route what has been published.
     pub async fn catch_up(&self, subscription: LaneId) {
-        for topic in self.catalog.topics_of(subscription) {
-            topic.catch_up().await;
+        let mut partitions = self.catalog.activity.working_partitions();
+        partitions.retain(|partition| partition.lanes.contains(subscription));
+        if !partitions.is_empty() {
+            catch_up(&partitions).await;
         }
     }
 }

@@ -92,7 +92,7 @@ impl Engine {
     }
 
     pub async fn close(&self) -> Result<()> {
-        let Parts { services, commits, events, pusher, .. } = &*self.parts;
+        let Parts { services, commits, events, pusher, stats, .. } = &*self.parts;
         let mut stored = Ok(());
         // Otherwise the bus has failed, or an earlier call was dropped or is still at work.
         if !services.tasks.stopped.is_cancelled() {
@@ -100,6 +100,7 @@ impl Engine {
             // A handler that outlasts this loses its lease, at no cost in attempts.
             let _ = tokio::time::timeout(DRAIN_TIME, pusher.until_drained()).await;
             events.release_all_repeats();
+            stats.count_filter_errors(usize::MAX);
             timeline::note_step(services).await;
             stored = commits.flush().await;
         }

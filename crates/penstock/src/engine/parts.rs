@@ -283,7 +283,8 @@ impl Parts {
             services: self.services.clone(),
             catalog: self.catalog.clone(),
             events: self.events.clone(),
-            layout: self.layout.clone(),
+            commits: self.commits.clone(),
+            stats: self.stats.clone(),
         }
     }
 

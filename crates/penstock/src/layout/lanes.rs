@@ -4,18 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use penstock_core::api::Start;
-use penstock_core::delivery::{LaneId, LaneOrigin, LaneSpec};
+use penstock_core::delivery::{LaneId, LaneOrigin};
 
 use super::LayoutLock;
 use crate::base::clock::unix_ms;
 use crate::base::error::Result;
 use crate::base::keyspace::LaneRecord;
-use crate::runtime::matcher::Matcher;
 use crate::runtime::partition::Lane;
 use crate::runtime::replay::ReplayRun;
 use crate::runtime::subscription::Subscription;
 use crate::runtime::topic::{Origins, Topic};
-use crate::store::{Fence, WriteBatch};
+use crate::store::{Fence, TopicId, WriteBatch};
 
 /// What a change of settings does to lanes.
 #[derive(Default)]
@@ -24,68 +23,68 @@ pub(crate) struct LaneDiff {
     pub changed: Vec<Arc<Subscription>>,
     pub created: HashSet<LaneId>,
     pub started: Vec<Arc<ReplayRun>>,
+    pub deleted: Vec<Arc<Subscription>>,
+    /// The replays that have stopped running.
+    pub finished: Vec<Arc<ReplayRun>>,
+}
+
+impl LaneDiff {
     /// The subscriptions and replays that are over.
-    pub ended: Vec<LaneId>,
+    pub fn ended(&self) -> Vec<LaneId> {
+        self.deleted.iter().map(|it| it.id).chain(self.finished.iter().map(|it| it.id)).collect()
+    }
 }
 
 impl LayoutLock<'_> {
     /// Returns the topics whose lanes have changed.
     pub async fn update_lanes(&self, diff: &LaneDiff) -> Vec<Arc<Topic>> {
-        let mut touched = Vec::new();
-        for topic in self.layout.catalog.all_topics() {
-            let covering = diff.changed.iter().filter(|it| is_covered(&topic, it));
-            let covering: HashSet<_> = covering.map(|subscription| subscription.id).collect();
-            let mut known = diff.changed.iter().map(|it| &it.id).chain(&diff.ended);
-            if !covering.is_empty()
-                || known.any(|lane| topic.has_lane(*lane))
-                || diff.started.iter().any(|run| run.runs_on(topic.log.id))
-            {
-                let origins = origins(&topic, diff).await;
-                self.sync_lanes(&topic, |it| covering.contains(&it.id), origins);
-                touched.push(topic);
+        let catalog = &self.layout.catalog;
+        let mut touched = HashMap::<TopicId, Vec<&Arc<Subscription>>>::new();
+        for subscription in diff.changed.iter().chain(&diff.deleted) {
+            let mut topics = HashSet::<TopicId>::from_iter(subscription.totals.topics());
+            if !subscription.is_deleted() {
+                let covered = catalog.topics_ever_covered_by(&subscription.config());
+                topics.extend(covered.iter().map(|topic| topic.log.id));
             }
+            topics.into_iter().for_each(|id| touched.entry(id).or_default().push(subscription));
         }
-        touched
+        for run in diff.started.iter().chain(&diff.finished) {
+            run.topics().into_iter().for_each(|id| _ = touched.entry(id).or_default());
+        }
+        let mut topics = Vec::new();
+        for (id, subscriptions) in touched {
+            let Some(topic) = catalog.topic_by_id(id) else { continue };
+            let origins = origins(&topic, &subscriptions, diff).await;
+            self.change_lanes(&topic, subscriptions, origins);
+            topics.push(topic);
+        }
+        topics
     }
 
-    /// Brings a topic's lanes into line with the subscriptions, adding those that are `wanted`.
-    pub(super) fn sync_lanes(
+    /// Makes a topic's lanes for some subscriptions, and for all replays, what those are now.
+    pub(super) fn change_lanes<'a>(
         &self,
         topic: &Topic,
-        wanted: impl Fn(&Subscription) -> bool,
+        subscriptions: impl IntoIterator<Item = &'a Arc<Subscription>>,
         origins: Origins,
     ) {
-        let old = topic.lanes();
-        let old: HashMap<_, _> = old.iter().map(|lane| (lane.spec.id, lane)).collect();
-        let divisor = self.memory.divisor(topic.log.id);
-        let lane_of = |subscription: &Arc<Subscription>| {
-            let config = subscription.config();
-            let policy = self.layout.services.budget.policy(&config.record.settings, divisor);
-            if let Some(&lane) = old.get(&subscription.id)
-                && Arc::ptr_eq(&lane.matcher.config, &config)
-                && lane.spec.policy == policy
-            {
-                return Arc::clone(lane);
-            }
-            let spec = LaneSpec {
-                id: subscription.id,
-                policy,
-                prerequisites: config.record.edges.clone(),
-                replay: None,
-            };
-            let matcher = Matcher::new(config, topic.name(), None);
-            Arc::new(Lane { totals: Arc::clone(&subscription.totals), matcher, spec })
+        let lane_of = |it: &Arc<Subscription>| {
+            (it.id, (!it.is_deleted()).then(|| Lane::new(it.config(), &it.totals, topic.name())))
         };
-        let catalog = self.layout.catalog.read();
-        let ordered = catalog.graph.order().filter_map(|name| catalog.subscriptions.get(name));
-        let mut lanes: Vec<_> =
-            ordered.filter(|it| old.contains_key(&it.id) || wanted(it)).map(lane_of).collect();
-        for run in catalog.replays.values().filter(|run| run.runs_on(topic.log.id)) {
-            let owner = lanes.iter().find(|lane| lane.spec.id == run.range.owner);
-            lanes.extend(owner.map(|owner| Arc::new(owner.for_replay(run, topic.name()))));
+        let mut changes = HashMap::<_, _>::from_iter(subscriptions.into_iter().map(lane_of));
+        let mut replays =
+            HashMap::<_, _>::from_iter(topic.lanes.replays().iter().map(|it| (it.id, None)));
+        for run in self.layout.catalog.read().replays.values().filter(|it| it.runs_on(topic.log.id))
+        {
+            let owner = run.range.owner;
+            if !changes.contains_key(&owner) && replays.remove(&run.id).is_some() {
+                continue;
+            }
+            let owner = changes.get(&owner).cloned().unwrap_or_else(|| topic.lanes.get(owner));
+            replays.insert(run.id, owner.map(|owner| owner.for_replay(run, topic.name())));
         }
-        drop(catalog);
-        topic.set_lanes(lanes.into(), origins);
+        changes.extend(replays);
+        topic.change_lanes(changes.into_iter().collect(), origins);
     }
 
     /// Deletes what subscriptions or replays had stored, once their lanes are gone. Every node does
@@ -95,7 +94,7 @@ impl LayoutLock<'_> {
             return Ok(());
         }
         lanes.iter().for_each(|lane| self.layout.stats.drop_meters(*lane));
-        self.layout.commits.flush().await?;
+        self.layout.surroundings.commits.flush().await?;
         let mut batch = WriteBatch::default();
         for &lane in lanes {
             for partition in topics.iter().flat_map(|topic| topic.partitions()) {
@@ -116,16 +115,10 @@ pub(super) fn delete_lane_records(owned: Fence, lane: LaneId, batch: &mut WriteB
     }
 }
 
-/// Any version of its selector counts, since messages that were published under one may be unrouted.
-pub(super) fn is_covered(topic: &Topic, by: &Subscription) -> bool {
-    !topic.is_deleted() && by.config().ever_covers(topic.name())
-}
-
 /// Where the lanes that begin in the past do so.
-async fn origins(topic: &Topic, diff: &LaneDiff) -> Origins {
+async fn origins(topic: &Topic, changed: &[&Arc<Subscription>], diff: &LaneDiff) -> Origins {
     let mut subscriptions = Vec::new();
-    let created = diff.changed.iter().filter(|it| diff.created.contains(&it.id));
-    for subscription in created.filter(|it| is_covered(topic, it)) {
+    for subscription in changed.iter().filter(|it| diff.created.contains(&it.id)) {
         match subscription.config().record.settings.start {
             Start::Earliest => subscriptions.push((subscription.id, 0)),
             Start::At(time) => subscriptions.push((subscription.id, unix_ms(time))),

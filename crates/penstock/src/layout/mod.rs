@@ -1,6 +1,5 @@
 //! Which partitions run on this node, and which lanes each of them has.
 
-mod lane_memory;
 mod lanes;
 mod partitions;
 
@@ -10,31 +9,27 @@ use tokio::sync::{Mutex, MutexGuard};
 
 pub(crate) use lanes::LaneDiff;
 
-use lane_memory::LaneMemory;
-
 use crate::base::services::Services;
 use crate::dead_letters::DeadLetters;
 use crate::runtime::catalog::Catalog;
-use crate::runtime::partition::CommitQueue;
+use crate::runtime::partition::{CommitQueue, Surroundings};
 use crate::runtime::pressure_watch::PressureWatch;
 use crate::stats::Stats;
 
 pub(crate) struct Layout {
     services: Arc<Services>,
     catalog: Arc<Catalog>,
-    commits: Arc<CommitQueue>,
-    pressure: Arc<PressureWatch>,
+    surroundings: Surroundings,
     dead_letters: Arc<DeadLetters>,
     stats: Arc<Stats>,
-    /// Its mutex is the layout lock.
-    memory: Mutex<LaneMemory>,
+    lock: Mutex<()>,
 }
 
 /// This is held while lanes change, partitions come or go, or retention runs. Its holder waits on
 /// no other node, since that node may be waiting for this one to apply a change.
 pub(crate) struct LayoutLock<'a> {
     layout: &'a Layout,
-    memory: MutexGuard<'a, LaneMemory>,
+    _guard: MutexGuard<'a, ()>,
 }
 
 impl Layout {
@@ -46,14 +41,12 @@ impl Layout {
         dead_letters: Arc<DeadLetters>,
         stats: Arc<Stats>,
     ) -> Self {
-        Self { services, catalog, commits, pressure, dead_letters, stats, memory: Mutex::default() }
+        let surroundings =
+            Surroundings { commits, pressure, activity: Arc::clone(&catalog.activity) };
+        Self { services, catalog, surroundings, dead_letters, stats, lock: Mutex::default() }
     }
 
     pub async fn lock(&self) -> LayoutLock<'_> {
-        LayoutLock { layout: self, memory: self.memory.lock().await }
-    }
-
-    pub fn try_lock(&self) -> Option<LayoutLock<'_>> {
-        Some(LayoutLock { layout: self, memory: self.memory.try_lock().ok()? })
+        LayoutLock { layout: self, _guard: self.lock.lock().await }
     }
 }

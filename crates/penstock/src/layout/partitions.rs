@@ -2,49 +2,51 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::sync::Arc;
 
-use penstock_core::delivery::{LaneId, LaneOrigin, Sequence};
+use penstock_core::delivery::{Cursor, LaneId, LaneOrigin, Sequence};
 
 use super::LayoutLock;
-use super::lanes::{delete_lane_records, is_covered};
+use super::lanes::delete_lane_records;
 use crate::base::error::{Result, unless_full};
-use crate::base::keyspace::{self, LaneRecord, last_numbers};
-use crate::base::records::Group;
+use crate::base::keyspace::{self, LaneRecord};
+use crate::base::seal::random_id;
 use crate::dead_letters::read_groups;
-use crate::runtime::partition::{Machine, Partition, stored_lanes};
-use crate::runtime::subscription::Subscription;
+use crate::runtime::partition::{
+    Lane, Machine, Partition, StoredPartition, lanes_with_records, stored_partitions,
+};
 use crate::runtime::topic::{Origins, Tail, Topic};
 use crate::store::{Epoch, Fence, PartitionId, WriteBatch};
-
-/// What is stored of a partition that is about to start.
-struct Found {
-    claim: Fence,
-    retained: Range<Sequence>,
-    origins: HashMap<LaneId, LaneOrigin>,
-    groups: Vec<(u64, Group)>,
-}
 
 impl LayoutLock<'_> {
     /// Gives a topic that is new to this node its lanes. If no other node shares the stores, it
     /// also starts every partition, under `epoch`.
     pub async fn open_topic(&self, topic: &Topic, epoch: Epoch) -> Result<()> {
-        let services = &self.layout.services;
-        if !services.is_shared {
-            self.sync_lanes(topic, |it| is_covered(topic, it), Origins::new());
+        if !topic.is_deleted() {
+            // Any version of a selector counts, since what was published under it may be unrouted.
+            let covering = self.layout.catalog.subscriptions_covering(topic.name());
+            self.change_lanes(topic, &covering, Origins::new());
+        }
+        if !self.layout.services.is_shared {
             let claim = |partition| Fence { topic: topic.log.id, partition, epoch };
             let claims: Vec<_> = (0..topic.log.partitions).map(claim).collect();
             return self.start_partitions(topic, &claims).await;
         }
-        // A subscription that has stopped reading the topic may still have a backlog there.
-        let mut stored = HashSet::new();
-        let add = |key: &[u8], _| {
-            stored.extend(last_numbers::<1>(key));
-            Ok(())
-        };
-        services.scan_all(LaneRecord::Summary.of_topic(topic.log.id).all(), add).await?;
-        let wanted = |it: &Subscription| is_covered(topic, it) || stored.contains(&it.id);
-        self.sync_lanes(topic, wanted, Origins::new());
+        for kind in [LaneRecord::Summary, LaneRecord::LivePage] {
+            let stored = lanes_with_records(&topic.log, kind, None).await?;
+            self.add_stored_lanes(topic, stored.into_iter().map(|(lane, _)| lane));
+        }
         Ok(())
+    }
+
+    /// A subscription that has stopped reading a topic may still have a backlog there.
+    fn add_stored_lanes(&self, topic: &Topic, stored: impl Iterator<Item = LaneId>) {
+        let unknown = HashSet::<_>::from_iter(stored.filter(|id| !topic.has_lane(*id)));
+        let found = unknown.into_iter().filter_map(|id| self.layout.catalog.subscription_by_id(id));
+        let found = Vec::from_iter(found);
+        if !found.is_empty() {
+            self.change_lanes(topic, &found, Origins::new());
+        }
     }
 
     /// Starts some of a topic's partitions. An error starts none.
@@ -52,20 +54,27 @@ impl LayoutLock<'_> {
         let layout = self.layout;
         let mut tail = topic.tail.lock().await;
         tail.reload_extent(topic).await?;
-        let extent = topic.extent.lock().clone();
-        let mut found = Vec::new();
-        for &claim in claims {
-            let retained = extent.partitions[usize::from(claim.partition)].sequences.clone();
-            let origins = stored_lanes(&topic.log, claim.partition, retained.clone()).await?;
-            let groups =
-                read_groups(&layout.services, keyspace::groups_of(claim.partition_id())).await?;
-            found.push(Found { claim, retained, origins, groups });
+        let extents = topic.extent.lock().partitions.clone();
+        let is_whole = claims.len() == extents.len();
+        let reads = if is_whole {
+            vec![None]
+        } else {
+            claims.iter().map(|it| Some(it.partition)).collect()
+        };
+        let (mut stored, mut groups) = (HashMap::new(), Vec::new());
+        for only in reads {
+            stored.extend(stored_partitions(&topic.log, only, &extents).await?);
+            if extents.iter().any(|extent| extent.sequences.end > 0) {
+                let keys =
+                    only.into_iter().fold(keyspace::groups().and(topic.log.id), keyspace::Key::and);
+                groups.extend(read_groups(&layout.services, keys).await?);
+            }
         }
-        let stored: HashSet<_> = found.iter().flat_map(|it| it.origins.keys().copied()).collect();
-        self.sync_lanes(topic, |it| stored.contains(&it.id), Origins::new());
+        self.add_stored_lanes(topic, stored.values().flat_map(|it| it.origins.keys().copied()));
         let mut leftovers = WriteBatch::default();
-        for Found { claim, origins, .. } in &found {
-            for lane in origins.keys().filter(|lane| !topic.has_lane(**lane)) {
+        for claim in claims {
+            let lanes = stored.get(&claim.partition).into_iter().flat_map(|it| it.origins.keys());
+            for lane in lanes.filter(|lane| !topic.has_lane(**lane)) {
                 delete_lane_records(*claim, *lane, &mut leftovers);
             }
         }
@@ -73,30 +82,26 @@ impl LayoutLock<'_> {
             unless_full(layout.services.commit(leftovers).await)?;
         }
 
-        let lanes = topic.lanes();
-        for Found { claim, retained, mut origins, groups } in found {
-            // A lane that was never stored routes the log from its start, to the same effect.
-            for lane in lanes.iter() {
-                origins.entry(lane.spec.id).or_insert_with(|| LaneOrigin::at(retained.start));
+        layout.dead_letters.groups.lock().take_on(groups);
+        let lanes = topic.lanes.all();
+        for &claim in claims {
+            let retained = extents[usize::from(claim.partition)].sequences.clone();
+            let (machine, origins) =
+                resume(stored.remove(&claim.partition).unwrap_or_default(), retained, &lanes);
+            if layout.services.is_shared {
+                // Another node may have thinned or replaced what was read here before.
+                topic.log.forget_cached(claim.partition, 0..Sequence::MAX);
             }
-            // Another node may have thinned or replaced what was read here before.
-            topic.log.forget_cached(claim.partition, 0..Sequence::MAX);
-            layout.dead_letters.groups.lock().take_on(groups);
-            let partition = Partition::start(
-                &topic.log,
-                claim,
-                retained.end,
-                &layout.commits,
-                &layout.pressure,
-            );
-            partition.set_lanes(&lanes, origins);
+            let partition =
+                Partition::start(&topic.log, &topic.lanes, claim, machine, &layout.surroundings);
+            partition.follow_lanes(origins);
             if topic.is_deleted() {
                 partition.update(Machine::abandon);
             }
             topic.add_partition(partition);
         }
         for lane in lanes.iter().filter(|lane| lane.totals.here().overflowed > 0) {
-            layout.pressure.note_new_partition(lane.subscription().id);
+            layout.surroundings.pressure.note_new_partition(lane.subscription().id);
         }
         Ok(())
     }
@@ -110,7 +115,7 @@ impl LayoutLock<'_> {
                 partition.close();
             }
         }
-        self.layout.commits.flush().await?;
+        self.layout.surroundings.commits.flush().await?;
         self.layout.dead_letters.groups.lock().let_go(ids);
         Ok(())
     }
@@ -126,4 +131,27 @@ impl LayoutLock<'_> {
             *topic.tail.lock().await = Tail::default();
         }
     }
+}
+
+/// A partition's machine, and where each lane begins that is to be awake in it.
+fn resume(
+    stored: StoredPartition,
+    retained: Range<Sequence>,
+    lanes: &[Arc<Lane>],
+) -> (Machine, HashMap<LaneId, LaneOrigin>) {
+    let StoredPartition { cursor: stored_cursor, mut origins } = stored;
+    // Format 1 had no cursor, and stored a summary for each lane that had routed anything.
+    let is_format_1 = stored_cursor.is_none() && !origins.is_empty();
+    let mut cursor = stored_cursor.unwrap_or_default();
+    let least = if is_format_1 || lanes.is_empty() { retained.end } else { retained.start };
+    cursor = Cursor { dispatched: cursor.dispatched.max(least), ..cursor };
+    for lane in lanes {
+        let has_unread_history = lane.matcher.starts_in_the_past()
+            && lane.subscription().created_in > cursor.history_revision;
+        // Routing the log from its start has the same effect as from the lane's own.
+        if is_format_1 || has_unread_history || lane.replay.is_some() {
+            origins.entry(lane.id).or_insert_with(|| LaneOrigin::at(retained.start));
+        }
+    }
+    (Machine::new(retained.end, cursor, stored_cursor, random_id()), origins)
 }

@@ -8,19 +8,23 @@ use serde_json::json;
 
 use crate::base::services::Services;
 use crate::base::timeline;
-use crate::layout::Layout;
 use crate::runtime::catalog::Catalog;
 use crate::runtime::events::Events;
+use crate::runtime::partition::CommitQueue;
+use crate::stats::Stats;
 
 const TICK: Duration = Duration::from_millis(500);
 const TIDY_EVERY: Duration = Duration::from_secs(3);
+/// How many subscriptions' filter errors are stored at a tick.
+const FILTER_ERROR_COUNTS: usize = 500;
 const HOUR_MS: u64 = 3_600_000;
 
 pub(crate) struct Upkeep {
     pub services: Arc<Services>,
     pub catalog: Arc<Catalog>,
     pub events: Arc<Events>,
-    pub layout: Arc<Layout>,
+    pub commits: Arc<CommitQueue>,
+    pub stats: Arc<Stats>,
 }
 
 impl Upkeep {
@@ -34,8 +38,9 @@ impl Upkeep {
         loop {
             tokio::time::sleep(TICK).await;
             self.events.release_due_repeats();
-            if let Some(mut layout) = self.layout.try_lock() {
-                layout.favour_busy_topics();
+            self.catalog.activity.share_memory();
+            if self.stats.count_filter_errors(FILTER_ERROR_COUNTS) {
+                self.commits.request();
             }
             if let Some(by_ms) = self.services.clock.take_step() {
                 self.events

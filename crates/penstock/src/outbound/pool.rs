@@ -2,7 +2,7 @@
 //!
 //! The pool never sends a request, because only its caller knows whether one may be sent twice.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -58,12 +58,13 @@ impl<Peer> Idle<Peer> {
 pub(crate) struct Pool<Peer> {
     /// The last used is last, and is taken first, so that spare ones grow old and are closed.
     idle: Mutex<Vec<Idle<Peer>>>,
-    sweeper: OnceLock<AbortOnDropHandle<()>>,
+    /// It runs only while there is something to sweep, and changes only while `idle` is locked.
+    sweeper: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
 impl<Peer: PartialEq + Send + 'static> Pool<Peer> {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { idle: Mutex::default(), sweeper: OnceLock::new() })
+        Arc::new(Self { idle: Mutex::default(), sweeper: Mutex::default() })
     }
 
     pub fn take(&self, peer: &Peer) -> Option<Connection> {
@@ -79,9 +80,10 @@ impl<Peer: PartialEq + Send + 'static> Pool<Peer> {
 
     /// Keeps a connection, which will not be handed out once `idle_time` has passed.
     pub fn put(self: &Arc<Self>, peer: Peer, connection: Connection, idle_time: Duration) {
-        self.idle.lock().push(Idle { peer, connection, until: Instant::now() + idle_time });
+        let mut idle = self.idle.lock();
+        idle.push(Idle { peer, connection, until: Instant::now() + idle_time });
         let start = || AbortOnDropHandle::new(tokio::spawn(sweep(Arc::downgrade(self))));
-        self.sweeper.get_or_init(start);
+        self.sweeper.lock().get_or_insert_with(start);
     }
 }
 
@@ -89,7 +91,12 @@ async fn sweep<Peer>(pool: Weak<Pool<Peer>>) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(pool) = pool.upgrade() else { return };
-        pool.idle.lock().retain(Idle::is_usable);
+        let mut idle = pool.idle.lock();
+        idle.retain(Idle::is_usable);
+        if idle.is_empty() {
+            (*idle, *pool.sweeper.lock()) = Default::default();
+            return;
+        }
     }
 }
 

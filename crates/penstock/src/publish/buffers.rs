@@ -1,6 +1,6 @@
 //! Refusing publishes for a subscription whose buffer is full.
 
-use penstock_core::api::{ErrorKind, Message, Overflow, PressureLevel};
+use penstock_core::api::{ErrorKind, Message, PressureLevel};
 use penstock_core::delivery::Verdict;
 
 use crate::base::error::{Error, Result};
@@ -9,11 +9,8 @@ use crate::runtime::topic::Topic;
 
 /// Refuses messages that match a subscription whose buffer is critical and set to reject.
 pub(super) fn refuse_if_full(topic: &Topic, messages: &[Message]) -> Result<()> {
-    for lane in topic.lanes().iter() {
+    for lane in topic.lanes.rejecting() {
         let subscription = lane.subscription();
-        if subscription.settings.on_overflow != Overflow::Reject {
-            continue;
-        }
         let buffered = lane.totals.everywhere().buffered;
         if PressureLevel::of(buffered, subscription.settings.max_buffer) != PressureLevel::Critical
         {
@@ -25,7 +22,7 @@ pub(super) fn refuse_if_full(topic: &Topic, messages: &[Message]) -> Result<()> 
             Body::write(message, &mut stored);
             selector.judge(topic.name(), Body::read(&stored).unwrap_or_default()) == Verdict::Match
         };
-        if selector.covers(topic.name()) && messages.iter().any(matches) {
+        if messages.iter().any(matches) {
             let name = &subscription.name;
             let detail = format!(
                 "subscription {name} has {buffered} messages buffered, and rejects more until it catches up"

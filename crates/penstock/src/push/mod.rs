@@ -27,10 +27,9 @@ use tokio_util::task::TaskTracker;
 
 pub use handler::Worker;
 
-use driver::Driver;
+use driver::{Driver, Ending};
 use handler::Handler;
 use memory::Pool;
-use receiver::Receiver;
 use webhook::Webhook;
 
 use crate::base::error::{Error, Result};
@@ -60,8 +59,14 @@ pub(crate) struct Pusher {
     memory: Arc<Pool>,
     webhook: Arc<Webhook>,
     drivers: TaskTracker,
-    /// What stops the driver of each subscription that has a webhook.
-    webhooks: Mutex<HashMap<LaneId, CancellationToken>>,
+    /// One for each subscription that has a webhook.
+    webhooks: Mutex<HashMap<LaneId, WebhookDriver>>,
+}
+
+struct WebhookDriver {
+    stop: CancellationToken,
+    /// The driver, while no task runs it.
+    resting: Option<Box<Driver>>,
 }
 
 impl Pusher {
@@ -97,8 +102,14 @@ impl Pusher {
         E: Display + 'static,
     {
         let stop = self.services.tasks.draining.child_token();
-        let log = |error: &Error| tracing::error!("a handler has stopped: {error}");
-        let task = self.start(subscription, Arc::new(Handler(handler)), pauser, stop.clone(), log);
+        let (pusher, token) = (Arc::clone(self), stop.clone());
+        let drive = async move {
+            let mut driver =
+                Driver::new(&pusher, subscription?, Arc::new(Handler(handler)), pauser)?;
+            let ended = driver.run(&token, false).await;
+            ended.and(pusher.commits.flush().await)
+        };
+        let task = self.spawn(drive, |error| tracing::error!("a handler has stopped: {error}"));
         Worker { stop, task }
     }
 
@@ -111,20 +122,19 @@ impl Pusher {
         if subscription.config().endpoint().is_none() {
             return self.stop_webhook(subscription.id);
         }
-        if let Entry::Vacant(entry) = self.webhooks.lock().entry(subscription.id) {
-            let stop = entry.insert(self.services.tasks.draining.child_token()).clone();
-            let log = |error: &Error| {
-                if error.kind() != ErrorKind::NotFound {
-                    tracing::error!("a webhook has stopped: {error}");
-                }
-            };
-            self.start(Ok(Arc::clone(subscription)), self.webhook.clone(), pauser, stop, log);
+        if let Entry::Vacant(entry) = self.webhooks.lock().entry(subscription.id)
+            && let Ok(driver) =
+                Driver::new(self, Arc::clone(subscription), self.webhook.clone(), pauser)
+        {
+            let stop = self.services.tasks.draining.child_token();
+            entry.insert(WebhookDriver { stop: stop.clone(), resting: None });
+            self.run_webhook(Box::new(driver), stop);
         }
     }
 
     pub fn stop_webhook(&self, subscription: LaneId) {
-        if let Some(stop) = self.webhooks.lock().remove(&subscription) {
-            stop.cancel();
+        if let Entry::Occupied(entry) = self.webhooks.lock().entry(subscription) {
+            entry.remove().stop.cancel();
         }
     }
 
@@ -134,20 +144,56 @@ impl Pusher {
         self.drivers.wait().await;
     }
 
-    fn start(
-        self: &Arc<Self>,
-        subscription: Result<Arc<Subscription>>,
-        receiver: Arc<dyn Receiver>,
-        pauser: Arc<dyn Pauser>,
-        stop: CancellationToken,
+    fn run_webhook(self: &Arc<Self>, mut driver: Box<Driver>, stop: CancellationToken) {
+        let pusher = Arc::clone(self);
+        let drive = async move {
+            if driver.run(&stop, true).await? == Ending::Resting {
+                pusher.rest(driver, &stop);
+            }
+            Ok(())
+        };
+        self.spawn(drive, |error| {
+            if error.kind() != ErrorKind::NotFound {
+                tracing::error!("a webhook has stopped: {error}");
+            }
+        });
+    }
+
+    /// Keeps a driver that has nothing to do, with no task, until it has.
+    fn rest(self: &Arc<Self>, driver: Box<Driver>, stop: &CancellationToken) {
+        let (subscription, pusher) = (Arc::clone(driver.subscription()), Arc::downgrade(self));
+        let id = subscription.id;
+        {
+            let mut webhooks = self.webhooks.lock();
+            // Once it has been stopped, the entry may be its successor's.
+            let Some(entry) = webhooks.get_mut(&id).filter(|_| !stop.is_cancelled()) else {
+                return;
+            };
+            if !driver.is_up_to_date() {
+                return self.run_webhook(driver, stop.clone());
+            }
+            entry.resting = Some(driver);
+        }
+        let resume = move || pusher.upgrade().into_iter().for_each(|pusher| pusher.resume(id));
+        subscription.totals.when_ready(Box::new(resume));
+    }
+
+    fn resume(self: &Arc<Self>, subscription: LaneId) {
+        // A lease may be given back after the runtime has gone.
+        if tokio::runtime::Handle::try_current().is_ok()
+            && let Some(entry) = self.webhooks.lock().get_mut(&subscription)
+            && let Some(driver) = entry.resting.take()
+        {
+            self.run_webhook(driver, entry.stop.clone());
+        }
+    }
+
+    fn spawn(
+        &self,
+        drive: impl Future<Output = Result<()>> + Send + 'static,
         log_error: fn(&Error),
     ) -> JoinHandle<Result<()>> {
-        let pusher = Arc::clone(self);
-        let drive = Box::pin(async move {
-            let ended = Driver::new(&pusher, subscription?, receiver, pauser)?.run(stop).await;
-            ended.and(pusher.commits.flush().await)
-        });
-        let tasks = Arc::clone(&self.services.tasks);
+        let (tasks, drive) = (Arc::clone(&self.services.tasks), Box::pin(drive));
         self.drivers.spawn(async move {
             let drive = tasks.supervise("a push driver", drive);
             match tasks.stopped.run_until_cancelled(drive).await {

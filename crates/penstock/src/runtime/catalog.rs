@@ -1,6 +1,6 @@
 //! The topics, subscriptions and replays that exist. Only applying stored settings changes it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use penstock_core::api::{Page, Paging};
 use penstock_core::delivery::{LaneId, Revision};
 use penstock_core::limits::check_name;
-use penstock_core::routing::Graph;
+use penstock_core::routing::{Graph, TopicPattern};
 use tokio::sync::watch;
 
-use super::partition::Partition;
+use super::partition::{Activity, Partition};
 use super::replay::ReplayRun;
-use super::selector::Selector;
+use super::selector::{Selector, SubscriptionConfig};
 use super::subscription::Subscription;
 use super::topic::Topic;
 use crate::base::error::{Error, Result};
@@ -23,6 +23,7 @@ use crate::store::{PartitionId, TopicId};
 #[derive(Default)]
 pub(crate) struct Catalog {
     tables: RwLock<Tables>,
+    pub activity: Arc<Activity>,
     /// What new batches are stamped with. It moves only after every partition knows the change.
     revision: watch::Sender<Revision>,
 }
@@ -34,8 +35,33 @@ pub(crate) struct Tables {
     pub topics_by_id: HashMap<TopicId, Arc<Topic>>,
     pub subscriptions: BTreeMap<String, Arc<Subscription>>,
     pub subscriptions_by_id: HashMap<LaneId, Arc<Subscription>>,
+    /// Each subscription under each topic that it names, or under `None` if it has a wildcard.
+    by_topic: BTreeSet<(Option<String>, LaneId)>,
     pub graph: Graph,
     pub replays: BTreeMap<LaneId, Arc<ReplayRun>>,
+}
+
+impl Tables {
+    /// Lists a subscription under its topics, or takes it off those lists.
+    pub fn list_by_topic(&mut self, config: &SubscriptionConfig, is_listed: bool) {
+        let names = config
+            .named_topics()
+            .map(|names| names.into_iter().map(|it| Some(it.to_owned())).collect());
+        for name in names.unwrap_or_else(|| vec![None]) {
+            let entry = (name, config.record.id);
+            if is_listed {
+                self.by_topic.insert(entry)
+            } else {
+                self.by_topic.remove(&entry)
+            };
+        }
+    }
+}
+
+fn by_name(mut topics: Vec<Arc<Topic>>) -> Vec<Arc<Topic>> {
+    topics.sort_by(|a, b| a.name().cmp(b.name()));
+    topics.dedup_by_key(|topic| topic.log.id);
+    topics
 }
 
 impl Catalog {
@@ -83,12 +109,38 @@ impl Catalog {
 
     /// The topics on which a subscription has a lane, by name.
     pub fn topics_of(&self, lane: LaneId) -> Vec<Arc<Topic>> {
-        self.read().topics.values().filter(|topic| topic.has_lane(lane)).cloned().collect()
+        let tables = self.read();
+        let ids = tables.subscriptions_by_id.get(&lane).map(|it| it.totals.topics());
+        let topics = ids.iter().flatten().filter_map(|id| tables.topics_by_id.get(id));
+        by_name(topics.filter(|topic| !topic.is_deleted()).cloned().collect())
     }
 
     /// The topics whose names a selector matches, by name.
     pub fn topics_covered_by(&self, selector: &Selector) -> Vec<Arc<Topic>> {
-        self.read().topics.values().filter(|topic| selector.covers(topic.name())).cloned().collect()
+        let topics = &self.read().topics;
+        match Option::<Vec<_>>::from_iter(selector.topics.iter().map(TopicPattern::literal)) {
+            Some(names) => {
+                by_name(names.iter().filter_map(|it| topics.get(*it)).cloned().collect())
+            }
+            None => {
+                topics.values().filter(|topic| selector.covers(topic.name())).cloned().collect()
+            }
+        }
+    }
+
+    /// The topics that any version of a subscription's selector covers.
+    pub fn topics_ever_covered_by(&self, config: &SubscriptionConfig) -> Vec<Arc<Topic>> {
+        by_name(config.versions.iter().flat_map(|it| self.topics_covered_by(it)).collect())
+    }
+
+    /// The subscriptions of which any version covers a topic.
+    pub fn subscriptions_covering(&self, topic: &str) -> Vec<Arc<Subscription>> {
+        let tables = self.read();
+        let ids = [Some(topic.to_owned()), None].into_iter().flat_map(|name| {
+            tables.by_topic.range((name.clone(), 0)..=(name, LaneId::MAX)).map(|(_, id)| id)
+        });
+        let candidates = ids.filter_map(|id| tables.subscriptions_by_id.get(id));
+        candidates.filter(|it| it.config().ever_covers(topic)).cloned().collect()
     }
 
     pub fn topic_page(

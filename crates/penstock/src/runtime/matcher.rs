@@ -52,6 +52,20 @@ impl Matcher {
         }
     }
 
+    /// Whether the present selector covers the topic.
+    pub fn covers_now(&self) -> bool {
+        self.covers.last() == Some(&true)
+    }
+
+    pub fn starts_in_the_past(&self) -> bool {
+        self.replay.is_none()
+            && matches!(self.config.record.settings.start, Start::Earliest | Start::At(_))
+    }
+
+    pub fn matches_all_of(&self, batch: &Batch) -> bool {
+        matches!(self.judge(batch), Judgement::All(Verdict::Match))
+    }
+
     /// This depends only on the batch, so that routing again after a crash gives the same answer.
     pub fn judge(&self, batch: &Batch) -> Judgement<'_> {
         if !batch.is_on_offer() {

@@ -47,6 +47,10 @@ impl ReplayRun {
         self.record.lock().info.state == ReplayState::Running
     }
 
+    pub fn topics(&self) -> Vec<TopicId> {
+        self.record().topics.clone()
+    }
+
     pub fn runs_on(&self, topic: TopicId) -> bool {
         self.is_running() && self.record.lock().topics.contains(&topic)
     }

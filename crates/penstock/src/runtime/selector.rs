@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use penstock_core::delivery::{Revision, Test, Verdict};
-use penstock_core::routing::{BodyPattern, EventTypes, Filter, FilterInput, TopicPattern};
+use penstock_core::delivery::{LaneId, Revision, Test, Verdict};
+use penstock_core::routing::{
+    BodyPattern, EventTypes, Filter, FilterInput, SelectorIndex, TopicPattern,
+};
 
 use crate::base::error::Result;
 use crate::base::message::Body;
@@ -21,7 +23,7 @@ pub(crate) struct SubscriptionConfig {
 
 /// The tests that a message must pass: of its topic, its event type, a filter and a body pattern.
 pub(crate) struct Selector {
-    pub(super) since: Revision,
+    pub since: Revision,
     pub topics: Vec<TopicPattern>,
     pub event_types: Option<EventTypes>,
     filter: Option<Filter>,
@@ -56,6 +58,16 @@ impl SubscriptionConfig {
         self.versions.iter().any(|selector| selector.covers(topic))
     }
 
+    /// The topics that any version names, or `None` if one has a wildcard.
+    pub fn named_topics(&self) -> Option<Vec<&str>> {
+        self.versions.iter().flat_map(|it| &it.topics).map(TopicPattern::literal).collect()
+    }
+
+    /// Whether the version that applied under a revision is still kept.
+    pub fn has_version_for(&self, revision: Revision) -> bool {
+        self.versions[0].since <= revision
+    }
+
     pub fn subscriber(&self) -> &str {
         self.record.settings.subscriber.as_deref().unwrap_or(&self.record.name)
     }
@@ -82,6 +94,10 @@ impl Selector {
         self.event_types.is_some() || self.filter.is_some() || self.body_pattern.is_some()
     }
 
+    pub(super) fn add_to(&self, index: &mut SelectorIndex<LaneId>, lane: LaneId) {
+        index.insert(lane, self.event_types.as_ref(), self.filter.as_ref());
+    }
+
     pub fn judge(&self, topic: &str, body: Body) -> Verdict {
         if self.event_types.as_ref().is_some_and(|types| !types.matches(body.event_type)) {
             return Verdict::Failed(Test::EventType);
@@ -102,9 +118,15 @@ impl Selector {
     }
 }
 
-struct Input<'a> {
+pub(super) struct Input<'a> {
     topic: &'a str,
     body: Body<'a>,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(topic: &'a str, body: Body<'a>) -> Self {
+        Self { topic, body }
+    }
 }
 
 impl FilterInput for Input<'_> {

@@ -73,6 +73,7 @@ impl Subscription {
     pub fn wake_all(&self) {
         self.changed.send_replace(());
         self.totals.wake.notify_waiters();
+        self.totals.resume();
     }
 
     /// Tells of each change of settings from now on, and of its deletion.

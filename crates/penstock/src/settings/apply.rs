@@ -37,7 +37,7 @@ impl Settings {
     /// done in full, and the same writes can be given again.
     pub(super) async fn apply_stored(
         self: &Arc<Self>,
-        layout: &mut LayoutLock<'_>,
+        layout: &LayoutLock<'_>,
         revision: Revision,
         writes: Vec<SettingWrite>,
         vetted: &Targets,
@@ -49,7 +49,7 @@ impl Settings {
 
     async fn apply_diff(
         self: &Arc<Self>,
-        layout: &mut LayoutLock<'_>,
+        layout: &LayoutLock<'_>,
         revision: Revision,
         diff: Diff,
     ) -> Result<()> {
@@ -64,17 +64,16 @@ impl Settings {
         for subscription in &lanes.changed {
             self.pusher.follow_webhook(subscription, Arc::<Self>::clone(self));
         }
-        for lane in &lanes.ended {
-            self.pusher.stop_webhook(*lane);
+        for subscription in &lanes.deleted {
+            self.pusher.stop_webhook(subscription.id);
         }
         for config in new_topics {
             let name = format!("topic {}", config.record.name);
             self.add_topic(layout, config).await.map_err(|error| error.at(name))?;
         }
-        layout.share_memory();
         self.catalog.set_revision(revision);
         // Starting a partition does this if it fails now.
-        if let Err(error) = layout.clear_lanes(&lanes.ended, &touched).await {
+        if let Err(error) = layout.clear_lanes(&lanes.ended(), &touched).await {
             tracing::warn!("cannot free what a subscription or a replay had stored: {error}");
         }
         Ok(())
@@ -156,6 +155,7 @@ impl Settings {
                 topic.remove_partition(partition.number);
                 partition.close();
             }
+            topic.lanes.all().iter().for_each(|lane| _ = topic.lanes.set(id, lane.id, None));
         }
         new
     }
@@ -175,45 +175,57 @@ impl Settings {
         for (id, _) in subscriptions.iter().filter(|(_, config)| config.is_none()) {
             if let Some(deleted) = catalog.subscriptions_by_id.remove(id) {
                 catalog.subscriptions.remove(&deleted.name);
+                catalog.list_by_topic(&deleted.config(), false);
+                catalog.graph.remove(&deleted.name);
                 deleted.mark_deleted();
                 self.pressure.note(*id);
-                lanes.ended.push(*id);
+                lanes.deleted.push(deleted);
             }
         }
         for (id, config) in subscriptions {
             let Some(config) = config else { continue };
-            let subscription = match catalog.subscriptions_by_id.get(&id) {
+            let subscription = match catalog.subscriptions_by_id.get(&id).cloned() {
                 Some(known) if Arc::ptr_eq(&known.config(), &config) => continue,
                 Some(known) => {
+                    catalog.list_by_topic(&known.config(), false);
                     known.set_config(config);
                     self.pressure.note(id);
-                    Arc::clone(known)
+                    known
                 }
                 None => {
                     lanes.created.insert(id);
                     Subscription::new(config, share)
                 }
             };
+            catalog.list_by_topic(&subscription.config(), true);
             catalog.subscriptions_by_id.insert(id, Arc::clone(&subscription));
             catalog.subscriptions.insert(subscription.name.clone(), Arc::clone(&subscription));
             lanes.changed.push(subscription);
         }
-        catalog.graph = graph_of(catalog.subscriptions.values().map(|it| it.config()).collect())?;
+        let is_up_to_date = match &lanes.changed[..] {
+            [] => true,
+            [one] => catalog.graph.set(&one.name, &one.config().record.settings.after).is_ok(),
+            _ => false,
+        };
+        if !is_up_to_date {
+            catalog.graph =
+                graph_of(catalog.subscriptions.values().map(|it| it.config()).collect())?;
+        }
         Ok(())
     }
 
     fn update_replays(&self, replays: Changed<ReplayRecord>, lanes: &mut LaneDiff) {
         let runs = &mut self.catalog.write().replays;
         for (id, record) in replays {
-            let was_running = runs.get(&id).is_some_and(|run| run.is_running());
+            let running = runs.get(&id).filter(|run| run.is_running()).cloned();
             match (runs.get(&id), record) {
                 (Some(run), Some(record)) => run.update(record),
                 (None, Some(record)) => _ = runs.insert(id, ReplayRun::new(record)),
                 (_, None) => _ = runs.remove(&id),
             }
             match runs.get(&id).filter(|run| run.is_running()) {
-                Some(run) if !was_running => lanes.started.push(Arc::clone(run)),
-                None if was_running => lanes.ended.push(id),
+                Some(run) if running.is_none() => lanes.started.push(Arc::clone(run)),
+                None => lanes.finished.extend(running),
                 _ => {}
             }
         }

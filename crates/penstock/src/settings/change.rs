@@ -62,10 +62,10 @@ impl SettingsLock<'_> {
             batch.put(keyspace::last_change().bytes(), pack(&(revision, &writes)));
             batch.announces = Some(revision);
         }
-        let mut layout = settings.layout.lock().await;
+        let layout = settings.layout.lock().await;
         settings.services.commit(batch).await?;
         self.base = revision;
-        let applied = settings.apply_stored(&mut layout, revision, writes, vetted).await;
+        let applied = settings.apply_stored(&layout, revision, writes, vetted).await;
         // Its notice goes to the endpoint that the change has set.
         settings.events.announce(event);
         applied
@@ -135,7 +135,7 @@ impl Settings {
     }
 
     async fn catch_up_to(self: Arc<Self>, wanted: Revision) -> Result<()> {
-        let mut layout = self.layout.lock().await;
+        let layout = self.layout.lock().await;
         let applied = self.catalog.revision();
         if wanted <= applied {
             return Ok(());
@@ -143,9 +143,9 @@ impl Settings {
         let last = self.services.get_one(keyspace::last_change()).await?;
         match last.map(|it| unpack::<(Revision, _)>("change of settings", &it)).transpose()? {
             Some((revision, writes)) if revision == applied + 1 => {
-                self.apply_stored(&mut layout, revision, writes, &Targets::default()).await
+                self.apply_stored(&layout, revision, writes, &Targets::default()).await
             }
-            _ => self.reload(&mut layout).await,
+            _ => self.reload(&layout).await,
         }
     }
 
@@ -155,10 +155,10 @@ impl Settings {
 
     /// Makes the catalog what the store says.
     pub async fn load(self: &Arc<Self>) -> Result<()> {
-        self.reload(&mut self.layout.lock().await).await
+        self.reload(&self.layout.lock().await).await
     }
 
-    async fn reload(self: &Arc<Self>, layout: &mut LayoutLock<'_>) -> Result<()> {
+    async fn reload(self: &Arc<Self>, layout: &LayoutLock<'_>) -> Result<()> {
         let mut before = self.stored_revision().await?;
         for _ in 0..READ_TRIES {
             let writes = self.read_all().await?;

@@ -24,10 +24,14 @@ pub(super) fn set(graph: &mut Graph, name: &str, after: &[String]) -> Result<()>
 }
 
 impl Settings {
-    /// The graph as it would be with these prerequisites for `name`.
-    pub(super) fn graph_with(&self, name: &str, after: &[String]) -> Result<Graph> {
-        let mut graph = self.catalog.read().graph.clone();
-        set(&mut graph, name, after).map(|()| graph)
+    /// Checks that a subscription could have these prerequisites.
+    pub(super) fn check_prerequisites(&self, name: &str, after: &[String]) -> Result<()> {
+        let graph = &self.catalog.read().graph;
+        if graph.keeps_its_order_with(name, after) {
+            Ok(())
+        } else {
+            set(&mut graph.clone(), name, after)
+        }
     }
 
     /// An edge for each name. One that exists keeps its age; a new one applies from `since`.
@@ -51,8 +55,9 @@ impl Settings {
         prerequisite: &Subscription,
     ) -> Vec<SubscriptionRecord> {
         let mut dependents = Vec::new();
-        for config in self.catalog.all_subscriptions().iter().map(|it| it.config()) {
-            if config.record.settings.after.contains(&prerequisite.name) {
+        let catalog = self.catalog.read();
+        for name in catalog.graph.dependents(&prerequisite.name) {
+            if let Some(config) = catalog.subscriptions.get(name).map(|it| it.config()) {
                 let mut record = config.record.clone();
                 record.settings.after.retain(|name| *name != prerequisite.name);
                 record.edges.retain(|edge| edge.lane != prerequisite.id);
@@ -120,10 +125,7 @@ impl PartitionRpc for CountWaiting {
                     .await?;
             }
             // What is not routed yet may turn out to wait too.
-            count += partition.peek(|machine| {
-                let routed = machine.lanes().find(|(id, _)| *id == lane).map(|(_, to)| to);
-                routed.map_or(0, |routed| machine.head() - routed)
-            });
+            count += partition.peek(|machine| machine.head() - machine.routed(lane));
         }
         Ok(count)
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use penstock_core::api::{Event, EventType};
-use penstock_core::delivery::{LaneId, Millis};
+use penstock_core::delivery::Millis;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -15,7 +15,7 @@ use crate::base::records::TopicRecord;
 use crate::dead_letters::has_stored_groups;
 use crate::placement::{PartitionRpc, Work, caught_up};
 use crate::runtime::catalog::Catalog;
-use crate::runtime::partition::Machine;
+use crate::runtime::partition::Partition;
 use crate::runtime::topic::Topic;
 use crate::store::{TopicId, Trim, WriteBatch};
 
@@ -186,14 +186,16 @@ impl PartitionRpc for CountUnsettled {
             topic.tail.lock().await.resolve_doubt(&topic).await?;
         }
         let partitions = caught_up(work).await;
-        let replays = Vec::from_iter(catalog.read().replays.keys().copied());
-        Ok(partitions.iter().map(|it| it.peek(|machine| unsettled(machine, &replays))).sum())
+        Ok(partitions.iter().map(|partition| unsettled(partition)).sum())
     }
 }
 
 /// What is not routed yet may match, so it counts.
-fn unsettled(machine: &Machine, replays: &[LaneId]) -> u64 {
-    let subscriptions = machine.lanes().filter(|(lane, _)| !replays.contains(lane));
-    let unrouted = subscriptions.map(|(_, routed)| machine.head() - routed);
-    unrouted.chain(machine.statuses().map(|status| status.backlog)).sum()
+fn unsettled(partition: &Partition) -> u64 {
+    let mut lanes = partition.lanes.all();
+    lanes.retain(|lane| lane.replay.is_none());
+    partition.peek(|machine| {
+        let unrouted = lanes.iter().map(|lane| machine.head() - machine.routed(lane.id));
+        unrouted.chain(machine.statuses().map(|status| status.backlog)).sum()
+    })
 }

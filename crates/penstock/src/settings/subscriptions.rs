@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use penstock_core::access::{Kind, Rights};
 use penstock_core::api::{self, Action, Event, EventType, Secret, SubscriptionSettings};
+use penstock_core::delivery::Revision;
 use penstock_core::limits::check_name;
 use penstock_core::routing::TopicPattern;
 use serde_json::json;
@@ -21,8 +22,10 @@ use crate::runtime::subscription::Subscription;
 use crate::store::WriteBatch;
 use crate::webhook::Targets;
 
-/// How many versions of a subscription's selector stay once routing needs none of the older ones.
-const KEPT_VERSIONS: usize = 4;
+/// A trace works a miss out again, so a selector's old versions stay while their messages do. Up to
+/// this many stay in any case, and past the most only those that routing needs.
+const FEW_VERSIONS: usize = 4;
+const MOST_VERSIONS: usize = 100;
 
 impl Settings {
     /// Returns the subscription and, if it was created, its secret.
@@ -49,7 +52,7 @@ impl Settings {
             let secret = secrets::separate(&mut settings, config.as_ref().map(|it| &it.record))?;
             settings.subscriber.get_or_insert_with(|| name.to_owned());
             self.check_topics(&settings, old)?;
-            self.graph_with(name, &settings.after)?;
+            self.check_prerequisites(name, &settings.after)?;
             let known: Vec<_> = config.iter().map(|it| &it.targets).chain([&vetted]).collect();
             let targets = Targets::new(&settings, &self.target_guard, &known)?;
             if targets.has_new() {
@@ -180,11 +183,27 @@ impl Settings {
     }
 
     async fn drop_old_versions(&self, record: &mut SubscriptionRecord) -> Result<()> {
-        let Some(surplus @ 1..) = record.versions.len().checked_sub(KEPT_VERSIONS) else {
+        if record.versions.len() <= FEW_VERSIONS {
             return Ok(());
-        };
+        }
         let topics = self.catalog.topics_of(record.id);
-        if self.stats.progress(record.id, &topics).await?.iter().all(|(_, it)| it.routed == it.head)
+        let mut oldest = Revision::MAX;
+        for topic in &topics {
+            for (number, extent) in (0..).zip(topic.current_extent().await?.partitions) {
+                let first = topic.log.indexes(number, extent.sequences).await?.into_iter().next();
+                oldest = first.map_or(oldest, |batch| oldest.min(batch.index.stamp.revision));
+            }
+        }
+        let unused = record.versions[1..].partition_point(|next| next.since <= oldest);
+        let count = record.versions.len();
+        let surplus = unused.min(count - FEW_VERSIONS).max(count.saturating_sub(MOST_VERSIONS));
+        if surplus > 0
+            && self
+                .stats
+                .progress(record.id, &topics)
+                .await?
+                .iter()
+                .all(|(_, it)| it.routed == it.head)
         {
             self.flusher.flush_topics(&topics).await?;
             record.versions.drain(..surplus);

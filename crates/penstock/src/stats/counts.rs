@@ -32,10 +32,23 @@ impl Stats {
     /// Counts what has happened in a lane since its last commit.
     pub fn count(&self, lane: &Lane, mut tally: Tally) {
         let mut counts = self.counts.lock();
-        if lane.spec.replay.is_some() {
-            tally = counts.add_to_replay(lane.spec.id, tally);
+        if lane.replay.is_some() {
+            tally = counts.add_to_replay(lane.id, tally);
         }
         counts.add(&lane.matcher.config, tally, self.services.clock.wall_ms());
+    }
+
+    /// Counts the filter errors of at most so many subscriptions. One message can fail thousands of
+    /// filters, so those are stored a few at a time. Returns whether there were any.
+    pub fn count_filter_errors(&self, most: usize) -> bool {
+        let erring = std::iter::from_fn(|| self.catalog.activity.next_filter_errors()).take(most);
+        let erring = erring.filter(|(lane, _)| self.catalog.subscription_by_id(lane.id).is_some());
+        erring
+            .map(|(lane, filter_errors)| {
+                self.count(&lane, Tally { filter_errors, ..Tally::default() })
+            })
+            .count()
+            > 0
     }
 
     /// Adds the counts that have changed to a commit.

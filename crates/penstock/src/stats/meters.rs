@@ -47,8 +47,9 @@ impl RateMeter {
 /// Latencies over the last two minutes in which there were any.
 #[derive(Debug, Default)]
 pub(super) struct LatencyMeter {
-    /// The newer is last. They are made on first use, so that an idle subscription has none.
-    windows: Vec<Histogram<u64>>,
+    /// Each latency and its count, in order, for two windows. The newer is last. A histogram for each
+    /// of thousands of subscriptions would take too much memory.
+    windows: [Vec<(Millis, u64)>; 2],
     rotate_at: Millis,
 }
 
@@ -58,20 +59,23 @@ impl LatencyMeter {
     pub fn record(&mut self, now: Millis, latencies: &[Millis]) {
         if now >= self.rotate_at {
             self.rotate_at = now + Self::WINDOW_MS;
-            self.windows.drain(..self.windows.len().saturating_sub(1));
-            self.windows.push(histogram());
+            self.windows = [std::mem::take(&mut self.windows[1]), Vec::new()];
         }
-        if let Some(window) = self.windows.last_mut() {
-            // It grows to fit any value.
-            let runs = latencies.chunk_by(|a, b| a == b);
-            runs.for_each(|run| _ = window.record_n(run[0], run.len() as u64));
+        let window = &mut self.windows[1];
+        for run in latencies.chunk_by(|a, b| a == b) {
+            // Eight bits are kept, which is what the summary's histogram keeps.
+            let shift = (run[0] >> 8).checked_ilog2().map_or(0, |it| it + 1);
+            let latency = run[0] >> shift << shift;
+            match window.binary_search_by_key(&latency, |it| it.0) {
+                Ok(place) => window[place].1 += run.len() as u64,
+                Err(place) => window.insert(place, (latency, run.len() as u64)),
+            }
         }
     }
 
     /// Each latency, and how often it was seen.
     pub fn counts(&self) -> Vec<(Millis, u64)> {
-        let recorded = self.windows.iter().flat_map(|window| window.iter_recorded());
-        recorded.map(|it| (it.value_iterated_to(), it.count_at_value())).collect()
+        self.windows.concat()
     }
 
     /// The mean and the 99th percentile of some meters' counts together.

@@ -30,14 +30,13 @@ impl PartitionQuery for AskProgress {
     type Answer = Option<LaneProgress>;
 
     async fn answer(&self, _: &Stats, partition: &Partition) -> Result<Self::Answer> {
-        Ok(partition.peek(|machine| {
-            Some(LaneProgress {
-                checkpoint: machine.checkpoint(self.0)?,
-                routed: machine.lanes().find(|(lane, _)| *lane == self.0)?.1,
-                head: machine.head(),
-                has_unsettled: machine.first_unsettled(self.0).is_some(),
-            })
-        }))
+        let progress = partition.peek(|machine| LaneProgress {
+            checkpoint: machine.checkpoint(self.0),
+            routed: machine.routed(self.0),
+            head: machine.head(),
+            has_unsettled: machine.first_unsettled(self.0).is_some(),
+        });
+        Ok(partition.lanes.contains(self.0).then_some(progress))
     }
 }
 

@@ -56,6 +56,7 @@ impl Stats {
         }
         let prerequisites = config.record.settings.after.iter();
         info.warnings.extend(prerequisites.filter_map(|name| self.warn_if_disjoint(&config, name)));
+        info.warn_of_settings();
         info.stats = stats;
         info
     }
@@ -108,7 +109,8 @@ impl Stats {
         stats.processed = count.tally.processed;
         stats.failed = count.tally.failed;
         stats.skipped = count.tally.skipped;
-        stats.filter_errors = count.tally.filter_errors;
+        stats.filter_errors =
+            count.tally.filter_errors + subscription.totals.filter_errors.load(Ordering::Relaxed);
         stats.last_message_at = count.last_ack_ms.map(timestamp);
 
         stats.pressure.buffered = status.buffered;

@@ -1,6 +1,6 @@
 //! Comparisons of the machine with the model, and bounds on its memory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::driver::Driver;
 use super::model::TIMED_OUT;
@@ -23,16 +23,30 @@ impl Driver {
         assert!(overdue.is_none(), "a lease has outlived its timeout: {overdue:?}");
 
         let mut live_pages = BTreeSet::new();
-        for (lane, status) in self.machine.lanes.iter().zip(self.machine.statuses()) {
-            let end = self.log.head().min(self.settings.interests[&lane.id].until);
-            assert!(lane.summary.routed >= end, "{} is not routed", lane.id);
-            self.check_status(lane, status);
+        for id in self.model.lanes() {
+            let end = self.log.head().min(self.settings.interests[&id].until);
+            assert!(self.machine.routed(id) >= end, "{id} is not routed");
+            let Some(lane) = self.machine.lane(id) else {
+                assert_eq!(self.model.live(id), [0; 0], "{id} is dormant");
+                continue;
+            };
+            self.check_status(lane, lane.status());
             for at in self.model.live(lane.id) {
                 assert!(!self.model.is_late_to_expire(lane.id, at), "{}/{at} lives on", lane.id);
                 live_pages.insert(page_of(at));
             }
         }
         assert_eq!(self.machine.live_pages(), live_pages);
+    }
+
+    /// Reports name only the lanes that have changed, and must miss none.
+    pub fn check_report(&mut self) {
+        self.machine.report(|lane, status| match status {
+            Some(status) => _ = self.reported.insert(lane, status),
+            None => _ = self.reported.remove(&lane),
+        });
+        let all = BTreeMap::from_iter(self.machine.lanes.iter().map(|it| (it.id, it.status())));
+        assert_eq!(self.reported, all);
     }
 
     fn check_status(&self, lane: &Lane, status: LaneStatus) {
@@ -46,7 +60,7 @@ impl Driver {
         assert_eq!(status.has_ready, has_ready && lane.replay.is_none_or(|it| it.permits > 0));
 
         assert_eq!(status.in_flight, model.subscription(id).leases.len() as u64);
-        assert_eq!(self.machine.checkpoint(id), Some(model.checkpoint(id)));
+        assert_eq!(self.machine.checkpoint(id), model.checkpoint(id));
         assert_eq!(self.machine.first_unsettled(id), model.backlog(id).first().copied());
         if model.is_replay(id) {
             return self.check_replay_progress(id);
@@ -100,7 +114,10 @@ impl Driver {
     fn check_standing(&mut self, lane: LaneId, at: Sequence) {
         let standing = loop {
             self.load(lane, page_of(at));
-            let standing = self.machine.explain(lane, at, self.model.key(at)).unwrap();
+            let standing = self
+                .machine
+                .explain(lane, at, self.model.key(at), self.model.messages[at as usize].revision)
+                .unwrap();
             if !standing.is_key_away {
                 break standing;
             }
@@ -170,7 +187,7 @@ impl Driver {
 
     /// Just after the time is told, keys in memory follow the budget and the work in hand.
     pub fn check_key_memory(&mut self) {
-        for lane in &self.machine.lanes {
+        for lane in self.machine.lanes.iter() {
             assert!(lane.ready.len() <= 2 * MOST_READ_AHEAD, "the ready set has grown");
             let busiest = self.busiest.entry(lane.id).or_default();
             *busiest =

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::model::{Message, Model};
-use super::store::{Batch, FragileMap, Log, Progress, Settings};
+use super::model::Model;
+use super::store::{FragileMap, Log, Progress, Settings};
 use super::workers::Workers;
 use crate::delivery::{
-    Action, Changes, Exchange, LaneId, LaneOrigin, Meta, Millis, Need, PageNumber, Partition,
-    Sequence, page_of,
+    Action, Changes, Cursor, Exchange, LaneId, LaneOrigin, LaneSpec, LaneStatus, Millis, Need,
+    PageNumber, Partition, Sequence, page_of,
 };
 
 /// A machine that is still busy after this many turns never comes to rest.
@@ -38,8 +38,11 @@ pub struct Driver {
     pub busiest: BTreeMap<LaneId, usize>,
     /// A message that was published with the machine at rest, and so with exact counts.
     pub published_at_rest: Option<Sequence>,
+    /// What the machine last reported of each lane that is awake.
+    pub reported: BTreeMap<LaneId, LaneStatus>,
     durable_live_pages: BTreeSet<PageNumber>,
     progress: BTreeMap<LaneId, Progress>,
+    stored_cursor: Option<Cursor>,
     write: Option<Write>,
     /// Needs that were polled, and are not served yet.
     reads: Vec<Need>,
@@ -53,7 +56,7 @@ impl Driver {
         Self {
             verbose,
             now: 1000,
-            machine: Partition::new(0, seed),
+            machine: Partition::new(0, Cursor::default(), None, seed),
             model: Model::default(),
             workers: Workers::default(),
             log: Log::default(),
@@ -63,8 +66,10 @@ impl Driver {
             durable: Model::default(),
             busiest: BTreeMap::new(),
             published_at_rest: None,
+            reported: BTreeMap::new(),
             durable_live_pages: BTreeSet::new(),
             progress: BTreeMap::new(),
+            stored_cursor: None,
             write: None,
             reads: Vec::new(),
             spill_maps: BTreeMap::new(),
@@ -75,36 +80,10 @@ impl Driver {
     /// Tells the time, as must be done before each call.
     pub fn tick(&mut self) {
         self.machine.advance_to(self.now);
-        let mut jitter = |lane, at| self.machine.explain(lane, at, None)?.retry_at;
+        let mut jitter = |lane, at| self.machine.explain(lane, at, None, 0)?.retry_at;
         self.model.advance_to(self.now, &mut jitter);
         self.check_key_memory();
-    }
-
-    pub fn publish(&mut self, metas: &[Meta], route: bool) {
-        let revision = self.settings.revision;
-        let batch = self.log.append(metas, revision);
-        trace!(self, "publish {batch:?}, route {route}: {metas:?}");
-        self.model.messages.extend(metas.iter().map(|&meta| Message { meta, revision }));
-        self.tick();
-        self.machine.set_head(self.log.head());
-        if route {
-            self.route(&batch);
-        }
-    }
-
-    fn route(&mut self, Batch { range, revision }: &Batch) {
-        let metas = self.log.index(range.clone());
-        for lane in self.model.lanes() {
-            let interest = self.settings.interests[&lane];
-            let verdict = |at| interest.verdict(at, *revision);
-            let by_place = |place| verdict(range.start + place as u64);
-            self.machine.limit_buffer(lane, self.buffer_limit(lane));
-            self.machine.route(lane, range.start, &metas, *revision, by_place);
-            let (_, routed) = self.machine.lanes().find(|(id, _)| *id == lane).unwrap();
-            for at in self.model.subscription(lane).entries.len() as u64..routed {
-                self.route_or_overflow(lane, at, verdict(at));
-            }
-        }
+        self.check_report();
     }
 
     /// Passes on the settings, which have changed and are durable.
@@ -113,10 +92,17 @@ impl Driver {
         self.settings.revision += 1;
         let Settings { specs, interests, revision, .. } = &self.settings;
         trace!(self, "revision {revision}: {specs:?}");
+        let mut origins = BTreeMap::new();
+        for spec in specs.iter().filter(|spec| !self.progress.contains_key(&spec.id)) {
+            let interest = interests[&spec.id];
+            if spec.replay.is_some() || interest.history_revision.is_some() {
+                origins.insert(spec.id, LaneOrigin::at(interest.from));
+            }
+        }
         self.progress.retain(|lane, _| specs.iter().any(|spec| spec.id == *lane));
         specs.iter().for_each(|spec| _ = self.progress.entry(spec.id).or_default());
-        self.machine.set_lanes(specs, |lane| LaneOrigin::at(interests[&lane].from));
         self.model.configure(specs, |lane| interests[&lane].from);
+        self.set_lanes(origins);
         self.end_replays();
     }
 
@@ -143,6 +129,7 @@ impl Driver {
     }
 
     pub fn load(&mut self, lane: LaneId, page: PageNumber) {
+        self.wake(lane);
         if !self.machine.has_page(lane, page) {
             let lacking = Vec::from_iter(self.machine.lacking(lane, page));
             let stored = |lane| self.progress[&lane].page(page).filter(|_| lacking.contains(&lane));
@@ -155,7 +142,7 @@ impl Driver {
 
     pub fn family_of(&self, lane: LaneId) -> Vec<LaneId> {
         let Partition { lanes, families, .. } = &self.machine;
-        let family = self.machine.lane(lane).map_or(&[][..], |lane| &families[lane.family]);
+        let family = self.machine.lane(lane).map_or(&[][..], |lane| &families[&lane.family]);
         family.iter().map(|index| lanes[*index].id).collect()
     }
 
@@ -210,16 +197,11 @@ impl Driver {
         self.tick();
         match need {
             Need::Page(lane, page) => self.load(lane, page),
-            Need::Route(range) => {
-                let due = self.machine.lanes().filter(|(_, routed)| range.contains(routed));
-                for (lane, _) in Vec::from_iter(due) {
-                    self.load(lane, page_of(range.start));
-                }
-                self.log.batches(range).iter().take(most_batches).for_each(|it| self.route(it));
-            }
+            Need::Dispatch(range) => self.dispatch(range, most_batches),
+            Need::Route(range) => self.route_those_behind(range, most_batches),
             Need::Admit(lane, range) => {
                 self.load(lane, page_of(range.start));
-                self.machine.admit(range.start, &self.log.index(range));
+                self.machine.admit(lane, range.start, &self.log.index(range));
             }
             Need::Review(lane, range) => self.review(lane, range, 0),
             Need::Exchange(lane) => {
@@ -246,6 +228,8 @@ impl Driver {
     pub fn store(&mut self) -> Option<u64> {
         let Write { changes, model, live_pages } = self.write.take()?;
         trace!(self, "store generation {}", changes.generation);
+        self.stored_cursor =
+            changes.cursor.map(|it| Cursor::decode(&it).unwrap()).or(self.stored_cursor);
         for lane in changes.lanes {
             if let Some(progress) = self.progress.get_mut(&lane.lane) {
                 progress.apply(lane);
@@ -301,9 +285,17 @@ impl Driver {
         self.exchange = None;
         self.workers.hang_up();
         let (specs, start) = (&self.settings.specs, self.log.start);
-        self.machine = Partition::new(self.log.head(), seed);
+        let stored = self.stored_cursor.unwrap_or_default();
+        let cursor = Cursor { dispatched: stored.dispatched.max(start), ..stored };
+        self.machine = Partition::new(self.log.head(), cursor, self.stored_cursor, seed);
         self.machine.advance_to(self.now);
-        self.machine.set_lanes(specs, |lane| self.progress[&lane].origin(start));
+        let origin_of = |spec: &LaneSpec| {
+            let is_unread =
+                self.settings.interests[&spec.id].history_revision > Some(stored.history_revision);
+            let new = (is_unread || spec.replay.is_some()).then(|| LaneOrigin::at(start));
+            Some((spec.id, self.progress[&spec.id].origin(start).or(new)?))
+        };
+        let origins = specs.iter().filter_map(origin_of).collect();
 
         let messages = std::mem::take(&mut self.model.messages);
         self.model = Model { now: self.now, messages, ..self.durable.clone() };
@@ -313,6 +305,8 @@ impl Driver {
             subscription.permits = 0;
             subscription.pass_over(start);
         }
+        self.reported.clear();
+        self.set_lanes(origins);
         self.end_replays();
         self.check_confirmations();
         if self.settings.topic_deleted {

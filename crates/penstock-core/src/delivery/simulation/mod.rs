@@ -6,6 +6,9 @@
 //! [`overflow`] and [`replays`] each hold their feature's rules, driving and steps. Every run ends
 //! with a [`drain`], which shows that nothing is stuck.
 //!
+//! Most runs have a few lanes and short pages. Some have hundreds of lanes, and some the page size
+//! that ships.
+//!
 //! `PENSTOCK_SEEDS=10000` runs more seeds. `PENSTOCK_SEED=7` runs one, and prints its steps.
 
 /// Prints a step, if a single seed is being run.
@@ -18,6 +21,7 @@ macro_rules! trace {
 }
 
 mod checks;
+mod dispatch;
 mod drain;
 mod driver;
 mod model;

@@ -161,14 +161,10 @@ impl Model {
             return self.select(lane, at, verdict);
         }
         let outcome = match verdict {
-            Verdict::Outside => Outcome::Final(State::Outside),
-            Verdict::Failed(test) => Outcome::Final(State::failing(test)),
+            Verdict::Outside | Verdict::Failed(_) => Outcome::Final(State::Outside),
             Verdict::Match => Outcome::Unsettled,
         };
-        let subscription = self.subscription_mut(lane);
-        subscription.tally.filter_errors +=
-            u64::from(outcome == Outcome::Final(State::FilterFailed));
-        subscription.entries.push(ExpectedDelivery::new(outcome));
+        self.subscription_mut(lane).entries.push(ExpectedDelivery::new(outcome));
         self.skip_down_the_graph(at);
     }
 

@@ -47,8 +47,8 @@ impl Driver {
         let before = is_exact.then(|| self.model.buffered(lane));
         self.model.route(lane, at, verdict);
 
-        let overflowed =
-            self.machine.lane(lane).unwrap().ledger.state(at) == Some(State::Overflowed);
+        let state = self.machine.lane(lane).and_then(|lane| lane.ledger.state(at));
+        let overflowed = state == Some(State::Overflowed);
         let needs_room = self.model.outcome(lane, at) == Some(Outcome::Unsettled)
             && self.model.messages[at as usize].meta.not_before <= self.now;
         let Some(limit) = limit.filter(|_| needs_room) else {
@@ -73,7 +73,7 @@ impl Driver {
 
     /// Retries the oldest overflowed entries that there is room for, and returns how many.
     pub fn return_overflow(&mut self, lane: LaneId) -> usize {
-        let buffered = self.machine.lane(lane).unwrap().buffered();
+        let buffered = self.machine.lane(lane).map_or(0, |lane| lane.buffered());
         let room = self.buffer_limit(lane).unwrap_or(u64::MAX).saturating_sub(buffered);
         let mut oldest = self.model.overflowed(lane);
         oldest.truncate(room as usize);

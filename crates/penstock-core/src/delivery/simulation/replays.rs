@@ -188,7 +188,10 @@ impl Workload {
         let policy = self.driver.model.subscription(owner).spec.policy;
         let settings = &mut self.driver.settings;
         let id = settings.interests.len() as u64;
-        settings.interests.insert(id, Interest { from, until, percent, salt, buffer_limit: 0 });
+        settings.interests.insert(
+            id,
+            Interest { history_revision: None, from, until, percent, salt, buffer_limit: 0 },
+        );
         settings.specs.push(LaneSpec { id, policy, prerequisites: Vec::new(), replay });
         self.driver.apply_settings();
     }

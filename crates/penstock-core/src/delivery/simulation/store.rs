@@ -69,6 +69,8 @@ pub struct Interest {
     pub salt: u64,
     /// Applies while its policy has `exact_buffer`.
     pub buffer_limit: u64,
+    /// The revision that made it, if it begins in the past.
+    pub history_revision: Option<Revision>,
 }
 
 impl Interest {
@@ -109,7 +111,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn apply(&mut self, changes: LaneChanges) {
-        self.summary = changes.summary.or(self.summary.take());
+        self.summary = changes.summary.unwrap_or(self.summary.take());
         self.tally += changes.tally;
         for page in changes.pages {
             let (to, from) = match page.live {
@@ -125,11 +127,15 @@ impl Progress {
         self.live.get(&number).or(self.closed.get(&number)).map(Vec::as_slice)
     }
 
-    pub fn origin(&self, log_start: Sequence) -> LaneOrigin {
-        let Some(summary) = &self.summary else { return LaneOrigin::at(log_start) };
-        let mut origin = LaneOrigin::stored(summary, log_start).unwrap();
+    /// `None` if nothing is stored that keeps the lane awake.
+    pub fn origin(&self, log_start: Sequence) -> Option<LaneOrigin> {
+        let mut origin = match &self.summary {
+            Some(summary) => LaneOrigin::stored(summary, log_start).unwrap(),
+            None if self.live.is_empty() => return None,
+            None => LaneOrigin::following(),
+        };
         self.live.iter().for_each(|(number, bytes)| origin.add_page(*number, bytes).unwrap());
-        origin
+        Some(origin)
     }
 
     pub fn trim(&mut self, log_start: Sequence, needed: &BTreeSet<PageNumber>) {

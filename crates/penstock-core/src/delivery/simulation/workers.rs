@@ -183,7 +183,7 @@ impl Driver {
         let holder = self.holder(receipt);
         let applied = self.machine.fail(lane, at, token, fault.clone());
         trace!(self, "fail {lane}/{at} with {fault:?}: {applied}");
-        let mut jitter = |lane, at| self.machine.explain(lane, at, None)?.retry_at;
+        let mut jitter = |lane, at| self.machine.explain(lane, at, None, 0)?.retry_at;
         assert_eq!(applied, self.model.fail(holder, at, token, fault, &mut jitter));
     }
 

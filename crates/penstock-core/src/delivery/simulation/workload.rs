@@ -9,11 +9,13 @@ use super::driver::Driver;
 use super::store::Interest;
 use super::workers::Receipt;
 use crate::api::Category;
+use crate::delivery::page::TEST_PAGE_LEN;
 use crate::delivery::{
-    Action, Fault, LaneId, LaneSpec, Meta, Millis, NextTry, Policy, Prerequisite, page_of,
+    Action, Fault, LaneId, LaneSpec, Meta, Millis, NextTry, PAGE_LEN, Policy, Prerequisite, page_of,
 };
 
 const MOST_LANES: usize = 5;
+const CROWD: usize = 200;
 const MOST_MESSAGES: u64 = 200;
 /// A prerequisite that has no lane in this partition.
 const ELSEWHERE: LaneId = LaneId::MAX;
@@ -63,6 +65,12 @@ const STEPS: &[(u32, Step)] = &[
 
 pub fn run(seed: u64, verbose: bool) {
     let mut workload = Workload::new(seed, verbose);
+    TEST_PAGE_LEN.set(if seed % 40 == 1 { PAGE_LEN } else { 16 });
+    match seed % 40 {
+        0 => workload.add_crowd(),
+        1 => workload.begin_near_the_end_of_a_page(),
+        _ => {}
+    }
     let random = &mut workload.random;
     let mut deck = Vec::new();
     for &(weight, step) in STEPS {
@@ -85,6 +93,8 @@ pub fn run(seed: u64, verbose: bool) {
 pub struct Workload {
     pub driver: Driver,
     pub random: Rng,
+    most_lanes: usize,
+    most_messages: u64,
     keys: u64,
     keyless_percent: u8,
     /// How many messages have a `ttl`, and how many keyless ones a delay.
@@ -98,6 +108,8 @@ impl Workload {
         let mut random = Rng::with_seed(seed);
         Self {
             driver: Driver::new(random.u64(..), verbose),
+            most_lanes: MOST_LANES,
+            most_messages: MOST_MESSAGES,
             keys: random.choice([1, 2, 4, 12, 200]).unwrap(),
             keyless_percent: random.choice([0, 20, 20, 80]).unwrap(),
             timed_percent: random.choice([0, 10, 50]).unwrap(),
@@ -142,7 +154,7 @@ impl Workload {
     }
 
     pub fn publish(&mut self) {
-        if self.driver.settings.topic_deleted || self.driver.log.head() >= MOST_MESSAGES {
+        if self.driver.settings.topic_deleted || self.driver.log.head() >= self.most_messages {
             return;
         }
         let most = self.pick(&[1, 3, 3, 8, 40]);
@@ -257,25 +269,42 @@ impl Workload {
         }
     }
 
+    /// Hundreds of lanes, each of which matches little.
+    fn add_crowd(&mut self) {
+        (self.most_lanes, self.most_messages) = (CROWD + MOST_LANES, 40);
+        (0..CROWD).for_each(|_| self.add_lane());
+    }
+
+    fn begin_near_the_end_of_a_page(&mut self) {
+        let before = PAGE_LEN - self.random.u64(10..60);
+        self.most_messages += before;
+        self.driver.publish(&vec![Meta::default(); before as usize], false);
+        self.driver.rest();
+        self.driver.trim(before);
+    }
+
     fn add_lane(&mut self) {
         let (lanes, settings) = (self.driver.model.owners(), &self.driver.settings);
-        if lanes.len() >= MOST_LANES || settings.topic_deleted {
+        if lanes.len() >= self.most_lanes || settings.topic_deleted {
             return;
         }
         let (id, revision) = (settings.interests.len() as u64, settings.revision + 1);
         let place = self.random.usize(..=lanes.len()).max(self.random.usize(..=lanes.len()));
         let since = self.pick(&[0, revision]);
-        let mut after: Vec<_> =
-            lanes[..place].iter().copied().filter(|_| self.chance(60)).collect();
+        let is_crowded = self.most_lanes > MOST_LANES;
+        let earlier = lanes[..place].iter().rev().take(if is_crowded { 2 } else { place }).copied();
+        let mut after =
+            Vec::from_iter(earlier.filter(|_| self.chance(if is_crowded { 10 } else { 60 })));
         after.extend(self.chance(2).then_some(ELSEWHERE));
         let prerequisites = after.into_iter().map(|lane| Prerequisite { lane, since }).collect();
         let spec = LaneSpec { replay: None, id, policy: self.policy(), prerequisites };
-        let from = self.pick(&[self.driver.log.start, self.driver.log.head()]);
+        let history_revision = self.chance(50).then_some(revision);
         let interest = Interest {
-            from,
+            from: history_revision.map_or(self.driver.log.head(), |_| self.driver.log.start),
+            history_revision,
             until: u64::MAX,
             buffer_limit: self.pick(&[1, 2, 5, 20]),
-            percent: self.pick(&[100, 90, 50]),
+            percent: self.pick(if is_crowded { &[1, 2] } else { &[100, 100, 90, 50, 10] }),
             salt: self.random.u64(..),
         };
         self.driver.settings.interests.insert(id, interest);

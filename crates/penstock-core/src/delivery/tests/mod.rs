@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::page::page_len;
 use super::*;
 use crate::api::Category;
 use crate::spill_map::SpillKey;
@@ -39,6 +40,7 @@ fn sequences(grants: &[Grant]) -> Vec<Sequence> {
 /// A partition whose lanes match everything, with a driver that never fails or delays.
 struct Rig {
     machine: Partition,
+    specs: Vec<LaneSpec>,
     log: Vec<Meta>,
     pages: HashMap<(LaneId, PageNumber), Vec<u8>>,
     spill_maps: HashMap<LaneId, HashMap<SpillKey, Vec<u8>>>,
@@ -48,15 +50,18 @@ struct Rig {
 
 impl Rig {
     fn new(policy: Policy) -> Self {
-        let machine = Partition::new(0, 1);
-        let (pages, spill_maps) = Default::default();
-        let mut rig = Self { machine, log: Vec::new(), pages, spill_maps, metas_read: 0 };
+        let machine = Partition::new(0, Cursor::default(), None, 1);
+        let (specs, pages, spill_maps) = Default::default();
+        let mut rig = Self { machine, specs, log: Vec::new(), pages, spill_maps, metas_read: 0 };
         rig.set_lanes(&[LaneSpec { policy, ..spec(LANE, &[]) }]);
         rig
     }
 
     fn set_lanes(&mut self, specs: &[LaneSpec]) {
-        self.machine.set_lanes(specs, |_| LaneOrigin::at(0));
+        let is_known = |id| self.specs.iter().any(|spec| spec.id == id);
+        let origin = |id| if is_known(id) { LaneOrigin::following() } else { LaneOrigin::at(0) };
+        self.machine.set_lanes(specs, origin);
+        self.specs = specs.to_vec();
     }
 
     fn publish(&mut self, metas: &[Meta]) {
@@ -78,7 +83,11 @@ impl Rig {
                 let exchanged = exchange.run(self.spill_maps.entry(*lane).or_default());
                 return assert!(self.machine.end_exchange(exchanged));
             }
-            Need::Route(range) => (self.machine.lanes().map(|(lane, _)| lane).collect(), range),
+            Need::Dispatch(range) => {
+                self.specs.iter().for_each(|spec| self.machine.add_lane(spec));
+                return self.machine.dispatch(range.end, self.specs.iter().map(|spec| spec.id));
+            }
+            Need::Route(range) => (self.machine.lanes_to_route(range), range),
             Need::Admit(lane, range) | Need::Review(lane, range) => (vec![*lane], range),
         };
         self.metas_read += range.clone().count();
@@ -86,9 +95,9 @@ impl Rig {
             self.load(lane, page_of(range.start));
             let (first, metas) = (range.start, &self.log[range.start as usize..range.end as usize]);
             match need {
-                Need::Admit(..) => self.machine.admit(first, metas),
+                Need::Admit(..) => self.machine.admit(lane, first, metas),
                 Need::Review(..) => _ = self.machine.review(lane, first, metas, 0),
-                _ => self.machine.route(lane, first, metas, 0, |_| Verdict::Match),
+                _ => self.machine.route(lane, first, metas, 0, 0..metas.len()),
             }
         }
     }
@@ -128,7 +137,7 @@ impl Rig {
 
     fn standing(&mut self, lane: LaneId, at: Sequence) -> Standing {
         self.load(lane, page_of(at));
-        self.machine.explain(lane, at, self.log[at as usize].key).unwrap()
+        self.machine.explain(lane, at, self.log[at as usize].key, 0).unwrap()
     }
 
     fn assert_little_is_in_memory(&self) {
@@ -275,7 +284,7 @@ fn pages_that_expire_for_many_lanes_make_their_dead_letters_as_allowed_and_keep_
     let policy = Policy { spare_pages: 0, ..POLICY };
     rig.set_lanes(&Vec::from_iter((0..50).map(|lane| LaneSpec { policy, ..spec(lane, &[]) })));
     let expiring = Meta { expires_at: HOUR.try_into().ok(), ..keyed(1) };
-    rig.publish(&[expiring; (PAGES * PAGE_LEN) as usize]);
+    rig.publish(&vec![expiring; (PAGES * page_len()) as usize]);
     rig.machine.advance_to(HOUR);
     rig.rest();
     assert!(rig.machine.statuses().all(|status| status.dead_letters == 0));
@@ -290,7 +299,7 @@ fn pages_that_expire_for_many_lanes_make_their_dead_letters_as_allowed_and_keep_
         rig.rest();
         assert!(rig.machine.lanes.iter().all(|lane| lane.ledger.resident().len() <= 4));
     }
-    assert_eq!(made, 50 * PAGES * PAGE_LEN);
+    assert_eq!(made, 50 * PAGES * page_len());
     assert!(rig.pages.values().all(|page| page.len() < 10));
 }
 
@@ -298,7 +307,7 @@ fn pages_that_expire_for_many_lanes_make_their_dead_letters_as_allowed_and_keep_
 fn a_lane_loads_no_page_for_the_sake_of_one_that_it_has_nothing_to_do_with() {
     let mut rig = Rig::new(POLICY);
     rig.set_lanes(&[spec(LANE, &[]), spec(1, &[]), spec(2, &[(LANE, 0)])]);
-    rig.publish(&[Meta::default(); 20 * PAGE_LEN as usize]);
+    rig.publish(&vec![Meta::default(); 20 * page_len() as usize]);
     assert_eq!(Vec::from_iter(rig.machine.lacking(2, 5)), [LANE, 2]);
     rig.load(2, 5);
     assert!(rig.machine.has_page(LANE, 5) && !rig.machine.has_page(1, 5));
@@ -320,4 +329,57 @@ fn while_space_is_short_a_failure_costs_nothing_and_makes_no_dead_letter() {
     let grant = rig.lease(1)[0];
     rig.nack(grant, NextTry::Backoff);
     assert_eq!(rig.standing(LANE, 0).state, Some(State::Dead));
+}
+
+#[test]
+fn a_lane_pays_nothing_for_a_miss_and_leaves_nothing_but_its_pages_once_it_is_idle() {
+    let mut rig = Rig::new(POLICY);
+    rig.publish(&[keyed(1)]);
+    rig.machine.set_head(1000);
+    rig.machine.dispatch(1000, []);
+    let changes = rig.machine.take_changes();
+    assert!(changes.cursor.is_some() && changes.lanes.is_empty(), "{changes:?}");
+    assert_eq!(rig.machine.routed(LANE), 1000);
+
+    let grant = rig.lease(1)[0];
+    rig.ack(grant);
+    rig.rest();
+    rig.machine.report(|_, _| {});
+    rig.machine.advance_to(HOUR);
+    let mut reports = Vec::new();
+    rig.machine.report(|lane, status| reports.push((lane, status)));
+    assert_eq!((reports, rig.machine.next_deadline()), (vec![(LANE, None)], None));
+    rig.machine.add_lane(&spec(LANE, &[]));
+    assert_eq!(rig.standing(LANE, 0).state, Some(State::Acked));
+}
+
+#[test]
+fn a_call_visits_only_the_lanes_that_it_changes() {
+    let mut rig = Rig::new(POLICY);
+    rig.set_lanes(&Vec::from_iter((0..300).map(|lane| spec(lane, &[]))));
+    rig.publish(&[keyed(1)]);
+    rig.machine.report(|_, _| {});
+    let grant = rig.lease(1)[0];
+    rig.ack(grant);
+    let mut reported = Vec::new();
+    rig.machine.report(|lane, _| reported.push(lane));
+    assert_eq!((reported, rig.machine.take_changes().lanes.len()), (vec![LANE], 1));
+}
+
+#[test]
+fn delays_end_on_time_and_most_of_them_without_a_read_of_the_index() {
+    let mut rig = Rig::new(POLICY);
+    let delayed = |at: u64| Meta { not_before: (1 + at * 7 % 16) * 100, ..Meta::default() };
+    rig.publish(&Vec::from_iter((0..16).map(delayed)));
+    let mut reviews = 0;
+    for step in 1..=16 {
+        rig.machine.advance_to(step * 100 - 1);
+        assert!(rig.lease(1).is_empty());
+        rig.machine.advance_to(step * 100);
+        reviews += usize::from(rig.machine.lanes[0].ledger.reviews.due(step * 100).is_some());
+        let grant = rig.lease(2)[0];
+        assert_eq!(rig.log[grant.sequence as usize].not_before, step * 100);
+        assert!(rig.ack(grant));
+    }
+    assert_eq!(reviews, 4);
 }

@@ -71,6 +71,24 @@ impl Graph {
         true
     }
 
+    /// Whether [`Graph::set`] would succeed and move no node. It costs only as much as the list.
+    pub fn keeps_its_order_with(&self, name: &str, after: &[impl AsRef<str>]) -> bool {
+        let own = self.position(name).unwrap_or(usize::MAX);
+        Self::check_list(name, after).is_ok()
+            && after
+                .iter()
+                .all(|it| self.position(it.as_ref()).is_some_and(|position| position < own))
+    }
+
+    /// The nodes that come directly after one.
+    pub fn dependents(&self, name: &str) -> impl Iterator<Item = &str> {
+        let own = self.position(name).unwrap_or(self.nodes.len());
+        self.nodes[own..]
+            .iter()
+            .filter(move |node| node.after.contains(&own))
+            .map(|node| &*node.name)
+    }
+
     /// Every name, prerequisites first.
     pub fn order(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().map(|node| &*node.name)

@@ -98,7 +98,6 @@ impl Bus {
         let edit = async move { changes.edit_subscription(&name, force, &rights, edit).await };
         let (subscription, secret) = self.change(edit).await?;
         let mut info = self.parts().stats.describe_subscription(subscription).await?;
-        info.warn_of_settings();
         let created = secret.is_some();
         info.secret = secret;
         Ok((info, created))
@@ -125,10 +124,11 @@ impl Bus {
 
     /// A subscription's settings and stats.
     pub async fn subscription(&self, name: &str) -> Result<SubscriptionInfo> {
-        let subscription = self.parts().catalog.subscription(name)?;
-        let mut info = self.parts().stats.describe_subscription(subscription).await?;
-        info.warn_of_settings();
-        Ok(info)
+        Ok(self
+            .parts()
+            .stats
+            .describe_subscription(self.parts().catalog.subscription(name)?)
+            .await?)
     }
 
     /// Lists subscriptions by name.
@@ -142,8 +142,7 @@ impl Bus {
         is_shown: impl Fn(&str) -> bool,
     ) -> Result<Page<SubscriptionInfo>> {
         let page = self.parts().catalog.subscription_page(paging, is_shown)?;
-        let mut items = self.parts().stats.describe_subscriptions(&page.items).await?;
-        items.iter_mut().for_each(SubscriptionInfo::warn_of_settings);
+        let items = self.parts().stats.describe_subscriptions(&page.items).await?;
         Ok(Page::new(items, page.next))
     }
 

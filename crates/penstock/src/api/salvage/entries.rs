@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use penstock_core::delivery::{LaneOrigin, PageRepair, page_of};
+use penstock_core::delivery::{Cursor, LaneOrigin, PageRepair, page_of};
 
 use super::{FoundPartition, FoundTopic, Loss, Salvage};
 use crate::base::error::Error;
@@ -96,9 +96,14 @@ impl Salvage {
             b'L' => {
                 let [topic, number, lane] = last_numbers(key);
                 let Some(partition) = self.partition(topic, number) else { return Ok(false) };
-                let summary = LaneOrigin::stored(value, 0).map_err(|_| Error::malformed("lane"))?;
-                partition.routed = partition.routed.max(summary.routed());
-                partition.lanes.insert(lane);
+                let routed = if lane == keyspace::CURSOR {
+                    Cursor::decode(value).map(|cursor| cursor.dispatched)
+                } else {
+                    partition.lanes.insert(lane);
+                    LaneOrigin::stored(value, 0).map(|origin| origin.routed().unwrap_or(0))
+                };
+                partition.routed =
+                    partition.routed.max(routed.map_err(|_| Error::malformed("lane"))?);
             }
             letter @ (b'P' | b'Q') => {
                 let [topic, number, lane, page] = last_numbers(key);

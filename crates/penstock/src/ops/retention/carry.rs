@@ -262,7 +262,8 @@ impl<'a> Pass<'a> {
                 &self.holders[number].partition,
                 &longest_gaps(span, needs),
                 &mut batch,
-            );
+            )
+            .await?;
         }
         self.retention.commit_forgetting(batch).await
     }

@@ -4,12 +4,17 @@ use std::ops::Range;
 
 use penstock_core::delivery::{PAGE_LEN, Sequence, page_of};
 
+use crate::base::error::Result;
 use crate::base::keyspace::LaneRecord;
-use crate::runtime::partition::{Machine, Partition};
+use crate::runtime::partition::{Machine, Partition, lanes_with_records};
 use crate::store::WriteBatch;
 
 /// Deletes the failures of some sequences, and the pages that lie wholly among them.
-pub(super) fn forget(partition: &Partition, gaps: &[Range<Sequence>], batch: &mut WriteBatch) {
+pub(super) async fn forget(
+    partition: &Partition,
+    gaps: &[Range<Sequence>],
+    batch: &mut WriteBatch,
+) -> Result<()> {
     // Retrying a dead letter reads its prerequisites' states, so every lane keeps its page.
     let kept = partition.peek(Machine::live_pages);
     let mut pages = Vec::new();
@@ -21,10 +26,17 @@ pub(super) fn forget(partition: &Partition, gaps: &[Range<Sequence>], batch: &mu
         }
     }
     batch.fences.push(partition.fence());
-    for lane in partition.lanes().iter() {
-        for (kind, ranges) in [(LaneRecord::Failure, gaps), (LaneRecord::ClosedPage, &pages)] {
-            let records = kind.of_lane(partition.log.id, partition.number, lane.spec.id);
-            ranges.iter().for_each(|it| batch.delete_range(records.clone().between(it.clone())));
+    for (kind, ranges) in [(LaneRecord::Failure, gaps), (LaneRecord::ClosedPage, &pages)] {
+        if ranges.is_empty() {
+            continue;
+        }
+        for (lane, first) in
+            lanes_with_records(&partition.log, kind, Some(partition.number)).await?
+        {
+            let records = kind.of_lane(partition.log.id, partition.number, lane);
+            let ranges = ranges.iter().filter(|range| first < range.end);
+            ranges.for_each(|it| batch.delete_range(records.clone().between(it.clone())));
         }
     }
+    Ok(())
 }

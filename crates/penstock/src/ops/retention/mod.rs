@@ -151,10 +151,10 @@ impl Retention {
                     (topic.extent.lock().partitions[number].clone(), now - LEAST_AGE);
                 young_from = topic.log.first_since(partition.number, &extent, 0, since).await?;
             }
-            for lane in partition.lanes().iter() {
-                let first = partition.peek(|machine| machine.first_unsettled(lane.spec.id));
+            for lane in partition.awake_lanes() {
+                let first = partition.peek(|machine| machine.first_unsettled(lane.id));
                 if first.is_some_and(|first| first < young_from)
-                    && let Entry::Vacant(unreported) = progress.reported.entry(lane.spec.id)
+                    && let Entry::Vacant(unreported) = progress.reported.entry(lane.id)
                 {
                     unreported.insert(now);
                     let detail =
@@ -185,7 +185,7 @@ impl Retention {
             if new > old {
                 has_freed = true;
                 topic.log.forget_cached(partition.number, 0..new);
-                ledgers::forget(partition, std::slice::from_ref(&(0..new)), &mut batch);
+                ledgers::forget(partition, std::slice::from_ref(&(0..new)), &mut batch).await?;
             }
         }
         if has_freed {

@@ -85,7 +85,7 @@ pub(super) struct Outline {
 pub(super) struct Holder {
     pub topic: Arc<Topic>,
     pub partition: Arc<Partition>,
-    /// The subscriptions that had a lane or a dead letter.
+    /// The subscriptions that had a lane awake, or a dead letter.
     subscriptions: BTreeSet<LaneId>,
     /// How many dead letters belong to subscriptions that are gone.
     orphaned_dead_letters: u64,
@@ -98,12 +98,12 @@ impl Holder {
         partition: Arc<Partition>,
         commits: &CommitQueue,
     ) -> Result<Self> {
-        let mut subscriptions = BTreeSet::from_iter(partition.lanes().iter().map(|it| it.spec.id));
+        let mut subscriptions = BTreeSet::from_iter(partition.awake_lanes().iter().map(|it| it.id));
         flush(&partition, commits).await?;
         let mut groups =
             read_groups(&topic.log.services, keyspace::groups_of(partition.id())).await?;
-        groups.retain(|(_, group)| !subscriptions.contains(&group.cause.lane));
         subscriptions.extend(groups.iter().map(|(_, group)| group.cause.lane));
+        groups.retain(|(_, group)| !partition.lanes.contains(group.cause.lane));
         Ok(Self {
             topic: Arc::clone(topic),
             subscriptions,
@@ -182,7 +182,7 @@ impl Holder {
     ) -> Result<()> {
         let Partition { log, number, .. } = &*self.partition;
         let mut gone = self.subscriptions.clone();
-        self.partition.lanes().iter().for_each(|lane| _ = gone.remove(&lane.spec.id));
+        gone.retain(|lane| !self.partition.lanes.contains(*lane));
         if !gone.is_empty() {
             flush(&self.partition, commits).await?;
         }

@@ -1,7 +1,6 @@
 //! Settling the requests that have ended.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 
 use futures_util::FutureExt;
 use penstock_core::api::Category;
@@ -162,7 +161,9 @@ impl Driver {
         // Nothing looks after its place in the queue for a socket while it waits here.
         self.sockets.give_up();
         let name = &self.subscription.name;
-        if let Err(error) = Arc::clone(&self.pauser).pause(name, reason).await {
+        if let Some(pauser) = self.pauser.upgrade()
+            && let Err(error) = pauser.pause(name, reason).await
+        {
             tracing::warn!(subscription = name, "cannot pause: {error}");
             self.flow.shut_until(self.now() + STORE_RETRY);
         }

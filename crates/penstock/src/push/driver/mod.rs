@@ -7,7 +7,7 @@ mod completion;
 mod fetch;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -43,7 +43,7 @@ pub(super) struct Driver {
     services: Arc<Services>,
     consumer: Arc<Consumer>,
     placement: Arc<dyn Placement>,
-    pauser: Arc<dyn Pauser>,
+    pauser: Weak<dyn Pauser>,
     subscription: Arc<Subscription>,
     receiver: Arc<dyn Receiver>,
     config: Arc<SubscriptionConfig>,
@@ -72,6 +72,12 @@ enum Awaiting {
     Nothing,
     Messages,
     Time(Micros),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Stopped,
+    Resting,
 }
 
 fn micros(duration: Duration) -> Micros {
@@ -112,7 +118,7 @@ impl Driver {
             services: Arc::clone(&pusher.services),
             consumer: Arc::clone(&pusher.consumer),
             placement: Arc::clone(&pusher.placement),
-            pauser,
+            pauser: Arc::downgrade(&pauser),
             receiver,
             subscription,
             config,
@@ -132,9 +138,19 @@ impl Driver {
         micros(self.began.elapsed())
     }
 
-    /// Pushes until `stop` is cancelled, and then finishes the requests in flight.
-    pub async fn run(mut self, stop: CancellationToken) -> Result<()> {
-        let ended = self.drive(&stop).await;
+    pub fn subscription(&self) -> &Arc<Subscription> {
+        &self.subscription
+    }
+
+    /// Whether it has the subscription's present settings.
+    pub fn is_up_to_date(&self) -> bool {
+        Arc::ptr_eq(&self.subscription.config(), &self.config) && !self.subscription.is_deleted()
+    }
+
+    /// Pushes until `stop` is cancelled, and then finishes the requests in flight. If it `may_rest`,
+    /// it also returns when it has nothing to do, and can then be run again.
+    pub async fn run(&mut self, stop: &CancellationToken, may_rest: bool) -> Result<Ending> {
+        let ended = self.drive(stop, may_rest).await;
         self.stop_loading();
         self.sockets.give_up();
         self.release_queue();
@@ -145,7 +161,7 @@ impl Driver {
         ended
     }
 
-    async fn drive(&mut self, stop: &CancellationToken) -> Result<()> {
+    async fn drive(&mut self, stop: &CancellationToken, may_rest: bool) -> Result<Ending> {
         let subscription = Arc::clone(&self.subscription);
         let mut stopped = std::pin::pin!(stop.cancelled());
         let mut changes = subscription.changes();
@@ -155,6 +171,9 @@ impl Driver {
             let awaiting = self.advance().await;
             if self.loading.is_none() {
                 self.sockets.give_back_unused();
+            }
+            if may_rest && awaiting == Awaiting::Messages && self.is_idle() {
+                return Ok(Ending::Resting);
             }
             let timer = match awaiting {
                 Awaiting::Time(at) => Some(self.began + Duration::from_micros(at)),
@@ -172,7 +191,14 @@ impl Driver {
             }
             tokio::task::consume_budget().await;
         }
-        Ok(())
+        Ok(Ending::Stopped)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.requests.is_empty()
+            && self.queue.is_empty()
+            && self.loading.is_none()
+            && !self.subscription.totals.here().has_ready
     }
 
     fn follow_settings(&mut self) -> Result<()> {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use penstock_core::api::Event;
-use penstock_core::delivery::{Effect, LaneStatus};
+use penstock_core::delivery::Effect;
 
-use super::{Inner, Machine, Partition, Unstored};
+use super::{Awake, Inner, Machine, Partition, Pump};
 use crate::base::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl Partition {
             let mut changes = inner.machine.take_changes();
             changes.effects.extend(effects);
             inner.events.extend(event());
-            inner.unstored.push(Unstored { changes, lanes: Arc::clone(&inner.lanes) });
+            inner.set_aside(changes);
             Ok(())
         })
     }
@@ -54,6 +54,7 @@ impl Partition {
         self.update_inner(|inner| {
             if inner.phase != Phase::Closed {
                 inner.phase = if is_draining { Phase::Draining } else { Phase::Open };
+                inner.machine.report_all_again();
             }
             inner.machine.statuses().map(|status| status.in_flight).sum()
         })
@@ -64,8 +65,8 @@ impl Partition {
         let inner = &mut *self.inner.lock();
         let changes = inner.machine.take_changes();
         inner.last_generation = changes.generation;
-        inner.unstored.push(Unstored { changes, lanes: Arc::clone(&inner.lanes) });
-        inner.withdraw();
+        inner.set_aside(changes);
+        self.withdraw(inner);
         self.commits.add_closed(Arc::clone(self));
     }
 
@@ -74,7 +75,7 @@ impl Partition {
         let inner = &mut *self.inner.lock();
         inner.unstored.clear();
         inner.events.clear();
-        inner.withdraw();
+        self.withdraw(inner);
         self.retired.cancel();
     }
 
@@ -84,14 +85,13 @@ impl Partition {
             self.retired.cancel();
         }
     }
-}
 
-impl Inner {
-    fn withdraw(&mut self) {
-        self.phase = Phase::Closed;
-        for (lane, reported) in self.lanes.iter().zip(&mut self.reported) {
-            let status = std::mem::take(&mut reported.status);
-            lane.totals.lane_changed(status, LaneStatus::default(), None);
+    fn withdraw(&self, inner: &mut Inner) {
+        inner.phase = Phase::Closed;
+        std::mem::take(&mut inner.awake).into_values().for_each(Awake::withdraw);
+        self.count_awake(inner);
+        if inner.pump == Pump::Working {
+            self.set_pump(inner, Pump::SleepsUntil(0));
         }
     }
 }

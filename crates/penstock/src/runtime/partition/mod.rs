@@ -1,10 +1,17 @@
 //! A partition at run time: the state machine behind a lock, and what each use of it sets off.
 
+mod activity;
+mod awake;
 mod closing;
 mod commit_queue;
 mod expiry;
-mod lanes;
+mod lane;
+mod lane_set;
+mod matches;
+mod pages;
 mod pump;
+mod routing;
+mod stored;
 mod totals;
 
 use std::panic::{self, AssertUnwindSafe};
@@ -12,24 +19,24 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use penstock_core::api::Event;
-use penstock_core::delivery::{self, Changes, Grant, LaneId, LaneStatus, Millis, Sequence};
+use penstock_core::delivery::{self, Changes, Grant, LaneId, LaneStatus, Millis};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use activity::Activity;
 pub(crate) use commit_queue::{CommitQueue, CommitWork};
-pub(crate) use lanes::{Lane, stored_lanes};
+pub(crate) use lane::Lane;
+pub(crate) use lane_set::LaneSet;
 pub(crate) use pump::catch_up;
+pub(crate) use stored::{StoredPartition, lanes_with_records, stored_partitions};
 pub(crate) use totals::LaneTotals;
 
 use closing::Phase;
 use commit_queue::Urgency;
 
-use super::matcher::Judgement;
 use super::pressure_watch::PressureWatch;
 use super::topic_log::TopicLog;
 use crate::base::error::Result;
-use crate::base::message::Batch;
-use crate::base::seal::random_id;
 use crate::store::{Epoch, Fence, PartitionId};
 
 pub(crate) type Machine = delivery::Partition;
@@ -40,7 +47,8 @@ pub(crate) type Machine = delivery::Partition;
 /// Its methods are of five kinds, which a message meets in this order:
 ///
 /// 1. **Routing.** The writer calls [`route_appended`](Self::route_appended) with what it has
-///    stored. The partition's [`pump`] serves the reads and timers that the machine asks for.
+///    stored. The partition's [`pump`] serves the reads and timers that the machine asks for, and
+///    dispatches messages to the lanes that have filters.
 /// 2. **Leasing.** A pull or a push driver calls [`lease`](Self::lease).
 /// 3. **Changing.** Acks and operators' actions go through [`update`](Self::update) or a variant of
 ///    it, which also puts the partition in the [`CommitQueue`]. Changes are numbered in
@@ -54,8 +62,11 @@ pub(crate) struct Partition {
     /// Every write carries this, so that none is taken once there is a newer owner.
     pub epoch: Epoch,
     pub log: Arc<TopicLog>,
+    /// Its topic's, of which only some are awake here.
+    pub lanes: Arc<LaneSet>,
     commits: Arc<CommitQueue>,
     pressure: Arc<PressureWatch>,
+    activity: Arc<Activity>,
     me: Weak<Self>,
     inner: Mutex<Inner>,
     /// This is held from reading a page until it is installed, so that no stale copy can be.
@@ -70,9 +81,18 @@ pub(crate) struct Partition {
 
 struct Inner {
     machine: Machine,
-    /// These are in the machine's order.
-    lanes: Arc<[Arc<Lane>]>,
-    reported: Vec<Reported>,
+    /// The lanes that are in the machine.
+    awake: foldhash::HashMap<LaneId, Awake>,
+    /// How many of those the [`Activity`] has been told of.
+    counted_awake: usize,
+    /// What part of the lanes' memory each of them has, if that is the same for all.
+    divisor: Option<usize>,
+    /// How many leases it has granted since memory was last shared out, and what that made it.
+    leases: usize,
+    is_busy: bool,
+    is_paused: bool,
+    /// Counts the times that lanes may have begun in the past.
+    lanes_version: u64,
     /// Changes that were taken early, because their lanes were about to be replaced.
     unstored: Vec<Unstored>,
     /// Events that tell of the changes so far, and must be in the same write.
@@ -81,66 +101,92 @@ struct Inner {
     queued: Option<Urgency>,
     /// Whether it is in the [`ExpiryQueue`](expiry::ExpiryQueue), or is having its turn.
     is_queued_for_expiry: bool,
-    /// When the pump will wake by itself; `None` while it is at work.
-    pump_sleeps_until: Option<Millis>,
+    pump: Pump,
     phase: Phase,
     /// Once it is closed, the last generation that will be stored.
     last_generation: u64,
 }
 
-/// What a lane's totals were last told.
-#[derive(Debug, Clone, Copy, Default)]
-struct Reported {
-    status: LaneStatus,
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Pump {
+    Absent,
+    Working,
+    SleepsUntil(Millis),
+}
+
+struct Awake {
+    lane: Arc<Lane>,
+    /// What its subscription's totals were last told.
+    reported: LaneStatus,
     /// Whether this partition is in the subscription's list of ready ones.
-    listed: bool,
+    is_listed: bool,
+}
+
+impl Awake {
+    fn new(lane: Arc<Lane>) -> Self {
+        Self { lane, reported: LaneStatus::default(), is_listed: false }
+    }
+
+    fn withdraw(self) {
+        self.lane.totals.lane_changed(self.reported, LaneStatus::default(), None);
+    }
 }
 
 /// Changes to store, with the lanes that they speak of.
 pub(crate) struct Unstored {
     pub changes: Changes,
-    pub lanes: Arc<[Arc<Lane>]>,
+    pub lanes: foldhash::HashMap<LaneId, Arc<Lane>>,
+}
+
+/// What all the partitions of a node report to.
+pub(crate) struct Surroundings {
+    pub commits: Arc<CommitQueue>,
+    pub pressure: Arc<PressureWatch>,
+    pub activity: Arc<Activity>,
 }
 
 impl Partition {
-    /// Starts a partition with no lanes, whose log ends at `head`.
+    /// Starts a partition, which routes nothing until [`Self::follow_lanes`] is called.
     pub fn start(
         log: &Arc<TopicLog>,
+        lanes: &Arc<LaneSet>,
         claim: Fence,
-        head: Sequence,
-        commits: &Arc<CommitQueue>,
-        pressure: &Arc<PressureWatch>,
+        machine: Machine,
+        surroundings: &Surroundings,
     ) -> Arc<Self> {
-        let tasks = &log.services.tasks;
         let inner = Inner {
-            machine: Machine::new(head, random_id()),
-            lanes: Arc::default(),
-            reported: Vec::new(),
+            machine,
+            awake: Default::default(),
+            counted_awake: 0,
+            divisor: None,
+            leases: 0,
+            is_busy: false,
+            is_paused: true,
+            lanes_version: 0,
             unstored: Vec::new(),
             events: Vec::new(),
             queued: None,
             is_queued_for_expiry: false,
-            pump_sleeps_until: None,
+            pump: Pump::Absent,
             phase: Phase::Open,
             last_generation: 0,
         };
-        let partition = Arc::new_cyclic(|me| Self {
+        Arc::new_cyclic(|me| Self {
             number: claim.partition,
             epoch: claim.epoch,
             log: Arc::clone(log),
-            commits: Arc::clone(commits),
-            pressure: Arc::clone(pressure),
+            lanes: Arc::clone(lanes),
+            commits: Arc::clone(&surroundings.commits),
+            pressure: Arc::clone(&surroundings.pressure),
+            activity: Arc::clone(&surroundings.activity),
             me: me.clone(),
             inner: Mutex::new(inner),
             loading: tokio::sync::Mutex::default(),
             wake_pump: Notify::new(),
             caught_up: Notify::new(),
             stored_generation: watch::Sender::new(0),
-            retired: tasks.stopped.child_token(),
-        });
-        let pump = pump::run(Arc::clone(&partition));
-        tasks.spawn_until("a partition's pump", &partition.retired, pump);
-        partition
+            retired: log.services.tasks.stopped.child_token(),
+        })
     }
 
     pub fn id(&self) -> PartitionId {
@@ -151,34 +197,18 @@ impl Partition {
         Fence { topic: self.log.id, partition: self.number, epoch: self.epoch }
     }
 
-    /// Takes in batches that have just been stored. Lanes whose selectors read each message are
-    /// left to the pump, so that a costly filter does not slow publishers down.
-    pub fn route_appended(&self, batches: &[Arc<Batch>]) {
-        self.update_inner(|inner| {
-            for batch in batches {
-                inner.machine.set_head(batch.sequences().end);
-                for (lane, reported) in inner.lanes.iter().zip(&inner.reported) {
-                    if let Judgement::All(verdict) = lane.matcher.judge(batch) {
-                        let limit = lane.buffer_limit(reported);
-                        lane.route(&mut inner.machine, batch, limit, |_| verdict);
-                    }
-                }
-            }
-        });
-    }
-
     /// Leases from a partition that was just taken off its subscription's ready list.
     pub fn lease(&self, subscription: LaneId, most: usize, term: Option<Millis>) -> Vec<Grant> {
         self.update_inner(|inner| {
-            for (lane, reported) in inner.lanes.iter().zip(&mut inner.reported) {
-                if lane.subscription().id == subscription {
-                    reported.listed = false;
-                }
+            for lane in inner.machine.replays_of(subscription).chain([subscription]) {
+                inner.awake.entry(lane).and_modify(|it| it.is_listed = false);
             }
-            match inner.phase {
+            let grants = match inner.phase {
                 Phase::Open => inner.machine.lease_for(subscription, most, term),
                 Phase::Draining | Phase::Closed => Vec::new(),
-            }
+            };
+            inner.leases += grants.len();
+            grants
         })
     }
 
@@ -218,25 +248,6 @@ impl Partition {
         })
     }
 
-    fn report_to_totals(&self, inner: &mut Inner) {
-        let lanes = inner.lanes.iter().zip(&mut inner.reported);
-        for ((lane, reported), mut status) in lanes.zip(inner.machine.statuses()) {
-            status.has_ready &= inner.phase == Phase::Open;
-            let to_list = status.has_ready && !reported.listed;
-            if !to_list && status == reported.status {
-                continue;
-            }
-            lane.totals.lane_changed(reported.status, status, to_list.then(|| self.me.clone()));
-            let has_buffer = lane.spec.policy.exact_buffer || status.overflowed > 0;
-            let has_buffer_changed = status.buffered != reported.status.buffered
-                || status.overflowed != reported.status.overflowed;
-            if has_buffer && has_buffer_changed {
-                self.pressure.note(lane.subscription().id);
-            }
-            *reported = Reported { status, listed: reported.listed || to_list };
-        }
-    }
-
     fn queue_for_commit(&self, inner: &mut Inner) {
         let urgency = match inner.queued {
             Some(Urgency::Now) => return,
@@ -252,14 +263,6 @@ impl Partition {
         if inner.machine.has_overdue() && !std::mem::replace(&mut inner.is_queued_for_expiry, true)
         {
             self.commits.expiry.add(self.me.clone());
-        }
-    }
-
-    fn wake_pump_if_needed(&self, inner: &mut Inner) {
-        let Some(until) = inner.pump_sleeps_until else { return };
-        if inner.machine.next_deadline().is_some_and(|at| at < until) || inner.machine.has_need() {
-            inner.pump_sleeps_until = None;
-            self.wake_pump.notify_one();
         }
     }
 
@@ -282,7 +285,7 @@ impl Partition {
 
     /// Whether every change made so far is on disk.
     pub fn is_stored(&self) -> bool {
-        let inner = self.inner.lock();
+        let mut inner = self.inner.lock();
         inner.unstored.is_empty() && inner.machine.is_stored()
     }
 
@@ -305,7 +308,17 @@ impl Inner {
     fn set_changes_aside(&mut self) {
         if self.phase != Phase::Closed && self.machine.has_changes() {
             let changes = self.machine.take_changes();
-            self.unstored.push(Unstored { changes, lanes: Arc::clone(&self.lanes) });
+            self.set_aside(changes);
         }
+    }
+
+    fn set_aside(&mut self, changes: Changes) {
+        let mut lanes = foldhash::HashMap::default();
+        let ids =
+            changes.lanes.iter().map(|it| it.lane).chain(changes.effects.iter().map(|it| it.lane));
+        for awake in ids.filter_map(|id| self.awake.get(&id)) {
+            lanes.entry(awake.lane.id).or_insert_with(|| Arc::clone(&awake.lane));
+        }
+        self.unstored.push(Unstored { changes, lanes });
     }
 }

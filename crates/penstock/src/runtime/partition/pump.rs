@@ -6,58 +6,90 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_core::delivery::{LaneId, Meta, Millis, Need, Sequence, Verdict, page_of};
+use penstock_core::delivery::{LaneId, Meta, Millis, Need, Sequence, page_of};
 use penstock_core::spill_map::SpillMap;
 
-use super::{Inner, Machine, Partition};
+use super::{Inner, Machine, Partition, Phase, Pump};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Position;
-use crate::base::message::Batch;
-use crate::store::Part;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(partition: Arc<Partition>) {
+impl Partition {
+    /// A partition with nothing to read and no timer has no pump.
+    pub(super) fn wake_pump_if_needed(&self, inner: &mut Inner) {
+        let until = match inner.pump {
+            Pump::Working => return,
+            Pump::SleepsUntil(until) => until,
+            Pump::Absent => Millis::MAX,
+        };
+        if !inner.machine.has_need() && inner.machine.next_deadline().is_none_or(|at| at >= until) {
+            return;
+        }
+        if inner.pump != Pump::Absent {
+            self.wake_pump.notify_one();
+        } else if let (Some(me), Ok(_)) = (self.me.upgrade(), tokio::runtime::Handle::try_current())
+        {
+            self.log.services.tasks.spawn_until("a partition's pump", &self.retired, run(me));
+        } else {
+            return;
+        }
+        self.set_pump(inner, Pump::Working);
+    }
+
+    pub(super) fn set_pump(&self, inner: &mut Inner, pump: Pump) {
+        let was_working = std::mem::replace(&mut inner.pump, pump) == Pump::Working;
+        if was_working != (pump == Pump::Working) {
+            self.activity.working.set(&self.me, !was_working);
+        }
+    }
+}
+
+async fn run(partition: Arc<Partition>) {
+    const KEEP_INDEX: Millis = 1000;
     let (mut index, mut maps) = (LastIndex::default(), SpillMaps::new());
+    let clock = &partition.log.services.clock;
     loop {
+        let forget_at = (!index.metas.is_empty()).then(|| clock.now() + KEEP_INDEX);
+        let mut unused_maps = Vec::new();
         let next = partition.update_inner(|inner| {
-            inner.pump_sleeps_until = None;
-            inner.machine.poll_need().ok_or_else(|| inner.machine.next_deadline())
+            let is_closed = inner.phase == Phase::Closed;
+            if let Some(need) = inner.machine.poll_need().filter(|_| !is_closed) {
+                partition.set_pump(inner, Pump::Working);
+                return Ok(need);
+            }
+            unused_maps.extend(maps.extract_if(|lane, _| !inner.machine.has_spill_map(*lane)));
+            let deadline = inner.machine.next_deadline().into_iter().chain(forget_at).min();
+            let stays = !is_closed && (deadline.is_some() || !maps.is_empty());
+            let pump = Pump::SleepsUntil(deadline.unwrap_or(Millis::MAX));
+            partition.set_pump(inner, if stays { pump } else { Pump::Absent });
+            Err(stays.then_some(deadline))
         });
-        match next {
+        drop(unused_maps);
+        let deadline = match next {
             Ok(need) => {
-                // Boxed, so that the thousands of pumps that are idle stay small.
+                // Boxed, so that the pumps that only wait for a timer stay small.
                 if let Err(error) = Box::pin(serve(&partition, need, &mut index, &mut maps)).await {
                     let (topic, number) = (&*partition.log.name, partition.number);
                     tracing::error!(topic, partition = number, "cannot read: {error}");
                     tokio::time::sleep(RETRY_AFTER).await;
                 }
                 tokio::task::consume_budget().await;
+                continue;
             }
-            Err(deadline) => {
-                maps.retain(|lane, _| partition.peek(|machine| machine.has_spill_map(*lane)));
-                sleep(&partition, deadline, &mut index).await;
-            }
-        }
-    }
-}
-
-async fn sleep(partition: &Partition, deadline: Option<Millis>, index: &mut LastIndex) {
-    const KEEP_INDEX: Millis = 1000;
-    let clock = &partition.log.services.clock;
-    let forget_at = (!index.metas.is_empty()).then(|| clock.now() + KEEP_INDEX);
-    let deadline = deadline.into_iter().chain(forget_at).min();
-    // This wakes the pump at once if a need has arisen since it last looked.
-    partition.update_inner(|inner| inner.pump_sleeps_until = Some(deadline.unwrap_or(Millis::MAX)));
-    partition.caught_up.notify_waiters();
-    let woken = partition.wake_pump.notified();
-    match deadline {
-        None => woken.await,
-        Some(at) => {
-            if tokio::time::timeout_at(clock.instant(at), woken).await.is_err()
-                && deadline == forget_at
-            {
-                *index = LastIndex::default();
+            Err(deadline) => deadline,
+        };
+        partition.caught_up.notify_waiters();
+        let woken = partition.wake_pump.notified();
+        match deadline {
+            None => return,
+            Some(None) => woken.await,
+            Some(Some(at)) => {
+                if tokio::time::timeout_at(clock.instant(at), woken).await.is_err()
+                    && Some(at) == forget_at
+                {
+                    index = LastIndex::default();
+                }
             }
         }
     }
@@ -109,11 +141,14 @@ async fn serve(
 ) -> Result<()> {
     match need {
         Need::Page(lane, page) => partition.update_with_page(lane, page, |_| ()).await,
-        Need::Route(sequences) => route(partition, sequences).await,
+        Need::Dispatch(sequences) => partition.dispatch(sequences).await,
+        Need::Route(sequences) => partition.route_those_behind(sequences).await,
         Need::Admit(lane, sequences) => {
             let page = page_of(sequences.start);
             let (first, metas) = index.around(partition, sequences).await?;
-            partition.update_with_page(lane, page, |machine| machine.admit(first, metas)).await
+            partition
+                .update_with_page(lane, page, |machine| machine.admit(lane, first, metas))
+                .await
         }
         Need::Review(lane, sequences) => {
             let (first, page) = (sequences.start, page_of(sequences.start));
@@ -142,57 +177,6 @@ async fn exchange(partition: &Partition, lane: LaneId, maps: &mut SpillMaps) -> 
     };
     maps.insert(lane, map);
     partition.update(|machine| machine.end_exchange(exchanged));
-    Ok(())
-}
-
-async fn route(partition: &Partition, sequences: Range<Sequence>) -> Result<()> {
-    let batches = partition.log.batches(partition.number, sequences.clone()).await?;
-    let Some(first) = batches.first().map(|batch| batch.first).filter(|it| *it <= sequences.start)
-    else {
-        return pass_over_gap(partition, sequences.start).await;
-    };
-    let (lanes, cursors) = partition.update_inner(|inner| {
-        let cursors: Vec<_> = inner.machine.lanes().map(|(_, routed)| routed).collect();
-        (Arc::clone(&inner.lanes), cursors)
-    });
-    for (lane, routed) in lanes.iter().zip(cursors).filter(|(_, at)| sequences.contains(at)) {
-        // The selector runs outside the lock, since it can be slow.
-        let judge = |batch: &Batch| -> Vec<Verdict> {
-            let judgement = lane.matcher.judge(batch);
-            (0..batch.len()).map(|place| judgement.verdict(batch, place)).collect()
-        };
-        let unrouted = batches.iter().filter(|batch| batch.sequences().end > routed);
-        let passed = batches.iter().map(|batch| batch.sequences().end).filter(|end| *end <= routed);
-        let first = passed.max().unwrap_or(first);
-        let judged: Vec<_> = unrouted.map(|batch| (batch, judge(batch))).collect();
-        let route_all = |inner: &mut Inner| {
-            let mut lanes = inner.lanes.iter().zip(&inner.reported);
-            let limit = lanes
-                .find(|(it, _)| it.spec.id == lane.spec.id)
-                .and_then(|(it, here)| it.buffer_limit(here));
-            let mut reached = first;
-            for (batch, verdicts) in &judged {
-                inner.machine.pass_lane_over(lane.spec.id, reached..batch.first);
-                reached = batch.sequences().end;
-                lane.route(&mut inner.machine, batch, limit, |place| verdicts[place]);
-            }
-        };
-        partition.update_inner_with_page(lane.spec.id, page_of(routed), route_all).await?;
-    }
-    Ok(())
-}
-
-/// Moves lanes past messages that retention has freed, which can be far more than a page.
-async fn pass_over_gap(partition: &Partition, from: Sequence) -> Result<()> {
-    let (log, head) = (&partition.log, partition.peek(Machine::head));
-    if log.read(partition.number, from..head, Part::Index).await?.is_empty() {
-        let extent = log.services.log()?.extent(log.id).await?;
-        if extent.partitions[usize::from(partition.number)].sequences.end < head {
-            return Err(Error::Damaged(format!("the log lacks message {from}")));
-        }
-    }
-    let next = log.indexes(partition.number, from..head).await?.first().map_or(head, |it| it.first);
-    partition.update(|machine| machine.pass_over(from..next));
     Ok(())
 }
 

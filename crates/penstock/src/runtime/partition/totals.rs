@@ -1,6 +1,7 @@
 //! What a subscription's lanes add up to, and which of its partitions have something to lease.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -8,7 +9,10 @@ use penstock_core::delivery::LaneStatus;
 use tokio::sync::Notify;
 
 use super::Partition;
+use crate::store::TopicId;
 use crate::store::roster::NodeId;
+
+type Resume = Box<dyn FnOnce() + Send>;
 
 /// Partitions keep this up to date, and the subscription reads it.
 #[derive(Default)]
@@ -18,6 +22,10 @@ pub(crate) struct LaneTotals {
     elsewhere: Mutex<BTreeMap<NodeId, LaneStatus>>,
     /// Wakes one worker when there may be something to lease here.
     pub wake: Notify,
+    /// The filter errors that are not in its counts yet.
+    pub filter_errors: AtomicU64,
+    /// The topics on which it has a lane.
+    topics: Mutex<BTreeSet<TopicId>>,
 }
 
 #[derive(Default)]
@@ -25,6 +33,8 @@ struct Here {
     total: LaneStatus,
     /// The partitions that have something ready, which take turns.
     ready: VecDeque<Weak<Partition>>,
+    /// Starts a push driver that had nothing to do, and so has no task.
+    resume: Option<Resume>,
 }
 
 impl LaneTotals {
@@ -75,7 +85,36 @@ impl LaneTotals {
         here.ready.extend(ready);
         if opens_up && !here.ready.is_empty() {
             self.wake.notify_one();
+            let resume = here.resume.take();
+            drop(here);
+            resume.into_iter().for_each(|resume| resume());
         }
+    }
+
+    /// Has a call made once something is ready here, or [`Self::resume`] is called.
+    pub fn when_ready(&self, resume: Resume) {
+        let mut here = self.here.lock();
+        let due = if here.ready.is_empty() { here.resume.replace(resume) } else { Some(resume) };
+        drop(here);
+        due.into_iter().for_each(|resume| resume());
+    }
+
+    pub fn resume(&self) {
+        let resume = self.here.lock().resume.take();
+        resume.into_iter().for_each(|resume| resume());
+    }
+
+    pub fn topics(&self) -> Vec<TopicId> {
+        self.topics.lock().iter().copied().collect()
+    }
+
+    pub(super) fn set_topic(&self, topic: TopicId, has_lane: bool) {
+        let topics = &mut *self.topics.lock();
+        if has_lane {
+            topics.insert(topic)
+        } else {
+            topics.remove(&topic)
+        };
     }
 
     /// Takes the next partition off the ready list. The caller must then call [`Partition::lease`],

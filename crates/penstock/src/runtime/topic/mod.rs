@@ -15,7 +15,7 @@ use penstock_core::routing::Schema;
 pub(crate) use dedup::{Dedup, Placed};
 pub(crate) use tail::Tail;
 
-use super::partition::{Lane, Partition, catch_up};
+use super::partition::{Lane, LaneSet, Partition, catch_up};
 use super::topic_log::TopicLog;
 use crate::base::error::{Error, Result};
 use crate::base::records::TopicRecord;
@@ -67,8 +67,7 @@ impl TopicConfig {
 pub(crate) struct Topic {
     pub log: Arc<TopicLog>,
     config: RwLock<Arc<TopicConfig>>,
-    /// Every partition has these, prerequisites first.
-    lanes: RwLock<Arc<[Arc<Lane>]>>,
+    pub lanes: Arc<LaneSet>,
     /// By number. Those that other nodes own are missing.
     partitions: RwLock<Vec<Option<Arc<Partition>>>>,
     /// This is held while messages are appended, so holding it stops publishes to the topic.
@@ -89,7 +88,7 @@ impl Topic {
         Arc::new(Self {
             log,
             config: RwLock::new(config),
-            lanes: RwLock::default(),
+            lanes: Arc::default(),
             partitions: RwLock::new(vec![None; count]),
             tail: tokio::sync::Mutex::default(),
             indexing: tokio::sync::Mutex::default(),
@@ -147,17 +146,26 @@ impl Topic {
         topics.iter().flat_map(ids).collect()
     }
 
-    pub fn lanes(&self) -> Arc<[Arc<Lane>]> {
-        Arc::clone(&self.lanes.read())
-    }
-
-    /// A lane that is new to a partition, and has no origin there, begins at its head.
-    pub fn set_lanes(&self, lanes: Arc<[Arc<Lane>]>, mut origins: Origins) {
-        self.rewinds.fetch_add(u64::from(!origins.is_empty()), Ordering::Relaxed);
-        for partition in self.partitions() {
-            partition.set_lanes(&lanes, origins.remove(&partition.number).unwrap_or_default());
+    /// Adds, replaces or removes lanes. One that is new and has no origin begins at the head.
+    pub fn change_lanes(&self, changes: Vec<(LaneId, Option<Arc<Lane>>)>, mut origins: Origins) {
+        let partitions = self.partitions();
+        if !origins.is_empty() {
+            self.rewinds.fetch_add(1, Ordering::Relaxed);
+            partitions.iter().for_each(|partition| partition.pause());
         }
-        *self.lanes.write() = lanes;
+        let mut concerns_all = !origins.is_empty();
+        for (id, lane) in &changes {
+            let was_known = self.lanes.set(self.log.id, *id, lane.clone());
+            // A subscription that has only now come to read the topic may have dependents awake.
+            let is_needed =
+                |it: &Arc<Lane>| it.replay.is_some() || it.matcher.config.selector().since > 0;
+            concerns_all |= !was_known && lane.as_ref().is_some_and(is_needed);
+        }
+        for partition in partitions {
+            if concerns_all || partition.has_any_awake(changes.iter().map(|(id, _)| *id)) {
+                partition.follow_lanes(origins.remove(&partition.number).unwrap_or_default());
+            }
+        }
     }
 
     /// It changes only under the layout lock.
@@ -182,7 +190,7 @@ impl Topic {
     }
 
     pub fn has_lane(&self, lane: LaneId) -> bool {
-        self.lanes.read().iter().any(|it| it.spec.id == lane)
+        self.lanes.contains(lane)
     }
 
     /// Gives routing a moment to reach the head, so that an answer takes in the latest publishes.

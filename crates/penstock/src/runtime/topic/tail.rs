@@ -61,7 +61,7 @@ impl Tail {
         }
         drop(extent);
         // With no subscription, nothing is about to read them.
-        let is_read = !topic.lanes().is_empty();
+        let is_read = topic.lanes.len() > 0;
         for batch in batches {
             if is_read {
                 services.cache.insert(batch);

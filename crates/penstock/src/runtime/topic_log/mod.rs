@@ -5,7 +5,6 @@ mod reader;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use penstock_core::delivery::{KeyHash, Meta, Sequence};
 use tokio_util::task::AbortOnDropHandle;
@@ -33,8 +32,6 @@ pub(crate) struct TopicLog {
     /// Secret, so that nobody can choose keys that collide.
     hash_seed: u64,
     pub services: Arc<Services>,
-    /// How many of its messages have been leased lately.
-    pub leases: AtomicUsize,
 }
 
 impl TopicLog {
@@ -47,7 +44,6 @@ impl TopicLog {
             sealer: Sealer::new(key),
             hash_seed,
             services,
-            leases: AtomicUsize::new(0),
         }
     }
 

@@ -72,7 +72,7 @@ async fn the_swept_workload_makes_every_kind_of_change() {
         "it rewrites no segment, or shrinks no tree"
     );
     let kinds: BTreeSet<_> = files.calls().into_iter().collect();
-    assert_eq!(kinds.len(), 14, "every call but FreeBytes: {kinds:?}");
+    assert_eq!(kinds.len(), 15, "every call: {kinds:?}");
     // The first byte of a journal's opening frame.
     let cycles = files.read(Path::new("/data/state/journal.0")).unwrap()[32];
     assert!(cycles >= 4, "only {cycles} cycles");

@@ -1,9 +1,11 @@
 //! Reads back what became of one message, and says why in words.
 
+mod standing;
+
 use std::sync::Arc;
 
 use penstock_core::api::{Failure, Trace, TraceState, TraceStep};
-use penstock_core::delivery::{Sequence, Standing, State, page_of};
+use penstock_core::delivery::{Sequence, Standing, State};
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::timestamp;
@@ -17,8 +19,10 @@ use crate::dead_letters;
 use crate::placement::wire::AsJson;
 use crate::placement::{PartitionQuery, Router, RpcTable};
 use crate::runtime::catalog::Catalog;
-use crate::runtime::partition::{Lane, Machine, Partition};
+use crate::runtime::partition::{Lane, Partition};
 use crate::runtime::topic::Topic;
+
+const LANES_AT_ONCE: usize = 256;
 
 pub(crate) struct Tracer {
     pub services: Arc<Services>,
@@ -71,12 +75,19 @@ impl Tracer {
         let message = partition.log.message(partition.number, sequence).await?;
         let Some((topic, message)) = topic.zip(message) else { return Ok(Vec::new()) };
         topic.catch_up().await;
+        let mut lanes = partition.lanes.all();
+        lanes.retain(|lane| lane.replay.is_none());
+        {
+            let graph = &self.catalog.read().graph;
+            lanes.sort_by_cached_key(|lane| graph.position(&lane.subscription().name));
+        }
         let mut standings = Vec::new();
-        for lane in partition.lanes().iter().filter(|lane| lane.spec.replay.is_none()) {
-            let covers = lane.matcher.config.selector().covers(topic.name());
-            let standing = standing(&topic, partition, lane, &message).await?;
-            let standing = standing.filter(|it| covers || it.state != Some(State::Outside));
-            standings.extend(standing.map(|standing| (Arc::clone(lane), standing)));
+        for lanes in lanes.chunks(LANES_AT_ONCE) {
+            let found = standing::of_lanes(&topic, partition, lanes, &message).await?;
+            let is_concerned = |(lane, it): &(Arc<Lane>, Standing)| {
+                lane.matcher.covers_now() || it.state != Some(State::Outside)
+            };
+            standings.extend(found.into_iter().filter(is_concerned));
         }
         // Reasons are read from the store.
         partition.until_stored(partition.peek(|machine| machine.barrier())).await?;
@@ -94,7 +105,7 @@ impl Tracer {
         message: &StoredMessage,
         standing: Standing,
     ) -> Result<TraceStep> {
-        let id = DeadLetterId { lane: lane.spec.id, position: message.position() };
+        let id = DeadLetterId { lane: lane.id, position: message.position() };
         let (state, mut reason) = self.describe_standing(lane, message, standing);
         if state == TraceState::DeadLettered
             && let Some(record) = dead_letters::read::record(&topic.log, id).await?
@@ -107,7 +118,9 @@ impl Tracer {
             failures.push(unpack::<FailureRecord>("failure", &packed)?);
             Ok(())
         };
-        self.services.scan_all(keyspace::failures(id).all(), read).await?;
+        if !matches!(state, TraceState::NotMatched | TraceState::BeforeStart) {
+            self.services.scan_all(keyspace::failures(id).all(), read).await?;
+        }
         failures.sort();
         let mut step = TraceStep::new(lane.subscription().name.clone(), state, reason);
         step.failures =
@@ -132,6 +145,7 @@ impl Tracer {
             State::Acked => return (Acked, None),
             State::Open | State::Retrying => return self.describe_open(lane, standing),
             State::Dead | State::DeadAside | State::Expired | State::Overflowed | State::DeadReplayed => return (DeadLettered, None),
+            State::Outside if was_tested_by_a_dropped_version(lane, message) => (NotMatched, "it did not match the tests that the subscription had then, which are no longer kept".into()),
             State::Outside => (BeforeStart, "it was published before the subscription read this topic".into()),
             State::Resolved => (Acked, "its dead letter was resolved".into()),
             State::Discarded => (Discarded, "its dead letter was discarded".into()),
@@ -202,23 +216,9 @@ impl Tracer {
     }
 }
 
-async fn standing(
-    topic: &Topic,
-    partition: &Partition,
-    lane: &Lane,
-    message: &StoredMessage,
-) -> Result<Option<Standing>> {
-    /// Other look-ups can push a key's queue out of memory again before it is asked for.
-    const TRIES: usize = 4;
-    let (id, sequence) = (lane.spec.id, message.sequence());
-    let explain = |machine: &mut Machine| machine.explain(id, sequence, message.meta().key);
-    let mut standing = None;
-    for _ in 0..TRIES {
-        standing = partition.update_with_page(id, page_of(sequence), explain).await?;
-        if !standing.is_some_and(|it| it.is_key_away) {
-            break;
-        }
-        topic.catch_up().await;
-    }
-    Ok(standing)
+fn was_tested_by_a_dropped_version(lane: &Lane, message: &StoredMessage) -> bool {
+    let revision = message.batch.index.stamp.revision;
+    let had_started =
+        lane.matcher.starts_in_the_past() || revision >= lane.subscription().created_in;
+    had_started && !lane.matcher.config.has_version_for(revision)
 }

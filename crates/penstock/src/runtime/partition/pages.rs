@@ -1,0 +1,78 @@
+//! Running the machine with the ledger pages that it needs.
+
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use penstock_core::api::Event;
+use penstock_core::delivery::{LaneId, PageNumber};
+
+use super::stored::damage;
+use super::{Inner, Machine, Partition, Phase};
+use crate::base::error::{Error, Result};
+use crate::base::keyspace::LaneRecord;
+
+impl Partition {
+    /// Runs the machine with a page of a lane's ledger in memory, and that lane awake.
+    pub async fn update_with_page<T>(
+        &self,
+        lane: LaneId,
+        page: PageNumber,
+        work: impl FnOnce(&mut Machine) -> T,
+    ) -> Result<T> {
+        self.update_inner_with_page(&[lane], page, |inner| work(&mut inner.machine)).await
+    }
+
+    /// The same, for work that may give an event. That is stored only if the changes are.
+    pub async fn update_and_record(
+        &self,
+        lane: LaneId,
+        page: PageNumber,
+        work: impl FnOnce(&mut Machine) -> Option<Event>,
+    ) -> Result<()> {
+        let work = |inner: &mut Inner| {
+            if inner.phase == Phase::Closed {
+                return Err(Error::Moved);
+            }
+            inner.events.extend(work(&mut inner.machine));
+            Ok(())
+        };
+        self.update_inner_with_page(&[lane], page, work).await?
+    }
+
+    pub(super) async fn update_inner_with_page<T>(
+        &self,
+        lanes: &[LaneId],
+        page: PageNumber,
+        mut work: impl FnOnce(&mut Inner) -> T,
+    ) -> Result<T> {
+        let _loading = self.loading.lock().await;
+        let mut stored = HashMap::<LaneId, Option<Bytes>>::default();
+        // A lane's family can grow while pages are read.
+        loop {
+            let outcome = self.update_inner(|inner| {
+                lanes.iter().for_each(|lane| self.wake(inner, *lane));
+                let lacking = lanes.iter().flat_map(|lane| inner.machine.lacking(*lane, page));
+                let unread = HashSet::from_iter(lacking.filter(|it| !stored.contains_key(it)));
+                if !unread.is_empty() {
+                    return Err((work, Vec::from_iter(unread)));
+                }
+                let install = |lane: &LaneId| {
+                    inner.machine.install_page(*lane, page, |it| stored.get(&it)?.as_deref())
+                };
+                Ok(lanes.iter().try_for_each(install).map(|()| work(inner)))
+            });
+            let unread;
+            (work, unread) = match outcome {
+                Ok(done) => return done.map_err(|error| damage(&self.log, self.number, error)),
+                Err(not_yet) => not_yet,
+            };
+            let keys = unread.iter().flat_map(|lane| {
+                [true, false].map(|live| {
+                    LaneRecord::page(live).of_page(self.log.id, self.number, *lane, page)
+                })
+            });
+            let values = self.log.services.get(keys.collect()).await?;
+            let pages = values.chunks(2).map(|pair| pair.iter().flatten().next().cloned());
+            stored.extend(unread.into_iter().zip(pages));
+        }
+    }
+}
