@@ -23,6 +23,10 @@ pub const HEADER_BYTES: usize = 16 << 10;
 pub const JSON_DEPTH: usize = 100;
 /// The most partitions of a topic.
 pub const PARTITIONS: u16 = 256;
+/// Topics on one bus.
+pub const TOPICS: usize = 100_000;
+/// Subscriptions on one bus.
+pub const SUBSCRIPTIONS: usize = 200_000;
 /// The most prerequisites of a subscription.
 pub const PREREQUISITES: usize = 100;
 /// The most entries in a subscription's `topics` or `event_types`.
@@ -95,4 +99,27 @@ pub fn check_duration(field: &str, value: Duration, least: Duration, most: Durat
 /// Checks that a duration is at least a millisecond and not absurdly long.
 pub fn check_positive(field: &str, value: Duration) -> Result<()> {
     check_duration(field, value, Duration::from_millis(1), DURATION)
+}
+
+/// Refuses one more of something, if a bus has as many as it may.
+#[doc(hidden)]
+pub fn check_room(things: &str, count: usize, limit: usize) -> Result<()> {
+    if count < limit {
+        return Ok(());
+    }
+    Err(Error::conflict(format!(
+        "a bus can have {limit} {things}, and this one has {count}; delete one first"
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_more_than_the_limit_is_refused_with_the_limit() {
+        assert!(check_room("topics", TOPICS - 1, TOPICS).is_ok());
+        let refusal = check_room("topics", TOPICS, TOPICS).unwrap_err().to_string();
+        assert!(refusal.contains("can have 100000 topics"), "{refusal}");
+    }
 }

@@ -39,11 +39,17 @@ impl LayoutLock<'_> {
         Ok(())
     }
 
-    /// A subscription that has stopped reading a topic may still have a backlog there.
+    /// A subscription that has stopped reading a topic may still have a backlog there. That reads
+    /// the states of its prerequisites, which may themselves have nothing live.
     fn add_stored_lanes(&self, topic: &Topic, stored: impl Iterator<Item = LaneId>) {
-        let unknown = HashSet::<_>::from_iter(stored.filter(|id| !topic.has_lane(*id)));
-        let found = unknown.into_iter().filter_map(|id| self.layout.catalog.subscription_by_id(id));
-        let found = Vec::from_iter(found);
+        let (mut wanted, mut seen, mut found) =
+            (Vec::from_iter(stored), HashSet::new(), Vec::new());
+        while let Some(id) = wanted.pop() {
+            let subscription = self.layout.catalog.subscription_by_id(id);
+            let Some(subscription) = subscription.filter(|_| seen.insert(id)) else { continue };
+            wanted.extend(subscription.config().record.edges.iter().map(|edge| edge.lane));
+            found.extend((!topic.has_lane(id)).then_some(subscription));
+        }
         if !found.is_empty() {
             self.change_lanes(topic, &found, Origins::new());
         }

@@ -57,8 +57,11 @@ impl Matcher {
         self.covers.last() == Some(&true)
     }
 
+    /// Only the topics that a subscription had from the start have a past for it.
     pub fn starts_in_the_past(&self) -> bool {
         self.replay.is_none()
+            && self.covers[0]
+            && self.config.versions[0].since == 0
             && matches!(self.config.record.settings.start, Start::Earliest | Start::At(_))
     }
 

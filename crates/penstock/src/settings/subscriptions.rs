@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use penstock_core::access::{Kind, Rights};
 use penstock_core::api::{self, Action, Event, EventType, Secret, SubscriptionSettings};
 use penstock_core::delivery::Revision;
-use penstock_core::limits::check_name;
+use penstock_core::limits::{SUBSCRIPTIONS, check_name, check_room};
 use penstock_core::routing::TopicPattern;
 use serde_json::json;
 
@@ -120,6 +120,7 @@ impl Settings {
         secrets: Secrets,
         targets: Targets,
     ) -> Result<()> {
+        check_room("subscriptions", self.catalog.read().subscriptions.len(), SUBSCRIPTIONS)?;
         let record = SubscriptionRecord {
             id: seal::random_id(),
             name: name.to_owned(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use penstock_core::api::{self, Event, EventType, TopicSettings};
-use penstock_core::limits::check_name;
+use penstock_core::limits::{TOPICS, check_name, check_room};
 use serde_json::json;
 
 use super::differences::changed_fields;
@@ -40,6 +40,7 @@ impl Settings {
         name: &str,
         settings: TopicSettings,
     ) -> Result<Arc<Topic>> {
+        check_room("topics", self.catalog.read().topics.len(), TOPICS)?;
         let config = TopicConfig::compile(TopicRecord {
             id: seal::random_id(),
             name: name.to_owned(),

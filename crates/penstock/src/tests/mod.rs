@@ -29,4 +29,5 @@ mod routing;
 mod storage;
 mod subscriptions;
 mod supervision;
+mod tenants;
 mod time;

@@ -48,7 +48,10 @@ impl Driver {
         self.model.messages.extend(metas.iter().map(|&meta| Message { meta, revision }));
         self.tick();
         self.machine.set_head(self.log.head());
-        if route && batch.range.start == self.machine.dispatched() && batch.range.end % 3 > 0 {
+        if route
+            && batch.range.start == self.machine.dispatched()
+            && !batch.range.end.is_multiple_of(3)
+        {
             self.dispatch(batch.range, 1);
         } else if route {
             // The lanes that match everything do not wait for dispatch.

@@ -41,10 +41,16 @@ impl Salvage {
         folder: &Folder,
         mut into: Option<&mut Loader>,
     ) -> Result<()> {
+        let mut shared = folder.survey_shared_log()?;
+        shared.problems.iter().for_each(|problem| self.report.problem(problem));
         for id in folder.log_topics()?.into_iter().filter(|id| !self.topics.contains_key(id)) {
             // An empty log is left by a crash while its topic was being made or deleted.
             let survey = folder.survey_log(id)?;
-            let mut findings = survey.segments.iter().flat_map(|&it| survey.read(it, &mut vec![]));
+            let findings = survey.segments.iter().flat_map(|&it| survey.read(it, &mut vec![]));
+            let starts = survey.starts(survey.segments[0]).unwrap_or_default();
+            let is_freed = |it: &Record| starts.get(usize::from(it.partition)) >= Some(&it.end());
+            let kept = |it: &Finding| !matches!(it, Finding::Record(it) if is_freed(it));
+            let mut findings = findings.chain(shared.take(id).into_iter().filter(kept));
             if self.has_lost_commits
                 || findings.any(|it| matches!(it, Finding::Record(it) if !it.is_gap()))
             {
@@ -56,11 +62,13 @@ impl Salvage {
             let survey = folder.survey_log(topic.record.id)?;
             survey.check_structure().unwrap_or_else(|error| self.report.problem(error));
             self.report.contents.topics += 1;
+            let (id, is_shared_sound) = (topic.record.id, shared.problems.is_empty());
             let (meta, report, into) = (&mut self.meta, &mut self.report, into.as_deref_mut());
             let mut copier =
                 Copier { topic, cursors: Vec::new(), is_open_ended: false, meta, report, into };
             copier.begin(&survey).await?;
             copier.copy(&survey).await?;
+            copier.copy_shared(shared.take(id), is_shared_sound).await?;
             copier.finish().await?;
         }
         Ok(())
@@ -116,18 +124,35 @@ impl Copier<'_> {
             let mut problems = Vec::new();
             let findings = survey.read(number, &mut problems);
             problems.iter().for_each(|problem| self.report.problem(problem));
-            for finding in findings {
-                match finding {
-                    Finding::Record(record) => {
-                        self.copy_record(record, problems.is_empty()).await?
-                    }
-                    Finding::Unreadable(bytes) => self.pass_over(bytes),
-                    Finding::Missing => self.is_open_ended = true,
-                    Finding::Reached(ends) => {
-                        self.is_open_ended = false;
-                        for (cursor, end) in self.cursors.iter_mut().zip(ends) {
-                            (cursor.known_end, cursor.unseen) = (cursor.known_end.max(end), 0);
-                        }
+            self.copy_findings(findings, problems.is_empty()).await?;
+        }
+        Ok(())
+    }
+
+    /// A damaged frame of a segment may have held later records than the shared log has.
+    async fn copy_shared(&mut self, findings: Vec<Finding>, passed_checksums: bool) -> Result<()> {
+        let bounds = Vec::from_iter(self.cursors.iter().map(|it| it.known_end + it.unseen));
+        self.copy_findings(findings, passed_checksums).await?;
+        for (cursor, bound) in self.cursors.iter_mut().zip(bounds) {
+            cursor.unseen = cursor.unseen.max(bound.saturating_sub(cursor.known_end));
+        }
+        Ok(())
+    }
+
+    async fn copy_findings(
+        &mut self,
+        findings: Vec<Finding>,
+        passed_checksums: bool,
+    ) -> Result<()> {
+        for finding in findings {
+            match finding {
+                Finding::Record(record) => self.copy_record(record, passed_checksums).await?,
+                Finding::Unreadable(bytes) => self.pass_over(bytes),
+                Finding::Missing => self.is_open_ended = true,
+                Finding::Reached(ends) => {
+                    self.is_open_ended = false;
+                    for (cursor, end) in self.cursors.iter_mut().zip(ends) {
+                        (cursor.known_end, cursor.unseen) = (cursor.known_end.max(end), 0);
                     }
                 }
             }
@@ -162,7 +187,10 @@ impl Copier<'_> {
         }
         let partition = usize::from(partition);
         let cursor = &mut self.cursors[partition];
-        (cursor.known_end, cursor.unseen) = (cursor.known_end.max(record.end()), 0);
+        // The shared log repeats records, and an old one says nothing of what came last.
+        if record.end() > cursor.known_end {
+            (cursor.known_end, cursor.unseen) = (record.end(), 0);
+        }
         let Some(stamp) = index.ok().filter(|_| bodies.is_ok() && first_sequence >= cursor.next)
         else {
             return Ok(());

@@ -67,6 +67,9 @@ impl Partition {
     }
 
     fn count_errors(&self, matches: &Matches, batch: &Batch, passed: Range<Sequence>) {
+        if matches.lane.replay.is_some() {
+            return;
+        }
         let errors =
             matches.errors.iter().filter(|it| passed.contains(&(batch.first + **it as u64)));
         self.activity.note_filter_errors(&matches.lane, errors.count() as u64);
@@ -148,6 +151,9 @@ impl Partition {
             }
         }
         inner.machine.dispatch(passed.end, lanes.iter().map(|it| it.lane.id));
+        // These matches say nothing of the messages before the step, which a lane that is behind
+        // has yet to route.
+        lanes.retain(|it| inner.machine.routed(it.lane.id) >= passed.start);
         inner.sort_for_routing(lanes);
         lanes.iter().for_each(|matches| self.route(inner, batch, *end, matches));
     }

@@ -151,9 +151,14 @@ impl Topic {
         let partitions = self.partitions();
         if !origins.is_empty() {
             self.rewinds.fetch_add(1, Ordering::Relaxed);
+        }
+        // A dependent would skip what is routed after its prerequisite has gone and before its
+        // edge has.
+        let may_lose_edges = changes.len() > 1 && changes.iter().any(|(_, lane)| lane.is_none());
+        let mut concerns_all = !origins.is_empty() || may_lose_edges;
+        if concerns_all {
             partitions.iter().for_each(|partition| partition.pause());
         }
-        let mut concerns_all = !origins.is_empty();
         for (id, lane) in &changes {
             let was_known = self.lanes.set(self.log.id, *id, lane.clone());
             // A subscription that has only now come to read the topic may have dependents awake.

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dir::{Dir, io_error};
 use super::reserve::Reserve;
-use super::{DiskLog, DiskState, LogSurvey, StateSurvey, Tuning};
+use super::{DiskLog, DiskState, LogSurvey, SharedSurvey, StateSurvey, Tuning};
 use crate::store::files::{FileSystem, LockGuard, SyncTimes, TimedFiles};
 use crate::store::{StoreError, StoreResult, TopicId};
 
@@ -154,7 +154,7 @@ impl Folder {
         self.dir.sync()
     }
 
-    /// Reads the state around any damage. Like the two methods below, it is for a folder that was
+    /// Reads the state around any damage. Like the three methods below, it is for a folder that was
     /// opened on [`ReadOnlyFiles`](crate::store::files::ReadOnlyFiles).
     pub fn survey_state(&self) -> StateSurvey {
         StateSurvey::new(&self.dir.child(STATE))
@@ -162,6 +162,10 @@ impl Folder {
 
     pub fn log_topics(&self) -> StoreResult<Vec<TopicId>> {
         super::log::topics(&self.dir.child(LOG))
+    }
+
+    pub fn survey_shared_log(&self) -> StoreResult<SharedSurvey> {
+        SharedSurvey::new(&self.dir.child(LOG))
     }
 
     pub fn survey_log(&self, topic: TopicId) -> StoreResult<LogSurvey> {

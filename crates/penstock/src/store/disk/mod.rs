@@ -3,6 +3,7 @@
 mod dir;
 mod folder;
 mod frames;
+mod journal;
 mod log;
 mod pieces;
 mod reserve;
@@ -10,7 +11,7 @@ mod state;
 mod threads;
 
 pub(crate) use folder::Folder;
-pub(crate) use log::{DiskLog, Finding, LogSurvey};
+pub(crate) use log::{DiskLog, Finding, LogSurvey, SharedSurvey};
 pub(crate) use state::{DiskState, StateSurvey};
 
 use threads::blocking;
@@ -27,6 +28,10 @@ pub(crate) struct Tuning {
     pub cached_entries: usize,
     /// The size of each of the two journals, which also bounds the overlay.
     pub journal_bytes: u64,
+    /// The size of each of the two files of the shared log.
+    pub shared_log_bytes: u64,
+    /// Whether every small append goes to the shared log, even while no other topic has one.
+    pub always_shares: bool,
     /// Without it a journal is folded only when it is needed again, which makes runs repeatable.
     pub fold_in_background: bool,
     /// The tree is copied to a new file once it has lost half of its entries, and this many bytes.
@@ -49,6 +54,8 @@ impl Tuning {
         open_segments: 128,
         cached_entries: 128 << 10,
         journal_bytes: 4 << 20,
+        shared_log_bytes: 16 << 20,
+        always_shares: false,
         fold_in_background: true,
         shrink_bytes: 4 << 20,
         reserve_bytes: 8 << 20,

@@ -1,7 +1,7 @@
 //! Which thread does file work.
 
 use std::sync::{Arc, Weak};
-use std::thread::{self, Thread};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -21,6 +21,18 @@ pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> StoreResult<T> + Send + 'static,
 ) -> StoreResult<T> {
     task::spawn_blocking(work).await.unwrap_or(Err(StoreError::Stopped))
+}
+
+#[derive(Default)]
+pub(super) struct JoinOnDrop(pub Option<JoinHandle<()>>);
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.take() {
+            // A panic there has already failed the calls that it affected.
+            let _ = thread.join();
+        }
+    }
 }
 
 /// Runs appends on the thread that asks for them.

@@ -6,43 +6,16 @@ use async_trait::async_trait;
 use tokio_postgres::Row;
 
 use super::Postgres;
-use super::log_calls::{about, thinnings};
+use super::append::Append;
+use super::log_calls::about;
 use super::pool::SLOW;
-use super::query::{Query, capped, code, column, get};
+use super::query::{Query, capped, column, get};
 use super::rewrite::PostgresRewrite;
-use crate::store::rules::{Coverage, Tip, follow};
+use crate::store::rules::Coverage;
 use crate::store::{
-    Epoch, Extent, Log, Part, PartitionExtent, Record, Rewrite, Start, StoreError, StoreResult,
-    Stretch, Thinning, TopicId, Trim, Usage,
+    Epoch, Extent, Log, Part, PartitionExtent, Record, Rewrite, Start, StoreResult, Stretch,
+    Thinning, TopicId, Trim, Usage,
 };
-
-/// Half of the largest message that PostgreSQL takes.
-pub(super) const WRITE_BYTES: usize = 512 << 20;
-
-/// One partition's records in an append.
-struct Span<'a> {
-    first: &'a Record,
-    last: &'a Record,
-    bytes: usize,
-    latest_ms: u64,
-    ordered_from: u64,
-}
-
-impl<'a> Span<'a> {
-    /// Checks that the records follow one another. The database checks the first.
-    fn of(topic: TopicId, records: &'a [Record]) -> StoreResult<Self> {
-        let (first, last) = (&records[0], &records[records.len() - 1]);
-        let tip = Tip { end: first.first_sequence, ..Tip::default() };
-        let tip = records.iter().try_fold(tip, |tip, record| follow(topic, tip, record))?;
-        Ok(Self {
-            first,
-            last,
-            bytes: records.iter().map(|it| it.size(Part::Whole)).sum(),
-            latest_ms: records.iter().map(|it| it.published_at_ms).max().unwrap_or(0),
-            ordered_from: tip.ordered_from,
-        })
-    }
-}
 
 #[async_trait]
 impl Log for Postgres {
@@ -79,47 +52,7 @@ impl Log for Postgres {
             return Ok(());
         }
         records.sort_by_key(|record| record.partition);
-        let (mut spans, mut places) = (Vec::new(), Vec::new());
-        for records in records.chunk_by(|a, b| a.partition == b.partition) {
-            spans.push(Span::of(topic, records)?);
-            places.resize(places.len() + records.len(), spans.len() as i32);
-        }
-        let bytes = spans.iter().map(|it| it.bytes).sum();
-        if bytes > WRITE_BYTES {
-            return Err(StoreError::TooLarge { bytes: bytes as u64, limit: WRITE_BYTES as u64 });
-        }
-        let sql = "CALL penstock.append_batches($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11,
-            $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)";
-        let is_thinned = records.iter().any(Record::is_thinned);
-        let query = Query::new(sql)
-            .with(topic as i64)
-            .with(under.map(capped))
-            .with_each(&spans, |it| i32::from(it.first.partition))
-            .with_each(&spans, |it| capped(it.first.first_sequence))
-            .with_each(&spans, |it| capped(it.last.end()))
-            .with_each(&spans, |it| capped(it.bytes))
-            .with_each(&spans, |it| capped(it.first.published_at_ms))
-            .with_each(&spans, |it| capped(it.last.published_at_ms))
-            .with_each(&spans, |it| capped(it.latest_ms))
-            .with_each(&spans, |it| capped(it.ordered_from))
-            .with_each(&spans, |it| capped(it.first.epoch))
-            .with_each(&spans, |it| capped(it.last.epoch))
-            .with(places)
-            .with_each(&records, |it| capped(it.first_sequence))
-            .with_each(&records, |it| capped(it.end()))
-            .with_each(&records, |it| capped(it.published_at_ms))
-            .with_each(&records, |it| capped(it.epoch))
-            .with_each(&records, |it| &it.index[..])
-            .with_each(&records, |it| &it.bodies[..])
-            .with(if is_thinned { thinnings(&records) } else { Vec::new() });
-        self.write(query.carrying(bytes)).await.map(drop).map_err(|failure| {
-            match records.iter().find(|it| Some(it.partition.into()) == failure.number()) {
-                Some(&Record { partition, epoch, .. }) if failure.is(code::FENCED) => {
-                    StoreError::Fenced { topic, partition, epoch }
-                }
-                _ => about(topic, failure),
-            }
-        })
+        self.store_append(Append { topic, records, under }).await
     }
 
     async fn read(

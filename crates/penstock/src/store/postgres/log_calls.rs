@@ -4,9 +4,9 @@ use super::query::{Failure, code};
 use crate::store::{Record, StoreError, Thinning, TopicId};
 
 /// Three numbers for each record.
-pub(super) fn thinnings(records: &[Record]) -> Vec<i64> {
+pub(super) fn thinnings<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<i64> {
     let numbers = |it: Thinning| [it.freed, it.dead, it.dead_bytes].map(i64::from);
-    records.iter().flat_map(|record| numbers(record.thinning)).collect()
+    records.into_iter().flat_map(|record| numbers(record.thinning)).collect()
 }
 
 /// Says what a failure means for a topic's log.

@@ -3,6 +3,7 @@
 //! The logic is in the schema's procedures, so that each call is one round trip and one
 //! transaction, and keeps nothing in its session.
 
+mod append;
 mod connection;
 mod keyring;
 mod log;
@@ -49,15 +50,17 @@ pub(crate) struct Postgres {
     /// What this process's keys came from.
     keyring: Arc<OnceLock<Bytes>>,
     sweeper: Arc<OnceLock<AbortOnDropHandle<()>>>,
+    waiting: Arc<parking_lot::Mutex<append::Waiting>>,
 }
 
-/// Ends an era when it is dropped, unless the write's outcome has become known.
-struct Doubt<'a>(Option<(&'a AtomicI64, i64)>);
+/// Ends an era when it is dropped, unless the write's outcome has become known. If the write's
+/// era is not known, it ends the present one.
+struct Doubt<'a>(Option<(&'a AtomicI64, Option<i64>)>);
 
 impl Drop for Doubt<'_> {
     fn drop(&mut self) {
         if let Some((wanted_era, era)) = self.0 {
-            wanted_era.fetch_max(era + 1, SeqCst);
+            wanted_era.fetch_max(era.unwrap_or_else(|| wanted_era.load(SeqCst)) + 1, SeqCst);
         }
     }
 }
@@ -66,10 +69,10 @@ impl Postgres {
     /// Reads a URL, and the files that it names. It does not connect.
     pub fn new(url: &str) -> Result<Self> {
         let pool = Arc::new(Pool::new(url::Url::parse(url)?));
-        let (era, wanted_era, keyring, sweeper) = Default::default();
+        let (era, wanted_era, keyring, sweeper, waiting) = Default::default();
         let random = ring::rand::generate(&ring::rand::SystemRandom::new());
         let process = i64::from_le_bytes(random.expect("the random generator works").expose());
-        Ok(Self { pool, process, era, wanted_era, keyring, sweeper })
+        Ok(Self { pool, process, era, wanted_era, keyring, sweeper, waiting })
     }
 
     /// Makes or updates the schema, and starts freeing the space of what is trimmed.
@@ -114,8 +117,11 @@ impl Postgres {
     }
 
     async fn write_once(&self, query: &Query<'_>) -> Result<Vec<Row>, Failure> {
-        let era = self.settle().await?;
-        let mut doubt = Doubt(Some((&self.wanted_era, era)));
+        self.write_in(self.settle().await?, query).await
+    }
+
+    async fn write_in(&self, era: i64, query: &Query<'_>) -> Result<Vec<Row>, Failure> {
+        let mut doubt = Doubt(Some((&self.wanted_era, Some(era))));
         let outcome = self.pool.run_with(&[self.process, era], query).await;
         if !matches!(outcome, Err(Failure::Unknown(_))) {
             doubt.0 = None;

@@ -10,6 +10,8 @@ use tokio_postgres::types::{FromSql, ToSql, Type};
 
 use crate::store::{StoreError, StoreResult};
 
+/// Half of the largest message that PostgreSQL takes.
+pub(super) const WRITE_BYTES: usize = 512 << 20;
 /// The longest wait for an answer while the database is known to be up.
 const USUAL: Duration = Duration::from_secs(10);
 /// The slowest that data is expected to travel.

@@ -8,8 +8,8 @@ use tokio::time::timeout;
 
 use super::Postgres;
 use super::connection::{Connection, silent};
-use super::log::WRITE_BYTES;
 use super::pool::SLOW;
+use super::query::WRITE_BYTES;
 use super::query::{Query, capped, code, column};
 use crate::store::{
     Fence, KeyRange, Row, Snapshot, State, StoreError, StoreResult, Write, WriteBatch,

@@ -80,6 +80,7 @@ macro_rules! suite {
 suite!(in_memory, memory());
 suite!(on_disk, disk(Tuning::default()));
 suite!(on_disk_in_tiny_files, disk(Tuning { fold_in_background: true, ..TINY }));
+suite!(through_the_shared_log, disk(Tuning { fold_in_background: true, ..SHARING }));
 #[cfg(feature = "postgres")]
 suite!(on_postgres, postgres(), ignore = "needs PostgreSQL");
 

@@ -9,16 +9,21 @@ use crate::store::{State, StoreError};
 
 const STEPS: usize = 44;
 
+/// Each seed, with appends that go to their segments and with appends that go to the shared log.
+fn cases() -> impl Iterator<Item = (u64, Tuning)> {
+    seeds(1).flat_map(|seed| [(seed, TINY), (seed, SHARING)])
+}
+
 /// The calls that opening a new folder and running the steps makes.
-async fn calls_of(steps: &[Step]) -> Vec<Call> {
+async fn calls_of(tuning: Tuning, steps: &[Step]) -> Vec<Call> {
     let files = SimulatedFiles::new(0);
-    assert_eq!(run_until_failure(&files, steps).await, steps.len());
+    assert_eq!(run_until_failure(&files, tuning, steps).await, steps.len());
     files.calls()
 }
 
 /// How many steps were confirmed.
-async fn run_until_failure(files: &SimulatedFiles, steps: &[Step]) -> usize {
-    let Ok(disk) = open(files, TINY) else { return 0 };
+async fn run_until_failure(files: &SimulatedFiles, tuning: Tuning, steps: &[Step]) -> usize {
+    let Ok(disk) = open(files, tuning) else { return 0 };
     for (done, step) in steps.iter().enumerate() {
         if step.run(&disk).await.is_err() {
             return done;
@@ -28,8 +33,13 @@ async fn run_until_failure(files: &SimulatedFiles, steps: &[Step]) -> usize {
 }
 
 /// Opens the folder, which must hold the confirmed steps, and the next in full or not at all.
-async fn recover<'a>(files: &SimulatedFiles, models: &'a [Model], case: &str) -> (Disk, &'a Model) {
-    let disk = open(files, TINY).unwrap_or_else(|error| panic!("{case}: {error}"));
+pub(super) async fn recover<'a>(
+    files: &SimulatedFiles,
+    tuning: Tuning,
+    models: &'a [Model],
+    case: &str,
+) -> (Disk, &'a Model) {
+    let disk = open(files, tuning).unwrap_or_else(|error| panic!("{case}: {error}"));
     for model in models.iter().take(2) {
         if model.matches(&disk).await.unwrap_or_else(|error| panic!("{case}: {error}")) {
             return (disk, model);
@@ -39,7 +49,14 @@ async fn recover<'a>(files: &SimulatedFiles, models: &'a [Model], case: &str) ->
 }
 
 /// The folder must take more writes, and keep them and all that it has shown through a power cut.
-async fn carries_on(files: &SimulatedFiles, disk: Disk, model: &Model, seed: u64, case: &str) {
+pub(super) async fn carries_on(
+    files: &SimulatedFiles,
+    tuning: Tuning,
+    disk: Disk,
+    model: &Model,
+    seed: u64,
+    case: &str,
+) {
     let (mut rng, mut model) = (fastrand::Rng::with_seed(seed), model.clone());
     for _ in 0..seed % 5 {
         let step = model.random_step(&mut rng);
@@ -48,7 +65,7 @@ async fn carries_on(files: &SimulatedFiles, disk: Disk, model: &Model, seed: u64
     }
     files.cut_power();
     drop(disk);
-    recover(files, &[model], case).await;
+    recover(files, tuning, &[model], case).await;
 }
 
 fn positions_of_changes(calls: &[Call]) -> impl Iterator<Item = usize> {
@@ -64,7 +81,7 @@ async fn the_swept_workload_makes_every_kind_of_change() {
     files.watch(move |call, path, _| {
         list.lock().extend((call == Call::Rename).then(|| path.to_owned()))
     });
-    run_until_failure(&files, &steps).await;
+    run_until_failure(&files, TINY, &steps).await;
     let was_renamed =
         |ending: &str| renamed.lock().iter().any(|it| it.to_string_lossy().ends_with(ending));
     assert!(
@@ -80,12 +97,12 @@ async fn the_swept_workload_makes_every_kind_of_change() {
 
 #[tokio::test]
 async fn confirmed_writes_survive_a_crash_at_every_change() {
-    for seed in seeds(1) {
+    for (seed, tuning) in cases() {
         let (steps, models) = workload(seed, STEPS);
-        for position in positions_of_changes(&calls_of(&steps).await) {
+        for position in positions_of_changes(&calls_of(tuning, &steps).await) {
             let crashed = SimulatedFiles::new(seed << 32 | position as u64);
             crashed.fail_after(position, Fault::Crash);
-            let done = run_until_failure(&crashed, &steps).await;
+            let done = run_until_failure(&crashed, tuning, &steps).await;
             for power in ["cut", "cut again", "kept"] {
                 let case = format!("seed {seed}, call {position}, power {power}");
                 let variant = position as u64 * 16 + power.len() as u64;
@@ -93,8 +110,8 @@ async fn confirmed_writes_survive_a_crash_at_every_change() {
                 if power != "kept" {
                     files.cut_power();
                 }
-                let (disk, model) = recover(&files, &models[done..], &case).await;
-                carries_on(&files, disk, model, variant, &case).await;
+                let (disk, model) = recover(&files, tuning, &models[done..], &case).await;
+                carries_on(&files, tuning, disk, model, variant, &case).await;
             }
         }
     }
@@ -102,29 +119,34 @@ async fn confirmed_writes_survive_a_crash_at_every_change() {
 
 #[tokio::test]
 async fn recovery_survives_a_power_cut_at_every_change() {
-    for seed in seeds(1) {
+    for (seed, tuning) in cases() {
         let (steps, models) = workload(seed, STEPS);
-        let calls = calls_of(&steps).await;
+        let calls = calls_of(tuning, &steps).await;
         let syncs = (0..calls.len()).filter(|&at| matches!(calls[at], Call::Sync | Call::SyncDir));
         for first in syncs.step_by(2) {
             let crashed = SimulatedFiles::new(seed << 32 | first as u64);
             crashed.fail_after(first, Fault::Crash);
-            let done = run_until_failure(&crashed, &steps).await;
+            let done = run_until_failure(&crashed, tuning, &steps).await;
             if first % 2 == 0 {
                 crashed.cut_power();
             }
             let rehearsal = crashed.fork(0);
-            let recovered = open(&rehearsal, TINY).unwrap();
+            let recovered = open(&rehearsal, tuning).unwrap();
             let recovery = rehearsal.calls();
             drop(recovered);
             for second in positions_of_changes(&recovery) {
                 let files = crashed.fork(second as u64);
                 files.fail_after(second, Fault::Crash);
-                drop(open(&files, TINY));
+                drop(open(&files, tuning));
                 assert!(files.has_crashed());
                 files.cut_power();
-                recover(&files, &models[done..], &format!("seed {seed}, calls {first}, {second}"))
-                    .await;
+                recover(
+                    &files,
+                    tuning,
+                    &models[done..],
+                    &format!("seed {seed}, calls {first}, {second}"),
+                )
+                .await;
             }
         }
     }
@@ -132,9 +154,9 @@ async fn recovery_survives_a_power_cut_at_every_change() {
 
 #[tokio::test]
 async fn any_failed_call_is_reported_and_can_be_tried_again() {
-    for seed in seeds(1) {
+    for (seed, tuning) in cases() {
         let (steps, models) = workload(seed, STEPS);
-        for position in 0..calls_of(&steps).await.len() {
+        for position in 0..calls_of(tuning, &steps).await.len() {
             let fault = [Fault::Io, Fault::NoSpace][(position + seed as usize) % 2];
             let case = format!("seed {seed}, call {position}, {fault:?}");
             let check = |error: StoreError| match (&error, fault) {
@@ -143,15 +165,15 @@ async fn any_failed_call_is_reported_and_can_be_tried_again() {
             };
             let files = SimulatedFiles::new(seed << 32 | position as u64);
             files.fail_after(position, fault);
-            let disk = open(&files, TINY).map_err(check).or_else(|()| open(&files, TINY));
+            let disk = open(&files, tuning).map_err(check).or_else(|()| open(&files, tuning));
             let disk = disk.unwrap_or_else(|error| panic!("{case}: {error}"));
             for (done, step) in steps.iter().enumerate() {
                 let Err(error) = step.run(&disk).await else { continue };
                 check(error);
                 // What a restart at this point would find must also last.
                 let restarted = files.fork(position as u64);
-                let (found, model) = recover(&restarted, &models[done..], &case).await;
-                carries_on(&restarted, found, model, position as u64, &case).await;
+                let (found, model) = recover(&restarted, tuning, &models[done..], &case).await;
+                carries_on(&restarted, tuning, found, model, position as u64, &case).await;
 
                 let partial = matches!(step, Step::Trim(..) | Step::Remove(_) | Step::Rewrite(..));
                 let visible = &models[done + usize::from(partial)];
@@ -160,7 +182,7 @@ async fn any_failed_call_is_reported_and_can_be_tried_again() {
             }
             files.cut_power();
             drop(disk);
-            recover(&files, &models[STEPS..], &case).await;
+            recover(&files, tuning, &models[STEPS..], &case).await;
         }
     }
 }
@@ -190,7 +212,7 @@ async fn a_file_whose_sync_failed_takes_nothing_more_and_its_last_write_stays_ou
             model = model.after(&next);
             assert!(before.starts_with(&files.read(Path::new(path)).unwrap()));
         }
-        carries_on(&files, disk, &model, 0, &format!("seed {seed}")).await;
+        carries_on(&files, TINY, disk, &model, 0, &format!("seed {seed}")).await;
     }
 }
 
@@ -234,7 +256,7 @@ async fn a_full_disk_loses_nothing_and_service_resumes_unaided() {
         step.run(&disk).await.unwrap();
         model = model.after(step);
     }
-    carries_on(&files, disk, &model, 0, "after space is freed").await;
+    carries_on(&files, TINY, disk, &model, 0, "after space is freed").await;
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod damage;
 mod faults;
 mod folder;
 mod model;
+mod shared_log;
 mod survey;
 
 use std::ops::Range;
@@ -33,10 +34,14 @@ const TINY: Tuning = Tuning {
     open_segments: 3,
     cached_entries: 24,
     journal_bytes: 4096,
+    shared_log_bytes: 2048,
+    always_shares: false,
     fold_in_background: false,
     shrink_bytes: 2000,
     reserve_bytes: 0,
 };
+
+const SHARING: Tuning = Tuning { always_shares: true, ..TINY };
 
 fn open_at(files: impl FileSystem, path: &Path, tuning: Tuning) -> StoreResult<Disk> {
     Folder::open(Arc::new(files), path)?.tuned_stores(tuning)

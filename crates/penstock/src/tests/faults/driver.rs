@@ -29,6 +29,7 @@ impl Moment {
             disk: self.disk.fork(seed),
             model: Arc::new(Mutex::new(Arc::clone(&self.model))),
             bus: Mutex::default(),
+            shares_the_log: seed.count_ones().is_multiple_of(2),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
         }
     }
@@ -52,6 +53,8 @@ pub struct Driver {
     pub disk: SimulatedFiles,
     model: Arc<Mutex<Arc<Model>>>,
     bus: Mutex<Option<Bus>>,
+    /// Whether small appends go to the shared log even when they come alone.
+    shares_the_log: bool,
     pub random: Mutex<fastrand::Rng>,
 }
 
@@ -101,6 +104,8 @@ impl Driver {
             journal_bytes: 6 << 10,
             reserve_bytes: 4096,
             shrink_bytes: 0,
+            shared_log_bytes: 2 << 10,
+            always_shares: self.shares_the_log,
             ..Tuning::default()
         };
         let bus = options.open_on(Arc::new(self.disk.clone()), Path::new(FOLDER)).await?;

@@ -1,4 +1,4 @@
-//! The log on disk: a directory of segment files for each topic.
+//! The log on disk: a directory of segment files for each topic, and a [shared log](shared) in front.
 
 mod cache;
 mod head;
@@ -8,26 +8,31 @@ mod names;
 mod read;
 mod rewrite;
 mod segment;
+mod shared;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod topic;
 mod trim;
+mod unflushed;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 
 use self::cache::Caches;
 use self::rewrite::{DiskRewrite, NewSegment};
+use self::shared::SharedLog;
+pub(crate) use self::shared::SharedSurvey;
 pub(super) use self::survey::topics;
 pub(crate) use self::survey::{Finding, LogSurvey};
 use self::topic::Topic;
-use super::dir::Dir;
+use super::dir::{Dir, Handle};
 use super::threads::Appends;
 use super::{Tuning, blocking};
 use crate::store::files::LockGuard;
@@ -39,6 +44,9 @@ use crate::store::{
 /// Ends the name of a topic's directory while it is being made or deleted.
 const SCRATCH: &str = ".tmp";
 
+/// A larger append goes straight to its segment, since writing it twice would cost more than a sync.
+const SHARED_BYTES: usize = 64 << 10;
+
 pub(crate) struct DiskLog(Arc<Topics>);
 
 struct Topics {
@@ -47,6 +55,7 @@ struct Topics {
     /// Held to create or remove a topic.
     changing: Mutex<()>,
     appends: Appends,
+    shared_log: SharedLog,
     shared: Arc<Shared>,
 }
 
@@ -56,13 +65,19 @@ struct Shared {
     caches: Caches,
     /// The total of [`segment::Active::weight`].
     active_weight: AtomicU64,
+    /// The two files of the shared log, once it has any.
+    log_files: Mutex<[Option<Arc<Handle>>; 2]>,
     _lock: Arc<LockGuard>,
 }
 
 impl Shared {
     fn new(tuning: Tuning, lock: Arc<LockGuard>) -> Arc<Self> {
         let (caches, active_weight) = (Caches::new(tuning), AtomicU64::new(0));
-        Arc::new(Shared { tuning, caches, active_weight, _lock: lock })
+        Arc::new(Shared { tuning, caches, active_weight, log_files: Mutex::default(), _lock: lock })
+    }
+
+    fn log_file(&self, cycle: u64) -> StoreResult<Arc<Handle>> {
+        self.log_files.lock()[cycle as usize % 2].clone().ok_or(StoreError::Stopped)
     }
 }
 
@@ -79,8 +94,16 @@ impl DiskLog {
                 dir.child(&name).delete()?;
             }
         }
+        let shared_log = SharedLog::open(&dir, &open, &shared)?;
         let (open, changing) = (RwLock::new(open), Mutex::new(()));
-        Ok(DiskLog(Arc::new(Topics { dir, open, changing, appends: Appends::default(), shared })))
+        Ok(DiskLog(Arc::new(Topics {
+            dir,
+            open,
+            changing,
+            appends: Appends::default(),
+            shared_log,
+            shared,
+        })))
     }
 
     fn topic(&self, topic: TopicId) -> StoreResult<Arc<Topic>> {
@@ -141,6 +164,9 @@ impl Topics {
 #[async_trait]
 impl Log for DiskLog {
     async fn create_from(&self, topic: TopicId, starts: Vec<Start>) -> StoreResult<()> {
+        if self.topic(topic).is_err() {
+            self.0.shared_log.forget(topic).await?;
+        }
         let topics = self.0.clone();
         blocking(move || topics.create(topic, starts)).await
     }
@@ -165,8 +191,25 @@ impl Log for DiskLog {
         _: Option<u64>,
     ) -> StoreResult<()> {
         let topic = self.topic(topic)?;
-        let bytes = records.iter().map(|record| record.bodies.len()).sum();
-        self.0.appends.run(bytes, move || topic.append(&records)).await
+        let Topics { appends, shared_log, shared, .. } = &*self.0;
+        if topic.has_doubtful_entry.load(Relaxed) {
+            shared_log.disown_failures().await?;
+            topic.has_doubtful_entry.store(false, Relaxed);
+        }
+        let bytes = records.iter().map(|record| record.size(Part::Whole)).sum();
+        let small = (1..=SHARED_BYTES).contains(&bytes).then(|| shared_log.begin_small_append());
+        let wants_to_share = small.as_ref().is_some_and(|append| {
+            append.is_crowded || shared.tuning.always_shares || topic.has_unflushed()
+        });
+        if wants_to_share && topic.may_share(&records)? {
+            topic.has_doubtful_entry.store(true, Relaxed);
+            let is_stored = shared_log.append(&topic, &records).await?;
+            topic.has_doubtful_entry.store(false, Relaxed);
+            if is_stored {
+                return Ok(());
+            }
+        }
+        appends.run(bytes, move || topic.append(&records)).await
     }
 
     async fn read(

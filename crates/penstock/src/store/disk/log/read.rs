@@ -1,5 +1,6 @@
 //! Finding records by sequence or time, and reading them.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -52,6 +53,8 @@ impl Wanted {
 enum Source {
     Segment(SegmentName),
     IndexFile(SegmentName),
+    /// The shared log, in this cycle.
+    Shared(u64),
 }
 
 impl Topic {
@@ -73,8 +76,31 @@ impl Topic {
             let file = match source {
                 Source::Segment(name) => self.file(name)?,
                 Source::IndexFile(name) => Arc::new(self.dir.open(&name.index())?),
+                Source::Shared(cycle) => self.shared.log_file(cycle)?,
             };
             read_entries(&file, &entries, part, &mut records)?;
+        }
+        Ok(records)
+    }
+
+    /// The caller holds the writer, so that they stay where they are.
+    pub fn read_unflushed(&self) -> StoreResult<Vec<Record>> {
+        let mut by_cycle = BTreeMap::<u64, Vec<RecordLocation>>::new();
+        {
+            let view = self.view.lock();
+            for partition in 0..view.active.tips.len() {
+                let mut from = 0;
+                while let Some((cycle, entries)) = view.unflushed.first_cycle_after(partition, from)
+                {
+                    from = entries[entries.len() - 1].head.end();
+                    by_cycle.entry(cycle).or_default().extend(entries);
+                }
+            }
+        }
+        let mut records = Vec::new();
+        for (cycle, mut entries) in by_cycle {
+            entries.sort_unstable_by_key(|entry| entry.offset);
+            read_entries(&*self.shared.log_file(cycle)?, &entries, Part::Whole, &mut records)?;
         }
         Ok(records)
     }
@@ -96,8 +122,9 @@ impl Topic {
                 !span.sequences.is_empty() && span.latest_ms >= since_ms
             };
             let Some(segment) = view.closed.range(passed..).find(may_have_it).cloned() else {
-                let end = view.active.tips[partition].end;
-                return Ok(find(&view.active.entries[partition], from).unwrap_or(end));
+                let found = find(&view.active.entries[partition], from);
+                let found = found.or_else(|| find(view.unflushed.of(partition), from));
+                return Ok(found.unwrap_or_else(|| view.tips()[partition].end));
             };
             drop(view);
             if let Some(found) = find(&self.block(&segment, partition)?.entries, from) {
@@ -129,8 +156,14 @@ impl Topic {
         let position =
             view.closed.partition_point(|segment| segment.spans[partition].sequences.end <= from);
         let Some(segment) = view.closed.get(position).cloned() else {
-            let entries = &view.active.entries[partition];
-            return Ok((Source::Segment(view.active.name), entries[wanted.take(entries)].to_vec()));
+            let shared = view.unflushed.first_cycle_after(partition, from);
+            let is_flushed =
+                view.active.start(partition).max(from) < view.active.tips[partition].end;
+            let (source, entries) = match shared.filter(|_| !is_flushed) {
+                Some((cycle, entries)) => (Source::Shared(cycle), entries),
+                None => (Source::Segment(view.active.name), &view.active.entries[partition][..]),
+            };
+            return Ok((source, entries[wanted.take(entries)].to_vec()));
         };
         drop(view);
         let Block { entries, copies } = &*self.block(&segment, partition)?;

@@ -16,6 +16,7 @@ use crate::store::disk::pieces::{Piece, pieces, read_file};
 use crate::store::{Part, Record, StoreError, StoreResult, TopicId};
 
 /// What a log holds, in the order in which it was written.
+#[derive(Clone)]
 pub(crate) enum Finding {
     /// It may be damaged, head and all: only its seals can tell.
     Record(Record),

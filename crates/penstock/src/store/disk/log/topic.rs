@@ -1,7 +1,9 @@
 //! One topic's segments: recovery, appends and rolling.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
@@ -10,11 +12,15 @@ use super::Shared;
 use super::index::{ClosedSegment, Draft};
 use super::manifest::Manifest;
 use super::names::{Rewritten, SegmentName};
-use super::segment::{self, Active};
+use super::segment::{self, Active, RecordLocation};
+use super::unflushed::Unflushed;
 use crate::store::disk::dir::{Dir, Handle};
 use crate::store::disk::frames::Tail;
 use crate::store::rules::{Tip, advance};
 use crate::store::{Extent, Record, Start, StoreError, StoreResult, TopicId, Usage};
+
+/// With this much in the shared log, a topic's next append takes it all to its segment.
+const MOST_UNFLUSHED_BYTES: u64 = 1 << 20;
 
 /// The locks are taken in the order of their fields.
 pub(super) struct Topic {
@@ -28,6 +34,8 @@ pub(super) struct Topic {
     pub view: Mutex<View>,
     /// The segments that are out of force, and whose files are yet to be deleted.
     pub garbage: Mutex<Vec<SegmentName>>,
+    /// Whether an append to the shared log has failed, and a recovery might find it there.
+    pub has_doubtful_entry: AtomicBool,
     pub shared: Arc<Shared>,
 }
 
@@ -43,6 +51,10 @@ pub(super) struct View {
     pub closed: VecDeque<Arc<ClosedSegment>>,
     pub closed_usage: Usage,
     pub active: Active,
+    pub unflushed: Unflushed,
+    /// Whether an append has failed, and a recovery might find it in the segment. It would then
+    /// take the place of whatever the shared log has under the same sequences.
+    has_doubtful_frame: bool,
 }
 
 impl Topic {
@@ -65,7 +77,13 @@ impl Topic {
         }
         let (active, tail) = Active::recover(&dir, id, manifest.last)?;
         let closed_usage = closed.iter().map(|segment| segment.usage).sum();
-        let view = View { closed, closed_usage, active };
+        let view = View {
+            closed,
+            closed_usage,
+            active,
+            unflushed: Unflushed::default(),
+            has_doubtful_frame: false,
+        };
         view.check_for_gaps(&dir)?;
         remove_strays(&dir, &files, &mut manifest, &rewritten)?;
 
@@ -79,6 +97,7 @@ impl Topic {
             readable: RwLock::new(true),
             view: Mutex::new(view),
             garbage: Mutex::default(),
+            has_doubtful_entry: AtomicBool::new(false),
             shared,
         })
     }
@@ -106,17 +125,75 @@ impl Topic {
 
     pub fn extent(&self) -> Extent {
         let view = self.view.lock();
-        let tips = view.active.tips.iter().enumerate();
+        let tips = view.tips().into_iter().enumerate();
         let partitions = tips.map(|(partition, tip)| tip.extent_from(view.start(0, partition)));
-        let usage = [view.closed_usage, view.active.usage].into_iter().sum();
+        let usage = [view.closed_usage, view.active.usage, view.unflushed.usage].into_iter().sum();
         Extent { partitions: partitions.collect(), usage }
+    }
+
+    /// Whether records that follow the log's end may go to the shared log.
+    pub fn may_share(&self, records: &[Record]) -> StoreResult<bool> {
+        let view = self.view.lock();
+        advance(self.id, &view.tips(), records)?;
+        Ok(!view.has_doubtful_frame && view.unflushed.usage.bytes < MOST_UNFLUSHED_BYTES)
+    }
+
+    pub fn has_unflushed(&self) -> bool {
+        !self.view.lock().unflushed.is_empty()
+    }
+
+    /// Notes records that the shared log has stored.
+    pub fn add_shared(&self, cycle: u64, locations: impl Iterator<Item = RecordLocation>) {
+        let View { active, unflushed, .. } = &mut *self.view.lock();
+        locations.for_each(|location| unflushed.add(cycle, location, &active.tips));
+    }
+
+    /// The same in a recovery, where the segments may have them. Returns false if they leave a gap.
+    pub fn restore_shared(
+        &self,
+        cycle: u64,
+        mut locations: impl Iterator<Item = RecordLocation>,
+    ) -> bool {
+        let View { active, unflushed, .. } = &mut *self.view.lock();
+        locations.all(|location| {
+            let partition = usize::from(location.head.partition);
+            let Some(&flushed) = active.tips.get(partition) else { return false };
+            let follows = location.head.follows(unflushed.tip(partition).unwrap_or(flushed).end);
+            if follows {
+                unflushed.add(cycle, location, &active.tips);
+            }
+            follows || location.head.first_sequence < flushed.end
+        })
+    }
+
+    /// Moves its records from the shared log to its segment, and waits for those who read them there.
+    pub fn flush(&self) -> StoreResult<()> {
+        if let Ok(mut writer) = self.writer() {
+            self.write(&mut writer, &[], |name| self.file(name))?;
+        }
+        drop(self.readable.write());
+        Ok(())
     }
 
     pub fn append(&self, records: &[Record]) -> StoreResult<()> {
         let writer = &mut *self.writer()?;
+        advance(self.id, &self.view.lock().tips(), records)?;
+        self.write(writer, records, |name| self.file(name))
+    }
+
+    /// Writes one frame, with all that is unflushed and then some new records.
+    pub fn write(
+        &self,
+        writer: &mut Writer,
+        new: &[Record],
+        open: impl FnOnce(SegmentName) -> StoreResult<Arc<Handle>>,
+    ) -> StoreResult<()> {
+        let mut records = Cow::from(new);
+        if self.has_unflushed() {
+            records = [self.read_unflushed()?, new.to_vec()].concat().into();
+        }
         let (stored, index_bytes) = {
             let active = &self.view.lock().active;
-            advance(self.id, &active.tips, records)?;
             (active.records, active.index_bytes)
         };
         if records.is_empty() {
@@ -130,14 +207,16 @@ impl Topic {
             self.roll(writer)?;
         }
         writer.manifest.sync(&self.dir)?;
-        let file = self.file(SegmentName::appended(writer.manifest.last))?;
-        let entries = segment::append(&file, &mut writer.tail, records)?;
+        let file = open(SegmentName::appended(writer.manifest.last))?;
+        let written = segment::append(&file, &mut writer.tail, &records);
 
-        let active = &mut self.view.lock().active;
+        let View { active, unflushed, has_doubtful_frame, .. } = &mut *self.view.lock();
+        *has_doubtful_frame = written.is_err() && (*has_doubtful_frame || !new.is_empty());
         let before = active.weight();
-        for (entry, record) in entries.into_iter().zip(records) {
+        for (entry, record) in written?.into_iter().zip(records.iter()) {
             active.add(entry, &record.index);
         }
+        unflushed.drop_flushed(&active.tips);
         self.shared.active_weight.fetch_add(active.weight() - before, Relaxed);
         Ok(())
     }
@@ -171,6 +250,12 @@ impl Topic {
 }
 
 impl View {
+    /// Where each partition ends.
+    pub fn tips(&self) -> Vec<Tip> {
+        let flushed = self.active.tips.iter().enumerate();
+        flushed.map(|(partition, tip)| self.unflushed.tip(partition).unwrap_or(*tip)).collect()
+    }
+
     /// Where a partition begins in the segment at a position; the active one is the last.
     pub fn start(&self, position: usize, partition: usize) -> u64 {
         match self.closed.get(position) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::index::ClosedSegment;
-use super::topic::Topic;
+use super::topic::{Topic, View};
 use crate::store::{Extent, StoreResult, Trim};
 
 impl Topic {
@@ -15,6 +15,8 @@ impl Topic {
         self.free(trim)?;
         let mut writer = self.writer()?;
         if self.wants_roll(trim, topics) {
+            // Unlike an append, this may use the disk's reserve.
+            self.write(&mut writer, &[], |name| self.dir.open(&name.log()).map(Arc::new))?;
             self.roll(&mut writer)?;
             drop(writer);
             self.free(trim)?;
@@ -23,17 +25,17 @@ impl Topic {
     }
 
     fn wants_roll(&self, trim: &Trim, topics: u64) -> bool {
-        let active = &self.view.lock().active;
-        let mut firsts = active.entries.iter().zip(&trim.young_from);
-        let is_old = firsts.any(|(entries, &young_from)| {
-            entries.first().is_some_and(|first| {
+        let View { active, unflushed, .. } = &*self.view.lock();
+        let mut firsts = active.entries.iter().zip(&trim.young_from).enumerate();
+        let is_old = firsts.any(|(partition, (entries, &young_from))| {
+            entries.first().or(unflushed.of(partition).first()).is_some_and(|first| {
                 first.head.published_at_ms < trim.roll_before_ms || first.head.end() <= young_from
             })
         });
         let budget = self.shared.tuning.active_weight;
         let is_crowding = self.shared.active_weight.load(Relaxed) > budget
             && active.weight() > budget / topics.max(1);
-        active.records > 0 && (is_old || is_crowding)
+        is_old || (is_crowding && active.records > 0)
     }
 
     /// Deletes the closed segments at the front that hold nothing that must stay.

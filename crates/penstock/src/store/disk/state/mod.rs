@@ -4,7 +4,7 @@
 //! fills, its layer is frozen and *folded* into a B-tree in the background, while the other journal
 //! and a new layer take over. Reads look through the layers, newest first, and then the tree.
 
-mod journal;
+mod commits;
 mod layer;
 mod pages;
 mod read;
@@ -16,7 +16,7 @@ mod writer;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -24,13 +24,14 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 use tokio::sync::oneshot;
 
-use self::journal::Journal;
 use self::layer::Layers;
 use self::snapshot::DiskSnapshot;
 pub(crate) use self::survey::StateSurvey;
 use self::tree::Tree;
 use self::writer::{Commit, Request, Writer};
 use super::dir::{Dir, io_error};
+use super::journal::Journal;
+use super::threads::JoinOnDrop;
 use super::{Tuning, blocking};
 use crate::store::files::LockGuard;
 use crate::store::{KeyRange, Snapshot, State, StoreError, StoreResult, WriteBatch};
@@ -52,17 +53,6 @@ struct Shared {
     _lock: Arc<LockGuard>,
 }
 
-struct JoinOnDrop(Option<JoinHandle<()>>);
-
-impl Drop for JoinOnDrop {
-    fn drop(&mut self) {
-        if let Some(thread) = self.0.take() {
-            // A panic there has already failed the calls that it affected.
-            let _ = thread.join();
-        }
-    }
-}
-
 impl DiskState {
     pub(super) fn create(dir: &Dir, tuning: Tuning) -> StoreResult<()> {
         Tree::create(dir)?;
@@ -73,7 +63,7 @@ impl DiskState {
     pub(super) fn open(dir: Dir, tuning: Tuning, lock: Arc<LockGuard>) -> StoreResult<DiskState> {
         let tree = Tree::open(&dir)?;
         dir.sync()?;
-        let (journal, layers) = Journal::recover(&dir, tuning.journal_bytes, tree.folded()?)?;
+        let (journal, layers) = commits::recover(&dir, tuning.journal_bytes, tree.folded()?)?;
         let shared = Arc::new(Shared {
             layers: RwLock::new(layers),
             tree,
@@ -96,7 +86,7 @@ impl DiskState {
 impl State for DiskState {
     async fn commit(&self, batch: WriteBatch) -> StoreResult<()> {
         let (reply, outcome) = oneshot::channel();
-        let encoded = journal::encode(&batch.writes);
+        let encoded = commits::encode(&batch.writes);
         self.requests
             .send(Request::Commit(Commit { batch, encoded, reply }))
             .map_err(|_| StoreError::Stopped)?;

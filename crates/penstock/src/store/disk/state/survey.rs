@@ -5,19 +5,17 @@ use std::ops::Bound::{Included, Unbounded};
 use bytes::Bytes;
 use redb::ReadableTable;
 
-use super::journal::{Journal, Opening, decode, name};
+use super::commits::{decode, recover};
 use super::layer::{Layer, successor};
 use super::tree::{Tree, snapshot};
 use crate::store::disk::Tuning;
 use crate::store::disk::dir::Dir;
-use crate::store::disk::pieces::{Piece, pieces, read_file};
+use crate::store::disk::journal::Remains;
 use crate::store::{Row, StoreError};
 
 const READ_BYTES: usize = 1 << 20;
 /// Longer than any key that is made of numbers.
 const KEY_BYTES: usize = 48;
-/// Beyond this, the first frame found in a journal could be left from an older cycle.
-const FIRST_FRAME_WITHIN: u64 = 16 << 10;
 
 /// What is left of the state. Where commits are lost, entries may be missing or out of date.
 pub(crate) struct StateSurvey {
@@ -35,7 +33,7 @@ impl StateSurvey {
         let (folded, tree) = opened.map_err(|error| problems.push(error)).ok().unzip();
         let mut survey = Self { tree, recent: Layer::default(), problems, has_lost_commits: false };
         if let Some(folded) = folded
-            && let Err(error) = Journal::recover(dir, Tuning::default().journal_bytes, folded)
+            && let Err(error) = recover(dir, Tuning::default().journal_bytes, folded)
         {
             survey.lose(error);
         }
@@ -49,33 +47,12 @@ impl StateSurvey {
     }
 
     fn replay(&mut self, dir: &Dir, folded: u64) {
-        let files = [0, 1].map(|turn| {
-            let bytes = dir.open(name(turn)).and_then(|file| read_file(&file));
-            bytes.map_err(|error| self.lose(error)).unwrap_or_default()
-        });
-        let openings = files.each_ref().map(|bytes| {
-            let first = pieces(bytes, None, FIRST_FRAME_WITHIN).into_iter().next();
-            Opening::decode(&first.filter(Piece::is_opening)?.body)
-        });
-        let newest = openings.iter().flatten().map(|it| it.cycle).max().unwrap_or(0);
-        let newest = newest.max(folded + 1);
-        // The journals hold two cycles, and only the tree has those before.
-        self.has_lost_commits |= newest > folded + 2;
-        for cycle in (folded + 1).max(newest - 1)..=newest {
-            let (turn, other) = (cycle as usize % 2, openings[(cycle as usize + 1) % 2]);
-            if openings[turn].is_some_and(|it| it.cycle != cycle) {
-                self.has_lost_commits = true;
-                continue;
-            }
-            let end = other.filter(|it| it.cycle > cycle).map(|it| it.previous_end);
-            for piece in pieces(&files[turn], end, FIRST_FRAME_WITHIN) {
-                if !piece.is_intact {
-                    self.lose(piece.problem(dir, name(cycle)));
-                } else if !piece.is_opening() {
-                    let mut body = &piece.body[..];
-                    std::iter::from_fn(|| decode(&mut body)).for_each(|it| self.recent.apply(it));
-                }
-            }
+        let Remains { pieces, problems, lacks_a_cycle } = Remains::read(dir, folded);
+        self.has_lost_commits |= lacks_a_cycle;
+        problems.into_iter().for_each(|problem| self.lose(problem));
+        for piece in pieces.iter().filter(|piece| piece.is_intact) {
+            let mut body = &piece.body[..];
+            std::iter::from_fn(|| decode(&mut body)).for_each(|it| self.recent.apply(it));
         }
     }
 

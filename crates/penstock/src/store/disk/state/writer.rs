@@ -7,10 +7,11 @@ use std::thread;
 
 use tokio::sync::oneshot;
 
-use super::journal::Journal;
+use super::Shared;
 use super::layer::Layer;
-use super::{JoinOnDrop, Shared};
 use crate::store::disk::Tuning;
+use crate::store::disk::journal::Journal;
+use crate::store::disk::threads::JoinOnDrop;
 use crate::store::rules::Fences;
 use crate::store::{StoreError, StoreResult, WriteBatch};
 

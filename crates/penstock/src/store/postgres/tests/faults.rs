@@ -101,3 +101,30 @@ async fn no_dead_connection_is_used_after_a_restart() {
     store.renew(&member, TERM).await.unwrap().unwrap();
     assert_eq!(store.scan(all_keys(), 9).await.unwrap().len(), 8);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn appends_of_many_topics_share_transactions_and_a_refused_one_fails_alone() {
+    let database = Database::new();
+    let store = database.open().await;
+    for topic in 1..=40 {
+        store.create(topic, 1).await.unwrap();
+    }
+    for first in 0..5 {
+        let append = |topic| {
+            let sequence = if topic == 20 && first == 4 { 99 } else { first };
+            store.append(topic, vec![record(0, sequence, 1, 100)], None)
+        };
+        let outcomes = futures_util::future::join_all((1..=40).map(append)).await;
+        let refused = (1..).zip(outcomes).filter(|(_, outcome)| outcome.is_err());
+        assert!(refused.map(|(topic, _)| topic).eq((first == 4).then_some(20)));
+        if first == 3 {
+            let sql = "SELECT count(DISTINCT xmin::text) FROM penstock.partitions";
+            assert!(count(&store, sql).await < 20, "each had a transaction of its own");
+        }
+    }
+    for topic in 1..=40 {
+        let expected = (0..if topic == 20 { 4 } else { 5 }).map(|first| record(0, first, 1, 100));
+        assert_eq!(read_all(&*store, topic, 0).await.unwrap(), Vec::from_iter(expected));
+    }
+}

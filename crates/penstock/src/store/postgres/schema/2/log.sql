@@ -15,11 +15,11 @@ BEGIN
     END IF;
 END $$;
 
--- The `span_` arrays sum up each partition's batches, in ascending order of partition. A span's
+-- The `span_` arrays sum up each partition's batches, by topic and then partition. A span's
 -- `ordered_from` is where its times last go back, or 0. The other arrays have an item for each
 -- batch, and `spans` says which span it is in. `thinnings` is empty, or has three for each batch.
 CREATE PROCEDURE penstock.append_batches(
-    _process bigint, _era bigint, _topic bigint, under bigint,
+    _process bigint, _era bigint, under bigint, span_topics bigint[],
     span_numbers integer[], span_firsts bigint[], span_ends bigint[], span_bytes bigint[],
     span_first_ms bigint[], span_last_ms bigint[], span_latest_ms bigint[],
     span_ordered_from bigint[], span_first_epochs bigint[], span_last_epochs bigint[],
@@ -38,17 +38,21 @@ BEGIN
     IF under < announced THEN
         RAISE 'the settings have changed' USING ERRCODE = 'PS002';
     END IF;
+    -- One topic's locked rows must not hold up the others, which are then sent again one by one.
+    IF span_topics[1] <> span_topics[cardinality(span_topics)] THEN
+        SET LOCAL lock_timeout = '50ms';
+    END IF;
     FOR i IN 1..cardinality(span_numbers) LOOP
         UPDATE penstock.partitions
             SET end_sequence = span_ends[i], last_ms = span_last_ms[i],
                 bytes = bytes + span_bytes[i], epoch = span_last_epochs[i],
                 ordered_from = greatest(ordered_from, span_ordered_from[i],
                     CASE WHEN span_first_ms[i] < last_ms THEN span_firsts[i] END)
-            WHERE topic = _topic AND number = span_numbers[i] AND epoch <= span_first_epochs[i]
-                AND end_sequence = span_firsts[i]
+            WHERE topic = span_topics[i] AND number = span_numbers[i]
+                AND epoch <= span_first_epochs[i] AND end_sequence = span_firsts[i]
             RETURNING last_run INTO run;
         IF NOT FOUND THEN
-            part := penstock.partition_of(_topic, span_numbers[i]);
+            part := penstock.partition_of(span_topics[i], span_numbers[i]);
             IF part.epoch > span_first_epochs[i] THEN
                 RAISE 'the partition has a newer owner'
                     USING ERRCODE = 'PS001', DETAIL = part.number;
@@ -64,11 +68,11 @@ BEGIN
         IF NOT FOUND THEN
             INSERT INTO penstock.runs
                 (topic, number, segment, first_sequence, end_sequence, last_ms, bytes)
-                VALUES (_topic, span_numbers[i], open_segment, span_firsts[i], span_ends[i],
+                VALUES (span_topics[i], span_numbers[i], open_segment, span_firsts[i], span_ends[i],
                     span_latest_ms[i], span_bytes[i])
                 RETURNING id INTO run;
             UPDATE penstock.partitions SET last_run = run
-                WHERE topic = _topic AND number = span_numbers[i];
+                WHERE topic = span_topics[i] AND number = span_numbers[i];
         END IF;
         span_runs[i] := run;
     END LOOP;
