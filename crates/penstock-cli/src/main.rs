@@ -1,5 +1,6 @@
 //! The `penstock` command.
 
+mod allocator;
 mod commands;
 mod connection;
 mod console_link;
@@ -21,9 +22,6 @@ mod units;
 use std::process::ExitCode;
 
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A durable, ordered event bus.
 #[derive(Parser)]

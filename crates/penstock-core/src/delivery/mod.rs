@@ -9,7 +9,7 @@
 //! A lane with nothing live is *dormant*: it is not in the machine, and has nothing stored but its
 //! closed pages. Its driver wakes it with [`Partition::add_lane`], and it retires by itself.
 //!
-//! A message passes three steps. [*Dispatch*](dispatch) follows the log's head, and finds the lanes
+//! A message passes three steps. *Dispatch* follows the log's head, and finds the lanes
 //! that it matches. *Routing* gives it its first state in those. *Admission* follows demand, and puts routed messages in their key's queue or
 //! the ready set, so that a backlog costs no memory until it is about to be delivered.
 //!

@@ -17,7 +17,7 @@ use crate::failure::{Failure, Outcome};
 use crate::manifest::ManifestFile;
 use crate::shared_store::SharedStore;
 use crate::signals::Signals;
-use crate::units;
+use crate::{allocator, units};
 use greeting::greet;
 use listen::listen;
 
@@ -211,6 +211,7 @@ async fn open(
     address: SocketAddr,
     certificate: Option<Arc<Certificate>>,
 ) -> Outcome<Bus> {
+    allocator::keep_within(args.memory_budget);
     let mut options = Options::default()
         .memory_budget(args.memory_budget.try_into().unwrap_or(usize::MAX))
         .max_message_bytes(args.max_message.try_into().unwrap_or(usize::MAX));
