@@ -37,7 +37,8 @@ impl Partition {
             lane.retires_at = lane.is_idle().then(|| lane.retires_at.unwrap_or(now + LINGER));
             let deadline = lane.deadline(now);
             let is_unstored = lane.marks.is_unstored || lane.has_changes(self.cursor.dispatched);
-            agenda.has_piled_up |= lane.ledger.dirty_pages() > 2 + 3 * lane.policy.spare_pages;
+            let spare_pages = lane.policy.spare_pages.max(lane.pages_for_delays());
+            agenda.has_piled_up |= lane.ledger.dirty_pages() > 2 + 3 * spare_pages;
             let (index, marks) = (lane.index, &mut lane.marks);
             // A timer is never put off, so that acks cost no timer work.
             if let Some(at) = deadline.filter(|at| marks.timer.is_none_or(|set| *at < set)) {
@@ -177,8 +178,8 @@ impl Lane {
 
     /// What is due already waits for a read, and is a need.
     fn deadline(&self, now: Millis) -> Option<Millis> {
-        let pages = [&self.ledger.retries, &self.ledger.reviews, &self.ledger.delays];
-        let pages = pages.into_iter().filter_map(|it| it.earliest()).filter(|at| *at > now);
+        let pages = [self.ledger.retries.earliest(), self.ledger.reviews.earliest()];
+        let pages = pages.into_iter().flatten().filter(|at| *at > now).chain(self.next_delay(now));
         pages.chain(self.leases.check_at()).chain(self.retires_at).min()
     }
 }

@@ -1,10 +1,26 @@
 //! Ending delays one at a time. A review reads a page's whole index, so it notes the next ones.
 
-use super::page::offset_of;
+use super::lane::Lane;
+use super::page::{PAGE_LEN, offset_of};
 use super::{Millis, PageNumber, Partition, Sequence, State};
 
 /// The most that are noted of a page.
 const MOST_NOTED: usize = if cfg!(test) { 3 } else { 256 };
+/// While a lane has messages ready, no worker waits for a delay, so they are ended this far apart.
+const UNHURRIED: Millis = 250;
+
+impl Lane {
+    /// When to end delays next. One that is due already is a need.
+    pub(super) fn next_delay(&self, now: Millis) -> Option<Millis> {
+        let at = self.ledger.delays.earliest().filter(|at| *at > now)?;
+        Some(if self.ready.is_empty() { at } else { at.max(now + UNHURRIED) })
+    }
+
+    /// How many pages to keep in memory because delays are about to end on them.
+    pub(super) fn pages_for_delays(&self) -> usize {
+        self.ledger.delays.len().min(self.policy.key_memory_bytes / (4 * PAGE_LEN as usize))
+    }
+}
 
 impl Partition {
     /// Keeps the first of a page's delays, as far as the lane's memory allows. Returns when the first

@@ -54,6 +54,10 @@ impl PageTimers {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.by_page.len()
+    }
+
     fn of(&self, page: PageNumber) -> Option<Millis> {
         self.by_page.get(&page).copied()
     }

@@ -145,6 +145,7 @@ impl Partition {
     pub fn lease(&mut self, lane: LaneId, most: usize) -> Vec<Grant> {
         let index = self.index_of(lane).filter(|index| self.lanes[*index].replay.is_none());
         let Some(index) = index else { return Vec::new() };
+        self.end_delays(index);
         let grants = self.lease_with_replays(index, most);
         self.propagate();
         grants

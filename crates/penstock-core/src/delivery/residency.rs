@@ -5,6 +5,7 @@
 
 use std::collections::hash_map::Entry;
 
+use super::lane::Lane;
 use super::page::Page;
 use super::{Corrupt, LaneId, PageNumber, Partition, page_of, page_range};
 
@@ -86,6 +87,7 @@ impl Partition {
         let Some(members) = self.families.get(&family) else { return };
         let lanes = || members.iter().map(|index| &self.lanes[*index]);
         let allowed = lanes().map(|lane| lane.policy.spare_pages).min().unwrap_or(0);
+        let allowed = lanes().map(Lane::pages_for_delays).fold(allowed, usize::max);
         if lanes().all(|lane| lane.ledger.resident().len() <= (2 * allowed).max(1)) {
             return;
         }

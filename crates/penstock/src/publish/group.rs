@@ -15,6 +15,8 @@ use crate::store::PartitionExtent;
 
 /// A batch is closed at this size, since reading one message means opening its whole batch.
 const BATCH_BYTES: usize = 64 << 10;
+/// Messages whose delays differ are read one at a time.
+const SCATTERED_BATCH_BYTES: usize = 8 << 10;
 
 /// One partition's share of a group.
 struct Share {
@@ -88,7 +90,7 @@ impl<'a> AppendGroup<'a> {
         let new = request.messages.iter().filter(|it| self.earlier(it, dedup).is_none());
         let (count, bytes) =
             new.fold((0, 0), |(count, sum), it| (count + 1, sum + it.stored_bytes()));
-        let batches = self.shares.len().min(count) + bytes / BATCH_BYTES;
+        let batches = self.shares.len().min(count) + bytes / SCATTERED_BATCH_BYTES;
         let bytes = (bytes + batches * (2 * seal::OVERHEAD_BYTES + 16)) as u64;
         if count > 0 && self.topic_bytes + bytes > max_bytes {
             let name = self.topic.name();
@@ -114,7 +116,11 @@ impl<'a> AppendGroup<'a> {
         let partition = message.partition;
         let bytes = body.len();
         let open = &self.shares[usize::from(partition)].open;
-        if open.as_ref().is_some_and(|(_, batch)| batch.bytes() + bytes > BATCH_BYTES) {
+        let is_full = |batch: &BatchBuilder| {
+            let bytes = batch.bytes() + bytes;
+            bytes > BATCH_BYTES || (bytes > SCATTERED_BATCH_BYTES && batch.has_mixed_delays())
+        };
+        if open.as_ref().is_some_and(|(_, batch)| is_full(batch)) {
             self.close(partition);
         }
         let share = &mut self.shares[usize::from(partition)];

@@ -118,7 +118,7 @@ impl Selector {
     }
 }
 
-pub(super) struct Input<'a> {
+pub(crate) struct Input<'a> {
     topic: &'a str,
     body: Body<'a>,
 }

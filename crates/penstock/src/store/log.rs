@@ -135,6 +135,19 @@ pub(crate) trait Log: Send + Sync + 'static {
         max_bytes: usize,
     ) -> StoreResult<Vec<Record>>;
 
+    /// The records that hold the first of some sequences, which are in order, and as many of the
+    /// others as are cheap to read with it, up to `max_bytes`.
+    async fn read_scattered(
+        &self,
+        topic: TopicId,
+        partition: u16,
+        sequences: Vec<u64>,
+        max_bytes: usize,
+    ) -> StoreResult<Vec<Record>> {
+        let first = sequences.first().map_or(0..0, |first| *first..first + 1);
+        self.read(topic, partition, first, Part::Whole, max_bytes).await
+    }
+
     /// Where the first record begins that ends after `from` and was published at or after a time,
     /// or else the partition's end.
     async fn seek(

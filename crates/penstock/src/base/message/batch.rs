@@ -252,6 +252,12 @@ impl BatchBuilder {
         self.bodies.len()
     }
 
+    /// Whether its last few messages are all due at different times.
+    pub fn has_mixed_delays(&self) -> bool {
+        let last = self.index.metas.last_chunk::<4>();
+        last.is_some_and(|last| last.windows(2).all(|it| it[0].not_before != it[1].not_before))
+    }
+
     /// Adds a message, given what [`Body::write`] made of it.
     pub fn push(&mut self, entry: &IndexEntry, body: &[u8]) {
         let (at, place) = (self.index.stamp.at, self.ends.len() as u32);
@@ -266,7 +272,11 @@ impl BatchBuilder {
         self.ends.push(self.bodies.len() as u32);
     }
 
-    pub fn finish(self, first: Position, topic_name: TopicName, published_at_ms: u64) -> Batch {
+    pub fn finish(mut self, first: Position, topic_name: TopicName, published_at_ms: u64) -> Batch {
+        if self.bodies.len() < self.bodies.capacity() / 4 {
+            self.bodies.shrink_to_fit();
+            self.index.metas.shrink_to_fit();
+        }
         Batch {
             topic: first.topic,
             topic_name,

@@ -7,9 +7,10 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::{RwLock, RwLockReadGuard};
 use penstock_core::api::Overflow;
 use penstock_core::delivery::{LaneId, Revision};
-use penstock_core::routing::SelectorIndex;
+use penstock_core::routing::{Found, SelectorIndex};
 
 use super::Lane;
+use crate::runtime::selector::Input;
 use crate::store::TopicId;
 
 /// A partition's lock is taken before this one.
@@ -53,8 +54,28 @@ impl LaneSet {
         self.read().all.values().cloned().collect()
     }
 
-    pub fn rejecting(&self) -> Vec<Arc<Lane>> {
-        self.read().rejecting.values().cloned().collect()
+    pub fn rejecting_if_at_most(&self, most: usize) -> Option<Vec<Arc<Lane>>> {
+        let rejecting = &self.read().rejecting;
+        (rejecting.len() <= most).then(|| rejecting.values().cloned().collect())
+    }
+
+    /// The lanes that reject overflow, and that the index cannot rule out for some messages.
+    pub fn rejecting_candidates<'a>(
+        &self,
+        messages: impl Iterator<Item = Input<'a>>,
+    ) -> Vec<Arc<Lane>> {
+        let tables = self.read();
+        let mut ids = BTreeSet::from_iter(tables.unfiltered.keys().copied());
+        if let Some(index) = &tables.filtered {
+            for message in messages {
+                index.find(&message, |found| {
+                    if let Found::Candidate(id) = found {
+                        ids.insert(*id);
+                    }
+                });
+            }
+        }
+        ids.iter().filter_map(|id| tables.rejecting.get(id)).cloned().collect()
     }
 
     pub fn replays(&self) -> Vec<Arc<Lane>> {

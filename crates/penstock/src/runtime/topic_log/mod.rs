@@ -122,11 +122,44 @@ impl TopicLog {
         if !cached.is_empty() {
             return Ok(cached);
         }
-        // It is a task, so that a caller that stops polling cannot keep the permit from others.
         let log = Arc::clone(self);
+        self.in_turn(async move { log.batches_at_once(partition, sequences).await }).await
+    }
+
+    /// The batches that hold the first few of some sequences, which are in order and far apart.
+    async fn scattered_batches(
+        self: &Arc<Self>,
+        partition: u16,
+        sequences: Vec<Sequence>,
+    ) -> Result<Vec<Arc<Batch>>> {
+        let log = Arc::clone(self);
+        self.in_turn(async move {
+            let (cache, version) = (&log.services.cache, log.services.cache.version());
+            let store = log.services.log()?;
+            let records = store.read_scattered(log.id, partition, sequences.clone(), READ_BYTES);
+            let mut batches = Vec::new();
+            for record in records.await? {
+                let place = sequences.partition_point(|it| *it < record.first_sequence);
+                let Some(&wanted) = sequences.get(place) else { break };
+                let opened = log.key().batches(&record, &(wanted..wanted + 1))?;
+                batches.extend(opened.into_iter().map(Arc::new));
+            }
+            batches.iter().for_each(|batch| cache.insert_read(batch, version));
+            Ok(batches)
+        })
+        .await
+    }
+
+    /// Runs a read of what the cache lacks. It is a task, so that a caller that stops polling cannot
+    /// keep the permit from others.
+    async fn in_turn(
+        &self,
+        read: impl Future<Output = Result<Vec<Arc<Batch>>>> + Send + 'static,
+    ) -> Result<Vec<Arc<Batch>>> {
+        let services = Arc::clone(&self.services);
         let read = tokio::spawn(async move {
-            let _permit = log.services.cache.misses.acquire().await;
-            log.batches_at_once(partition, sequences).await
+            let _permit = services.cache.misses.acquire().await;
+            read.await
         });
         match AbortOnDropHandle::new(read).await {
             Ok(batches) => batches,
@@ -135,7 +168,7 @@ impl TopicLog {
         }
     }
 
-    /// The same, without waiting for a turn to read.
+    /// As [`Self::batches`], without waiting for a turn to read.
     async fn batches_at_once(
         &self,
         partition: u16,

@@ -28,7 +28,7 @@ impl<'a> MessageReader<'a> {
     }
 
     /// Reads the first of some messages, which the log must have. The others are those that will be
-    /// asked for next, so that the ones close by come in the same read.
+    /// asked for next, so that some of them come in the same read.
     pub async fn get(&mut self, sequences: &[Sequence]) -> Result<StoredMessage> {
         const NEAR: u64 = 64;
         let sequence = sequences[0];
@@ -42,9 +42,15 @@ impl<'a> MessageReader<'a> {
             }
             last = last.max(next);
         }
-        self.batches = match self.log.batches(self.partition, sequence..last + 1).await {
+        let scattered = if last == sequence { self.uncached_in_order(sequences) } else { &[] };
+        let read = if scattered.len() > 1 {
+            self.log.scattered_batches(self.partition, scattered.to_vec()).await
+        } else {
+            self.log.batches(self.partition, sequence..last + 1).await
+        };
+        self.batches = match read {
             // The damage may be in a batch that was only read along with it.
-            Err(Error::Damaged(_)) if last > sequence => {
+            Err(Error::Damaged(_)) if last > sequence || scattered.len() > 1 => {
                 self.log.batches(self.partition, sequence..sequence + 1).await?
             }
             read => read?,
@@ -55,5 +61,16 @@ impl<'a> MessageReader<'a> {
                 "topic {name} has no message {sequence} in partition {partition}"
             ))
         })
+    }
+
+    /// The first of some sequences, as far as they rise and the cache lacks them.
+    fn uncached_in_order<'s>(&self, sequences: &'s [Sequence]) -> &'s [Sequence] {
+        const MOST: usize = 64;
+        let cache = &self.log.services.cache;
+        let is_next = |place: &usize| {
+            (*place == 0 || sequences[place - 1] < sequences[*place])
+                && cache.get(self.log.position(self.partition, sequences[*place])).is_none()
+        };
+        &sequences[..(0..sequences.len().min(MOST)).take_while(is_next).count()]
     }
 }

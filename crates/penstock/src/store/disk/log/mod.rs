@@ -224,6 +224,17 @@ impl Log for DiskLog {
         blocking(move || topic.read(partition, sequences, part, max_bytes)).await
     }
 
+    async fn read_scattered(
+        &self,
+        topic: TopicId,
+        partition: u16,
+        sequences: Vec<u64>,
+        max_bytes: usize,
+    ) -> StoreResult<Vec<Record>> {
+        let topic = self.topic(topic)?;
+        blocking(move || topic.read_scattered(partition, &sequences, max_bytes)).await
+    }
+
     async fn seek(
         &self,
         topic: TopicId,

@@ -83,6 +83,24 @@ impl Topic {
         Ok(records)
     }
 
+    pub fn read_scattered(
+        &self,
+        partition: u16,
+        sequences: &[u64],
+        max_bytes: usize,
+    ) -> StoreResult<Vec<Record>> {
+        let (mut records, mut bytes) = (Vec::<Record>::new(), 0);
+        for &sequence in sequences {
+            if records.last().is_none_or(|last| last.end() <= sequence && bytes < max_bytes) {
+                for record in self.read(partition, sequence..sequence + 1, Part::Whole, 1)? {
+                    bytes += record.size(Part::Whole);
+                    records.push(record);
+                }
+            }
+        }
+        Ok(records)
+    }
+
     /// The caller holds the writer, so that they stay where they are.
     pub fn read_unflushed(&self) -> StoreResult<Vec<Record>> {
         let mut by_cycle = BTreeMap::<u64, Vec<RecordLocation>>::new();
