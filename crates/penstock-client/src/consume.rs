@@ -28,7 +28,7 @@ impl Client {
     }
 
     /// Acks, nacks, extends and releases leases. After a retry, a receipt that the lost attempt
-    /// settled is reported as stale.
+    /// settled is reported as stale, and an ack also in `already_acked`.
     pub async fn settle(&self, subscription: &str, settle: &Settle) -> Result<Settled> {
         let request = Request::new(Method::POST, &["subscriptions", subscription, "ack"])?;
         self.call(request.json(settle)?.repeatable()).await

@@ -7,7 +7,7 @@ use penstock_core::payload;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 
-use crate::{Error, Result, Timestamp};
+use crate::{Error, RawJson, Result, Timestamp};
 
 /// A message that was published. Its payload is the bytes that were sent.
 #[derive(Debug, Clone, Serialize)]
@@ -87,6 +87,12 @@ pub struct Delivery {
     pub attempt: u32,
     /// Whether a replay sent it.
     pub replay: bool,
+    /// What its direct and indirect prerequisites gave with their acks, by their names.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub results: BTreeMap<String, RawJson>,
+    /// When the lease runs out by the server's clock, unless it is extended. An older server does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_expires_at: Option<Timestamp>,
     /// What to settle the lease with.
     pub receipt: String,
 }
@@ -114,6 +120,9 @@ struct Wire {
     attempt: u32,
     #[serde(default)]
     replay: bool,
+    #[serde(default)]
+    results: BTreeMap<String, RawJson>,
+    lease_expires_at: Option<Timestamp>,
     receipt: Option<String>,
 }
 
@@ -157,7 +166,15 @@ impl<'de> Deserialize<'de> for Delivery {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut wire = Wire::deserialize(from)?;
         let receipt = wire.receipt.take().ok_or_else(|| de::Error::missing_field("receipt"))?;
-        let (attempt, replay) = (wire.attempt, wire.replay);
-        Ok(Self { message: wire.into_message()?, attempt, replay, receipt })
+        let Wire { attempt, replay, lease_expires_at, .. } = wire;
+        let results = std::mem::take(&mut wire.results);
+        Ok(Self {
+            message: wire.into_message()?,
+            attempt,
+            replay,
+            results,
+            lease_expires_at,
+            receipt,
+        })
     }
 }

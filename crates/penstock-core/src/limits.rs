@@ -35,6 +35,8 @@ pub const LIST_ENTRIES: usize = 1000;
 pub const IN_FLIGHT: u32 = 1_000_000;
 /// How much of a failure's reason is kept.
 pub const REASON_BYTES: usize = 2048;
+/// The largest result of an ack.
+pub const RESULT_BYTES: usize = 16 << 10;
 /// The most items in a page of a list.
 pub const PAGE_ITEMS: usize = 1000;
 /// The longest that a pull may wait.

@@ -62,6 +62,8 @@ pub struct SubscriptionSettings {
     after: Vec<String>,
     #[serde(with = "units::duration")]
     ack_timeout: Duration,
+    #[serde(default)]
+    durable_leases: bool,
     #[serde(with = "RetrySettings")]
     retry: api::RetrySettings,
     max_in_flight: u32,
@@ -110,6 +112,8 @@ struct WebhookSettings {
     headers: BTreeMap<String, String>,
     check_reachable: bool,
     breaker: bool,
+    #[serde(default)]
+    keep_result: bool,
     ca_pem: Option<String>,
     pins: Vec<String>,
     min_tls: api::TlsVersion,

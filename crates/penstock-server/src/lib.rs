@@ -33,6 +33,7 @@ pub struct Server {
     bus: Bus,
     admin_token: AdminToken,
     settings: listener::Settings,
+    drain_delay: Duration,
 }
 
 impl Server {
@@ -42,8 +43,9 @@ impl Server {
             certificate: None,
             max_connections: 4096,
             client_timeout: Duration::from_secs(30),
+            drain_timeout: Duration::from_secs(10),
         };
-        Self { bus, admin_token, settings }
+        Self { bus, admin_token, settings, drain_delay: Duration::ZERO }
     }
 
     /// Speaks TLS 1.3, and nothing else.
@@ -69,15 +71,33 @@ impl Server {
         self
     }
 
+    /// How long a shutdown waits for requests in progress: 10 seconds by default.
+    #[must_use]
+    pub fn drain_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.drain_timeout = timeout.min(penstock_core::limits::DURATION);
+        self
+    }
+
+    /// How long a shutdown first goes on serving with `/readyz` failing, so that a load balancer
+    /// stops sending requests before any is refused. By default it does not.
+    #[must_use]
+    pub fn drain_delay(mut self, delay: Duration) -> Self {
+        self.drain_delay = delay.min(penstock_core::limits::DURATION);
+        self
+    }
+
     /// Serves until `shutdown` is ready. Then it hands any partitions over to other nodes, ends
     /// long polls and lets other requests finish. The bus is left open.
     pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-        let Self { bus, admin_token, settings } = self;
+        let Self { bus, admin_token, settings, drain_delay } = self;
         let gate = Gate::new(&bus, move |token| admin_token.is(token));
         let mut router = routes::all().into_router(gate);
         nodes::add_to(&mut router, NodeGate::new(&bus), settings.client_timeout);
         let drain = async move {
             shutdown.await;
+            bus.announce_stop();
+            // A bus that has failed has nothing to go on serving.
+            let _ = tokio::time::timeout(drain_delay, bus.failed()).await;
             bus.hand_over().await;
             bus.drain();
         };

@@ -24,8 +24,6 @@ use crate::repoll::repolled;
 use crate::router::Router;
 use crate::slow_client::{TimedBody, TimedStream};
 
-/// How long requests in progress get to finish.
-const GRACE: Duration = Duration::from_secs(10);
 /// What a connection may buffer outside the memory budget, and so the longest head of a request.
 const READ_BUFFER_BYTES: usize = 64 << 10;
 /// How long a client may go on sending a body that has been refused.
@@ -50,6 +48,8 @@ pub(crate) struct Settings {
     pub certificate: Option<Arc<Certificate>>,
     pub max_connections: usize,
     pub client_timeout: Duration,
+    /// How long requests in progress get to finish.
+    pub drain_timeout: Duration,
 }
 
 /// What a connection is given.
@@ -130,7 +130,7 @@ struct Connections {
 
 impl Connections {
     fn new(router: Router, settings: Settings) -> Self {
-        let Settings { certificate, max_connections, client_timeout: timeout } = settings;
+        let Settings { certificate, max_connections, client_timeout: timeout, .. } = settings;
         let full = format!("the server is at its limit of {max_connections} connections");
         Self {
             certificate,
@@ -211,6 +211,7 @@ pub(crate) async fn serve(
     settings: Settings,
     shutdown: impl Future<Output = ()>,
 ) {
+    let drain_timeout = settings.drain_timeout;
     let mut connections = Connections::new(router, settings);
     let mut shutdown = pin!(shutdown);
     // Dropping the set ends its task.
@@ -231,7 +232,7 @@ pub(crate) async fn serve(
     }
     drop(listener);
     connections.closing.send_replace(());
-    if timeout(GRACE, connections.closing.closed()).await.is_err() {
+    if timeout(drain_timeout, connections.closing.closed()).await.is_err() {
         tracing::warn!("some requests were still in progress at shutdown");
     }
 }

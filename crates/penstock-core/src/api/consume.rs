@@ -1,10 +1,11 @@
 //! Pulling messages and settling their leases.
 
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Result, strings};
+use super::{Error, RawJson, Result, strings};
 use crate::{limits, units};
 
 /// A request for messages.
@@ -21,16 +22,20 @@ pub struct Pull {
     pub wait: Duration,
     /// Receipts to ack first, which saves a round trip.
     pub ack: Vec<String>,
+    /// How long these leases last, in place of the subscription's `ack_timeout`: at most 12 hours.
+    #[serde(with = "units::optional_duration", skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "schemas", schemars(with = "Option<crate::schemas::Duration>"))]
+    pub ack_timeout: Option<Duration>,
 }
 
 impl Default for Pull {
     fn default() -> Self {
-        Self { max: 10, wait: Duration::from_secs(20), ack: Vec::new() }
+        Self { max: 10, wait: Duration::from_secs(20), ack: Vec::new(), ack_timeout: None }
     }
 }
 
 impl Pull {
-    setters!(max: usize, wait: Duration);
+    setters!(max: usize, wait: Duration, ack_timeout: Duration => Some);
 
     /// Sets `ack`.
     #[must_use]
@@ -42,8 +47,14 @@ impl Pull {
     #[doc(hidden)]
     pub fn validate(&self) -> Result<()> {
         limits::check_count("max", self.max as u64, limits::BATCH_MESSAGES as u64)?;
+        check_term("ack_timeout", self.ack_timeout)?;
         limits::check_duration("wait", self.wait, Duration::ZERO, limits::PULL_WAIT)
     }
+}
+
+fn check_term(name: &str, term: Option<Duration>) -> Result<()> {
+    let shortest = Duration::from_millis(1);
+    limits::check_duration(name, term.unwrap_or(shortest), shortest, limits::LEASE)
 }
 
 /// The answer to a [`Pull`].
@@ -55,12 +66,16 @@ pub struct Pulled<D> {
     pub messages: Vec<D>,
     /// The receipts in `ack` whose leases had ended.
     pub stale: Vec<String>,
+    /// Those of `stale` that were acks of messages which have been acked already, as when a reply was
+    /// lost. It is left out when it is empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub already_acked: Vec<String>,
 }
 
 impl<D> Pulled<D> {
     #[doc(hidden)]
     pub fn new(messages: Vec<D>, stale: Vec<String>) -> Self {
-        Self { messages, stale }
+        Self { messages, stale, already_acked: Vec::new() }
     }
 }
 
@@ -78,6 +93,14 @@ pub struct Settle {
     pub extend: Vec<String>,
     /// Receipts of messages to give back, at no cost in attempts.
     pub release: Vec<String>,
+    /// The new term of the leases in `extend`, from now: at most 12 hours. By default each keeps its own.
+    #[serde(with = "units::optional_duration", skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "schemas", schemars(with = "Option<crate::schemas::Duration>"))]
+    pub extend_by: Option<Duration>,
+    /// For receipts in `ack`, any JSON of up to 16 KiB, which the subscriptions that come after this
+    /// one get with the message.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub results: BTreeMap<String, RawJson>,
 }
 
 impl Settle {
@@ -87,6 +110,16 @@ impl Settle {
         self.ack.push(receipt.into());
         self
     }
+
+    /// Adds an ack, and its result.
+    #[must_use]
+    pub fn ack_with(mut self, receipt: impl Into<String>, result: RawJson) -> Self {
+        let receipt = receipt.into();
+        self.results.insert(receipt.clone(), result);
+        self.ack(receipt)
+    }
+
+    setters!(extend_by: Duration => Some);
 
     /// Adds a nack.
     #[must_use]
@@ -111,8 +144,27 @@ impl Settle {
 
     #[doc(hidden)]
     pub fn validate(&self) -> Result<()> {
+        check_term("extend_by", self.extend_by)?;
+        self.validate_results()?;
         self.nack.iter().filter_map(|nack| nack.delay).try_for_each(|delay| {
             limits::check_duration("a nack's delay", delay, Duration::ZERO, limits::DURATION)
+        })
+    }
+
+    fn validate_results(&self) -> Result<()> {
+        if self.results.is_empty() {
+            return Ok(());
+        }
+        let acked = HashSet::<_>::from_iter(&self.ack);
+        self.results.iter().try_for_each(|(receipt, result)| {
+            let checked = if acked.contains(receipt) {
+                result.check_as_result()
+            } else {
+                Err(Error::invalid("only a receipt that is in ack can have a result"))
+            };
+            checked.map_err(|error| {
+                Error::invalid(format!("results[{}]: {error}", limits::quote(receipt)))
+            })
         })
     }
 }
@@ -155,4 +207,8 @@ pub struct Settled {
     pub applied: usize,
     /// The receipts that changed nothing: their leases had ended, or they were acked out of order.
     pub stale: Vec<String>,
+    /// Those of `stale` that were acks of messages which have been acked already, as when a reply was
+    /// lost. It is left out when it is empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub already_acked: Vec<String>,
 }

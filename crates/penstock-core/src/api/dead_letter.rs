@@ -1,5 +1,6 @@
 //! Dead letters.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result, strings};
+use super::{Error, RawJson, Result, strings};
 use crate::{limits, units};
 
 /// A message that a subscription could not complete. `M` is the message itself.
@@ -25,6 +26,9 @@ pub struct DeadLetter<M> {
     pub subscriber: String,
     /// The message.
     pub message: M,
+    /// The results of its subscription's prerequisites, by their names. It is left out when it is empty.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub results: BTreeMap<String, RawJson>,
     /// Why it last failed.
     pub reason: String,
     /// The kind of that failure.
@@ -54,6 +58,7 @@ impl<M> DeadLetter<M> {
             subscription: String::new(),
             subscriber: String::new(),
             message,
+            results: BTreeMap::new(),
             reason: String::new(),
             category,
             failure_count: 0,

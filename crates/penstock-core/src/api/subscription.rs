@@ -36,6 +36,9 @@ pub struct SubscriptionSettings {
     #[serde(with = "units::duration")]
     #[cfg_attr(feature = "schemas", schemars(with = "crate::schemas::Duration"))]
     pub ack_timeout: Duration,
+    /// Whether each lease is stored before its worker gets it, so that no crash can give its key to
+    /// another worker. Otherwise that holds from when the lease is a second old, or is extended.
+    pub durable_leases: bool,
     /// How failed attempts are retried.
     pub retry: RetrySettings,
     /// The most leases open at once: 1,000 by default.
@@ -77,6 +80,7 @@ impl Default for SubscriptionSettings {
             body_pattern: None,
             after: Vec::new(),
             ack_timeout: Duration::from_secs(30),
+            durable_leases: false,
             retry: RetrySettings::default(),
             max_in_flight: 1000,
             adaptive: true,
@@ -119,6 +123,7 @@ impl SubscriptionSettings {
         filter: impl Into<String> => Some,
         body_pattern: impl Into<String> => Some,
         ack_timeout: Duration,
+        durable_leases: bool,
         retry: RetrySettings,
         max_in_flight: u32,
         adaptive: bool,

@@ -45,6 +45,8 @@ pub struct WebhookSettings {
     pub check_reachable: bool,
     /// Whether an outage stops delivery and costs no attempts, as it does by default.
     pub breaker: bool,
+    /// Whether the JSON body of a 2xx reply, up to 16 KiB, is the result that dependents get.
+    pub keep_result: bool,
     /// Certificates of private authorities to trust as well, in PEM.
     pub ca_pem: Option<String>,
     /// If there are any, the server's key must be one of these: each is `sha256/` and the base64
@@ -92,6 +94,7 @@ impl Default for WebhookSettings {
             headers: BTreeMap::new(),
             check_reachable: true,
             breaker: true,
+            keep_result: false,
             ca_pem: None,
             pins: Vec::new(),
             min_tls: TlsVersion::Tls13,
@@ -128,6 +131,7 @@ impl WebhookSettings {
         batch: u32,
         check_reachable: bool,
         breaker: bool,
+        keep_result: bool,
         ca_pem: impl Into<String> => Some,
         min_tls: TlsVersion,
     );
@@ -167,6 +171,11 @@ impl WebhookSettings {
             return Err(Error::invalid(format!(
                 "a webhook.batch of {batch} needs the envelope format, not {format}"
             )));
+        }
+        if self.batch > 1 && self.keep_result {
+            return Err(Error::invalid(
+                "webhook.keep_result needs a webhook.batch of 1, since a result is one message's",
+            ));
         }
         let pins = self.pins.len().max(1) as u64;
         limits::check_count("the number of webhook.pins", pins, MOST_PINS)?;
@@ -223,6 +232,7 @@ impl fmt::Debug for WebhookSettings {
             .field("headers", &self.headers.keys())
             .field("check_reachable", &self.check_reachable)
             .field("breaker", &self.breaker)
+            .field("keep_result", &self.keep_result)
             .field("pins", &self.pins)
             .field("min_tls", &self.min_tls)
             .finish_non_exhaustive()

@@ -74,6 +74,7 @@ impl Partition {
                 continue;
             }
             self.lanes[index].time_out(&mut self.cx);
+            self.lanes[index].record_old_leases(&mut self.cx);
             self.lanes[index].end_backoffs(&mut self.cx);
             self.end_delays(index);
             self.propagate();
@@ -120,7 +121,9 @@ impl Partition {
     /// be done again, until its pages take up memory.
     pub fn must_store(&mut self) -> bool {
         self.refresh();
-        self.cx.barrier == self.cx.generation || self.agenda.has_piled_up
+        self.cx.barrier == self.cx.generation
+            || self.cx.has_recorded_leases
+            || self.agenda.has_piled_up
     }
 
     /// Whether there is anything to store.
@@ -140,6 +143,7 @@ impl Partition {
         self.refresh();
         let generation = self.cx.generation;
         self.cx.generation += 1;
+        self.cx.has_recorded_leases = false;
         (self.agenda.has_piled_up, self.agenda.has_moved) = (false, true);
         let mut lanes = Vec::with_capacity(self.agenda.unstored.len());
         for index in self.agenda.unstored.drain(..) {

@@ -1,6 +1,6 @@
 //! One subscription's progress in one partition, and the one place where a message changes state.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
@@ -14,15 +14,19 @@ use super::sequence_map::SequenceMap;
 use super::sibling_lanes::Ending;
 use super::{
     Corrupt, Effect, EffectKind, KeyHash, LaneChanges, LaneId, LaneSpec, Millis, PageNumber,
-    Policy, Prerequisite, Sequence, State, Tally, page_range,
+    Policy, Prerequisite, Sequence, State, Tally, Terms, page_range,
 };
 use crate::api::Category;
 
 /// What the lanes of a partition share.
 pub(super) struct Context {
     pub now: Millis,
-    /// Takes the place of `ack_timeout` for the leases being granted.
-    pub term: Option<Millis>,
+    /// Those of the leases being granted.
+    pub terms: Terms,
+    /// The tokens of the last leases that ran out.
+    pub lapsed: VecDeque<u64>,
+    /// Whether leases wait to be stored. No delivery waits for that.
+    pub has_recorded_leases: bool,
     /// The generation that the next `Changes` will have.
     pub generation: u64,
     /// The last generation with a change that is more than routing, and so cannot be derived again.
@@ -69,31 +73,38 @@ pub struct LaneOrigin {
     /// Whether it may have pages in the store.
     has_past: bool,
     ledger: Ledger,
+    leases: Leases,
 }
 
 impl LaneOrigin {
+    fn new(summary: Summary, stored: Option<Summary>, has_past: bool) -> Self {
+        Self { summary, stored, has_past, ledger: Ledger::default(), leases: Leases::default() }
+    }
+
     /// A new lane, which routes from this sequence on.
     pub fn at(sequence: Sequence) -> Self {
         let summary = Summary { routed: sequence, ..Summary::default() };
-        Self { summary, stored: None, has_past: false, ledger: Ledger::default() }
+        Self::new(summary, None, false)
     }
 
     /// A lane that has no summary in the store, and so follows. Any live pages must be added.
     pub fn following() -> Self {
         let summary = Summary { routed: FOLLOWING, hold_key: true, ..Summary::default() };
-        Self { summary, stored: None, has_past: true, ledger: Ledger::default() }
+        Self::new(summary, None, true)
     }
 
     /// A stored lane, whose log now begins at `log_start`. Its live pages must be added.
     pub fn stored(summary: &[u8], log_start: Sequence) -> Result<Self, Corrupt> {
         let stored: Summary = postcard::from_bytes(summary).map_err(|_| Corrupt)?;
         let summary = Summary { routed: stored.routed.max(log_start), ..stored.clone() };
-        Ok(Self { summary, stored: Some(stored), has_past: true, ledger: Ledger::default() })
+        Ok(Self::new(summary, Some(stored), true))
     }
 
     /// Adds a stored live page.
     pub fn add_page(&mut self, number: PageNumber, bytes: &[u8]) -> Result<(), Corrupt> {
-        self.ledger.restore(number, Page::decode(bytes)?);
+        let (page, leases) = Page::decode_with_leases(bytes)?;
+        self.ledger.restore(number, page);
+        self.leases.restore(number, &leases);
         Ok(())
     }
 
@@ -170,12 +181,13 @@ pub(super) struct Lane {
 
 impl Lane {
     pub fn new(spec: &LaneSpec, origin: LaneOrigin, dispatched: Sequence) -> Self {
-        let LaneOrigin { mut summary, stored, has_past, ledger } = origin;
+        let LaneOrigin { mut summary, stored, has_past, ledger, mut leases } = origin;
+        leases.link_runs();
         if summary.routed == FOLLOWING {
             summary.routed = dispatched;
         }
         let last_deliverable = ledger.pages_with(0, State::is_deliverable).next_back();
-        Self {
+        let mut lane = Self {
             id: spec.id,
             index: 0,
             rank: 0,
@@ -207,9 +219,11 @@ impl Lane {
             ready: SequenceMap::default(),
             overflow: RoaringTreemap::new(),
             stalled: BTreeSet::new(),
-            leases: Leases::default(),
+            leases,
             tally: Tally::default(),
-        }
+        };
+        lane.hold_leased_keys();
+        lane
     }
 
     pub fn configure(&mut self, spec: &LaneSpec) {
@@ -234,6 +248,11 @@ impl Lane {
         self.overflow.clear();
         self.stalled.clear();
         self.deferred.clear();
+        self.hold_leased_keys();
+    }
+
+    /// Ends every lease, as the topic is deleted. Records that stay are dropped after each restart.
+    pub fn drop_leases(&mut self) {
         self.leases = Leases::default();
     }
 
@@ -367,7 +386,8 @@ impl Lane {
             let stored = self.stored_summary.as_ref();
             stored.map(|it| postcard::to_stdvec(it).expect("plain data always encodes"))
         });
-        let (pages, tally) = (self.ledger.take_writes(), std::mem::take(&mut self.tally));
+        let pages = self.ledger.take_writes(|page| self.leases.recorded_on(page));
+        let tally = std::mem::take(&mut self.tally);
         Some(LaneChanges { lane: self.id, summary, pages, tally })
     }
 }

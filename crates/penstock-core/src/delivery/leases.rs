@@ -1,33 +1,50 @@
 //! Leases: granting them, and each way that they end.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 
 use super::lane::{Context, Lane, Ready};
+use super::recorded::record_time;
 use super::sequence_map::SequenceMap;
-use super::{EffectKind, Fault, Grant, KeyHash, Millis, NextTry, Sequence, State};
+use super::{
+    EffectKind, Fault, Grant, KeyHash, Millis, NextTry, PageNumber, Sequence, State, Terms, page_of,
+};
 use crate::api::Category;
 use crate::{limits, units};
 
 /// While space is short, a failed message waits at least this long, and one that would become a dead
 /// letter waits ten times as long.
 const SHORT_OF_SPACE_WAIT: Millis = 1000;
+/// How many leases that have run out a partition remembers.
+const LAPSED_KEPT: usize = 1024;
 
-#[derive(Debug, Clone, Copy)]
-struct Lease {
-    token: u64,
-    key: Option<KeyHash>,
-    began_at: Millis,
-    ends_at: Millis,
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Lease {
+    pub token: u64,
+    pub key: Option<KeyHash>,
+    pub began_at: Millis,
+    pub ends_at: Millis,
+    /// What its worker has asked for, in place of the policy's `ack_timeout`.
+    pub term: Option<u32>,
     /// Its neighbours in a run of one key, while they are leased.
-    previous: Option<Sequence>,
-    next: Option<Sequence>,
+    pub previous: Option<Sequence>,
+    pub next: Option<Sequence>,
+    pub is_remote: bool,
+    pub is_recorded: bool,
+    /// Whether it is from before a restart, and its worker has not been heard from since.
+    pub is_restored: bool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Leases {
-    open: SequenceMap<Lease>,
+    pub open: SequenceMap<Lease>,
     /// No lease ends before this. Acks leave it alone, so that they cost no timer work.
     check_at: Option<Millis>,
+    /// No lease is due to be recorded before this.
+    pub record_at: Option<Millis>,
+    /// The pages that have restored leases, and have yet to be installed.
+    pub unloaded: BTreeSet<PageNumber>,
 }
 
 impl Leases {
@@ -52,10 +69,10 @@ impl Leases {
     }
 
     pub fn check_at(&self) -> Option<Millis> {
-        self.check_at
+        self.check_at.into_iter().chain(self.record_at).min()
     }
 
-    fn check_by(&mut self, at: Millis) {
+    pub fn check_by(&mut self, at: Millis) {
         self.check_at = Some(self.check_at.map_or(at, |old| old.min(at)));
     }
 }
@@ -84,6 +101,9 @@ impl Lane {
             let ready = Ready { after_generation, ..ready };
             grants.extend((0..run.len()).map(|index| self.grant(cx, &run, index, ready)));
         }
+        if cx.terms.is_remote && !grants.is_empty() {
+            self.leases.record_at.get_or_insert(record_time(cx.now));
+        }
         grants
     }
 
@@ -108,11 +128,29 @@ impl Lane {
 
     fn grant(&mut self, cx: &mut Context, run: &[Sequence], index: usize, ready: Ready) -> Grant {
         let (sequence, token) = (run[index], cx.random.u64(..));
+        let Terms { term, is_self_timed, is_remote } = cx.terms;
+        let length =
+            if is_self_timed { u32::MAX.into() } else { term.unwrap_or(self.policy.ack_timeout) };
         // The clock is rounded down, so one more tick keeps a lease from ending early.
-        let ends_at = cx.now + cx.term.unwrap_or(self.policy.ack_timeout) + 1;
+        let ends_at = cx.now + length + 1;
         let previous = index.checked_sub(1).map(|index| run[index]);
         let next = run.get(index + 1).copied();
-        let lease = Lease { token, key: ready.key, began_at: cx.now, ends_at, previous, next };
+        let lease = Lease {
+            token,
+            key: ready.key,
+            began_at: cx.now,
+            ends_at,
+            term: term.and_then(|term| term.try_into().ok()),
+            previous,
+            next,
+            is_remote,
+            is_recorded: is_remote && self.policy.durable_leases,
+            is_restored: false,
+        };
+        if lease.is_recorded {
+            self.ledger.change(page_of(sequence), cx.generation);
+            cx.barrier = cx.generation;
+        }
         self.leases.open.add(sequence, lease);
         self.leases.check_by(ends_at);
         let detail = self.ledger.detail(sequence);
@@ -122,7 +160,7 @@ impl Lane {
             attempt: detail.map_or(0, |detail| detail.attempts).saturating_add(1),
             from_dead_letter: self.ledger.is_retrying(sequence),
             replay: None,
-            after_generation: ready.after_generation,
+            after_generation: if lease.is_recorded { cx.barrier } else { ready.after_generation },
         }
     }
 
@@ -135,15 +173,33 @@ impl Lane {
         }
         self.free_key(cx, lease.key, 1);
         self.transition(cx, sequence, lease.key, State::Acked);
+        self.advance_if_unadmitted(cx, sequence, lease.key);
         Some(cx.now - lease.began_at)
     }
 
-    pub fn extend(&mut self, cx: &Context, sequence: Sequence, token: u64) -> bool {
+    pub fn extend(
+        &mut self,
+        cx: &mut Context,
+        sequence: Sequence,
+        token: u64,
+        term: Option<Millis>,
+    ) -> bool {
         let lease = self.leases.open.get_mut(sequence);
         let Some(lease) = lease.filter(|lease| lease.token == token) else { return false };
+        let term = term.and_then(|term| term.try_into().ok()).or(lease.term);
+        let is_stored_so = lease.is_recorded && lease.term == term;
+        let must_record = !is_stored_so && (lease.is_remote || lease.is_recorded);
         let latest = lease.began_at + units::millis(limits::LEASE);
-        lease.ends_at = latest.min(cx.now + self.policy.ack_timeout) + 1;
-        let ends_at = lease.ends_at;
+        let ends_at = latest.min(cx.now + term.map_or(self.policy.ack_timeout, Millis::from)) + 1;
+        (lease.term, lease.ends_at, lease.is_restored) = (term, ends_at, false);
+        if lease.is_recorded && must_record {
+            self.ledger.change(page_of(sequence), cx.generation);
+        } else if must_record {
+            self.record_run(cx, sequence);
+        }
+        // One that was recorded for its age may not be stored yet.
+        let changed_in = self.ledger.page(page_of(sequence)).map_or(0, |page| page.changed_in);
+        cx.barrier = cx.barrier.max(if is_stored_so || must_record { changed_in } else { 0 });
         self.leases.check_by(ends_at);
         true
     }
@@ -213,11 +269,22 @@ impl Lane {
             previous.next = None;
         }
         let (mut next, mut ended) = (Some(sequence), 0);
-        while let Some(lease) = next.and_then(|at| self.leases.open.remove(at)) {
+        while let Some(at) = next
+            && let Some(lease) = self.leases.open.remove(at)
+        {
+            self.unrecord(cx, at, &lease);
             (next, ended) = (lease.next, ended + 1);
         }
         self.free_key(cx, lease.key, ended);
+        self.advance_if_unadmitted(cx, sequence, lease.key);
         Some(lease.key)
+    }
+
+    /// A lease can be older than its key's queue, which then hears nothing else of its end.
+    fn advance_if_unadmitted(&mut self, cx: &mut Context, at: Sequence, key: Option<KeyHash>) {
+        if let Some(key) = key.filter(|_| at >= self.admitted) {
+            self.advance(cx, key);
+        }
     }
 
     fn free_key(&mut self, cx: &mut Context, key: Option<KeyHash>, ended: u32) {
@@ -227,7 +294,7 @@ impl Lane {
         }
     }
 
-    /// Fails the leases that have run out.
+    /// Ends the leases that have run out.
     pub fn time_out(&mut self, cx: &mut Context) {
         if self.leases.check_at.is_none_or(|at| at > cx.now) {
             return;
@@ -236,6 +303,15 @@ impl Lane {
         // They are in order, so only the first of a run pays.
         let overdue: Vec<_> = overdue.map(|(at, lease)| (at, *lease)).collect();
         for (sequence, lease) in overdue {
+            if cx.lapsed.len() == LAPSED_KEPT {
+                cx.lapsed.pop_front();
+            }
+            cx.lapsed.push_back(lease.token);
+            // Its worker may never have had it, or may have been unable to reach the bus.
+            if lease.is_restored {
+                self.release(cx, sequence, lease.token);
+                continue;
+            }
             let waited = std::time::Duration::from_millis(lease.ends_at - 1 - lease.began_at);
             let reason = format!("not acked within {}", units::format_duration(waited));
             let (category, next_try) = (Category::Timeout, NextTry::Backoff);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::page::{Detail, Page, Source, offset_of};
+use super::recorded::Recorded;
 use super::state::Census;
 use super::{Millis, PageNumber, PageWrite, Sequence, State, page_of, page_range};
 
@@ -318,7 +319,10 @@ impl Ledger {
         self.dirty.len()
     }
 
-    pub fn take_writes(&mut self) -> Vec<PageWrite> {
+    pub fn take_writes(
+        &mut self,
+        leases_on: impl Fn(PageNumber) -> Vec<Recorded>,
+    ) -> Vec<PageWrite> {
         let mut writes = Vec::with_capacity(self.dirty.len());
         for number in self.dirty.drain(..) {
             let Some(Slot::Resident(page)) = self.slots.get_mut(&number) else {
@@ -326,7 +330,12 @@ impl Ledger {
             };
             let live = page.is_live();
             let moved = page.stored_live.replace(live) == Some(!live);
-            writes.push(PageWrite { number, live, moved, bytes: page.encode() });
+            writes.push(PageWrite {
+                number,
+                live,
+                moved,
+                bytes: page.encode_with_leases(leases_on(number)),
+            });
         }
         writes
     }

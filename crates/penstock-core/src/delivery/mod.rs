@@ -3,8 +3,8 @@
 //!
 //! A [`Partition`] has a *lane* for each subscription. A lane's only durable data is its *ledger*:
 //! one [`State`] per sequence, in pages that are written when they change and dropped from memory
-//! when unused. Key queues, the ready set and leases are derived from the ledger and from the
-//! log's index, and are rebuilt the same way after a restart.
+//! when unused. Key queues and the ready set are derived from the ledger and from the log's index,
+//! and are rebuilt the same way after a restart. Some leases are [`recorded`] with their pages.
 //!
 //! A lane with nothing live is *dormant*: it is not in the machine, and has nothing stored but its
 //! closed pages. Its driver wakes it with [`Partition::add_lane`], and it retires by itself.
@@ -30,9 +30,11 @@ mod needs;
 mod page;
 mod partition;
 mod positions;
+mod recorded;
 mod repair;
 mod replay;
 mod residency;
+mod results;
 mod retention;
 mod review;
 mod routing;
@@ -61,5 +63,5 @@ pub use state::{State, Test};
 pub use types::{
     Action, Changes, Corrupt, Effect, EffectKind, Fault, Grant, KeyHash, LaneChanges, LaneId,
     LaneSpec, Meta, Millis, Need, NextTry, PageNumber, PageWrite, Policy, Prerequisite, ReplaySpec,
-    Replayed, Revision, Sequence, Tally, Verdict,
+    Replayed, Revision, Sequence, Tally, Terms, Verdict,
 };

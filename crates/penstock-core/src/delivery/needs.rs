@@ -65,7 +65,8 @@ impl Partition {
         match kind {
             0 => {
                 let stalled = lane.stalled.first().map(|(sequence, _)| page_of(*sequence));
-                let page = stalled.or(lane.ledger.retries.due(now)).or(lane.ledger.delays.due(now));
+                let due = lane.ledger.retries.due(now).or(lane.ledger.delays.due(now));
+                let page = lane.leases.unloaded.first().copied().or(stalled).or(due);
                 page.map(|page| Need::Page(id, page))
             }
             1 => lane.keys.outbox.is_due().then_some(Need::Exchange(id)),

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::recorded::Recorded;
 use super::state::Census;
 use super::states::States;
 use super::{Corrupt, KeyHash, Millis, PageNumber, Sequence, State};
@@ -84,6 +85,8 @@ pub(super) struct Page {
     pub census: Census<u16>,
     /// No delay or `ttl` on the page ends before this.
     pub review_at: Option<Millis>,
+    /// Whether any of its acks came with a result.
+    pub has_results: bool,
     /// The generation that stores, or stored, its last change.
     pub changed_in: u64,
     /// Whether it was live when last stored; `None` if it never was stored.
@@ -96,6 +99,13 @@ struct Stored {
     runs: Vec<u8>,
     details: Vec<(u16, Detail)>,
     review_at: Option<Millis>,
+}
+
+/// What follows a [`Stored`], unless it is all empty. Format 1 had none.
+#[derive(Default, Serialize, Deserialize)]
+struct Appendix {
+    has_results: bool,
+    leases: Vec<Recorded>,
 }
 
 /// Marks a state that is followed by a 16-bit count. A lone state takes one byte.
@@ -147,6 +157,10 @@ impl Page {
     }
 
     pub fn encode(&self) -> Vec<u8> {
+        self.encode_with_leases(Vec::new())
+    }
+
+    pub fn encode_with_leases(&self, leases: Vec<Recorded>) -> Vec<u8> {
         let mut runs = Vec::new();
         self.states.for_each_run(|state, length| {
             if length <= 3 {
@@ -157,13 +171,26 @@ impl Page {
             }
         });
         let details = self.details.iter().map(|(offset, detail)| (*offset, *detail)).collect();
-        postcard::to_stdvec(&Stored { runs, details, review_at: self.review_at })
-            .expect("plain data always encodes")
+        let stored = Stored { runs, details, review_at: self.review_at };
+        let bytes = if self.has_results || !leases.is_empty() {
+            postcard::to_stdvec(&(stored, Appendix { has_results: self.has_results, leases }))
+        } else {
+            postcard::to_stdvec(&stored)
+        };
+        bytes.expect("plain data always encodes")
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
-        let stored: Stored = postcard::from_bytes(bytes).map_err(|_| Corrupt)?;
-        let mut page = Self { review_at: stored.review_at, ..Self::default() };
+        Ok(Self::decode_with_leases(bytes)?.0)
+    }
+
+    pub fn decode_with_leases(bytes: &[u8]) -> Result<(Self, Vec<Recorded>), Corrupt> {
+        let (stored, rest) = postcard::take_from_bytes::<Stored>(bytes).map_err(|_| Corrupt)?;
+        let Appendix { has_results, leases } = match rest {
+            [] => Appendix::default(),
+            rest => postcard::from_bytes(rest).map_err(|_| Corrupt)?,
+        };
+        let mut page = Self { review_at: stored.review_at, has_results, ..Self::default() };
         let (mut runs, mut reached) = (stored.runs.into_iter(), 0);
         while let Some(code) = runs.next() {
             let state = *State::ALL.get(usize::from(code & !REPEATED)).ok_or(Corrupt)?;
@@ -182,7 +209,8 @@ impl Page {
         }
         page.details = stored.details.into_iter().collect();
         page.stored_live = Some(page.is_live());
-        Ok(page)
+        let are_sound = leases.iter().all(|lease| page.state(lease.offset).is_deliverable());
+        if are_sound { Ok((page, leases)) } else { Err(Corrupt) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::mem::take;
 use super::agenda::Agenda;
 use super::lane::{Context, Lane, LaneOrigin};
 use super::lanes::Lanes;
-use super::{Cursor, Fault, Grant, LaneId, LaneSpec, Millis, Policy, Sequence};
+use super::{Cursor, Fault, Grant, LaneId, LaneSpec, Millis, Policy, Sequence, Terms};
 
 /// The delivery state of one partition, for all its subscriptions.
 pub struct Partition {
@@ -35,7 +35,9 @@ impl Partition {
     pub fn new(head: Sequence, cursor: Cursor, stored_cursor: Option<Cursor>, seed: u64) -> Self {
         let cx = Context {
             now: 0,
-            term: None,
+            terms: Terms::default(),
+            lapsed: Default::default(),
+            has_recorded_leases: false,
             generation: 1,
             barrier: 0,
             effects: Vec::new(),
@@ -130,6 +132,7 @@ impl Partition {
             self.set_routed(index, self.head);
             let lane = &mut self.lanes[index];
             lane.ledger.abandon();
+            lane.drop_leases();
             lane.rewind();
             lane.summary.review_from = Some(0);
         }
@@ -142,7 +145,8 @@ impl Partition {
     }
 
     /// Leases up to `most` messages of a subscription, its replays' included.
-    pub fn lease(&mut self, lane: LaneId, most: usize) -> Vec<Grant> {
+    pub fn lease(&mut self, lane: LaneId, most: usize, terms: Terms) -> Vec<Grant> {
+        self.cx.terms = terms;
         let index = self.index_of(lane).filter(|index| self.lanes[*index].replay.is_none());
         let Some(index) = index else { return Vec::new() };
         self.end_delays(index);
@@ -166,9 +170,20 @@ impl Partition {
         self.on_lease(lane, sequence, token, |lane, cx| lane.release(cx, sequence, token))
     }
 
-    /// Starts a lease's timeout again. Returns false if it had ended already.
-    pub fn extend(&mut self, lane: LaneId, sequence: Sequence, token: u64) -> bool {
-        self.on_lease(lane, sequence, token, |lane, cx| lane.extend(cx, sequence, token))
+    /// Starts a lease's term again, or a new `term`. Returns false if it had ended already.
+    pub fn extend(
+        &mut self,
+        lane: LaneId,
+        sequence: Sequence,
+        token: u64,
+        term: Option<Millis>,
+    ) -> bool {
+        self.on_lease(lane, sequence, token, |lane, cx| lane.extend(cx, sequence, token, term))
+    }
+
+    /// Whether a lease is known to have run out.
+    pub fn has_lapsed(&self, token: u64) -> bool {
+        self.cx.lapsed.contains(&token)
     }
 
     fn on_lease<T: Default>(
@@ -196,14 +211,6 @@ impl Partition {
 
     pub(super) fn index_of(&self, lane: LaneId) -> Option<usize> {
         self.lanes.index_of(lane)
-    }
-
-    /// As `lease`. With a `term`, the leases last that long, for a worker that times itself.
-    pub fn lease_for(&mut self, lane: LaneId, most: usize, term: Option<Millis>) -> Vec<Grant> {
-        self.cx.term = term;
-        let grants = self.lease(lane, most);
-        self.cx.term = None;
-        grants
     }
 
     pub(super) fn lane(&self, lane: LaneId) -> Option<&Lane> {

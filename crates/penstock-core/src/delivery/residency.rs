@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 
 use super::lane::Lane;
 use super::page::Page;
-use super::{Corrupt, LaneId, PageNumber, Partition, page_of, page_range};
+use super::{Corrupt, LaneId, PageNumber, Partition, Sequence, State, page_of, page_range};
 
 impl Partition {
     /// Makes one family of a new lane and those whose states it reads.
@@ -43,6 +43,12 @@ impl Partition {
         self.lacking(lane, page).next().is_none() && self.install_page(lane, page, |_| None).is_ok()
     }
 
+    /// A message's state at a lane. `None` means that the page is not resident, and so that the store
+    /// has all its changes.
+    pub fn resident_state(&self, lane: LaneId, sequence: Sequence) -> Option<State> {
+        self.lane(lane)?.ledger.state(sequence)
+    }
+
     /// The lanes whose stored pages must be read before one lane can use a page.
     pub fn lacking(&self, lane: LaneId, page: PageNumber) -> impl Iterator<Item = LaneId> {
         let family = self.lane(lane).into_iter().flat_map(|lane| &self.families[&lane.family]);
@@ -75,6 +81,7 @@ impl Partition {
             let lane = &mut self.lanes[index];
             lane.fresh_from = lane.fresh_from.max(number + 1);
             lane.ledger.install(number, page);
+            lane.resume_leases(self.cx.now, number);
             lane.unstall(&mut self.cx, number);
             lane.end_backoffs(&mut self.cx);
             self.end_delays(index);

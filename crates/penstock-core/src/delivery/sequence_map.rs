@@ -141,6 +141,13 @@ impl<T> SequenceMap<T> {
         self.chunks.iter().flat_map(|(number, chunk)| chunk.sequences(*number).zip(&chunk.values))
     }
 
+    pub fn range(&self, sequences: Range<Sequence>) -> impl Iterator<Item = (Sequence, &T)> {
+        let chunks =
+            self.chunks.range(sequences.start / CHUNK_LEN..sequences.end.div_ceil(CHUNK_LEN));
+        let all = chunks.flat_map(|(number, chunk)| chunk.sequences(*number).zip(&chunk.values));
+        all.filter(move |(sequence, _)| sequences.contains(sequence))
+    }
+
     pub fn sequences(&self) -> impl Iterator<Item = Sequence> {
         self.chunks.iter().flat_map(|(number, chunk)| chunk.sequences(*number))
     }
@@ -171,6 +178,11 @@ mod tests {
                 assert_eq!(map.remove_if(at, |_| false), None);
                 assert_eq!((map.get(at), map.len()), (model.get(&at), model.len()));
                 assert_eq!(map.contains(at), model.contains_key(&at));
+                assert!(
+                    map.range(range.clone())
+                        .map(|it| it.1)
+                        .eq(model.range(range.clone()).map(|it| it.1))
+                );
                 assert_eq!(map.has_any_in(range.clone()), model.range(range).next().is_some());
             }
             assert!(map.iter().eq(model.iter().map(|(at, value)| (*at, value))));

@@ -116,8 +116,8 @@ impl Partition {
         })
     }
 
-    /// Goes on with the keys that waited. If the spill map has lost data, the subscription's leases
-    /// end at no cost and its queues are built again, and this returns false.
+    /// Goes on with the keys that waited. If the spill map has lost data, the subscription's queues
+    /// are built again, and this returns false.
     pub fn end_exchange(&mut self, exchanged: Exchanged) -> bool {
         let Exchanged { lane, token, taken } = exchanged;
         let index =

@@ -84,6 +84,8 @@ pub struct Prerequisite {
 pub struct Policy {
     /// How long a lease lasts.
     pub ack_timeout: Millis,
+    /// Whether a remote worker's lease is stored before the worker gets it.
+    pub durable_leases: bool,
     /// How many failed attempts make a dead letter.
     pub max_attempts: u32,
     /// The wait after a first failure.
@@ -113,6 +115,17 @@ pub enum Verdict {
     Failed(Test),
     /// It matches.
     Match,
+}
+
+/// What kind of leases a worker takes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// How long they last, in place of the policy's `ack_timeout`.
+    pub term: Option<Millis>,
+    /// Whether the worker times itself, so that they run out only after a restart.
+    pub is_self_timed: bool,
+    /// Whether the worker is in another process, and so goes on when this one ends.
+    pub is_remote: bool,
 }
 
 /// A lease on a message.
@@ -196,7 +209,7 @@ pub struct Changes {
     pub cursor: Option<Vec<u8>>,
     /// The lanes that changed.
     pub lanes: Vec<LaneChanges>,
-    /// What happened to failing messages, in order.
+    /// What happened to messages that the ledger cannot hold, in order.
     pub effects: Vec<Effect>,
 }
 
@@ -267,7 +280,7 @@ pub struct Effect {
     pub kind: EffectKind,
 }
 
-/// What happened to a failing message.
+/// What happened to a message.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum EffectKind {
     /// An attempt failed.
@@ -299,6 +312,8 @@ pub enum EffectKind {
         /// Whether that is because a delivery was acked.
         acked: bool,
     },
+    /// Its ack came with this result, for its dependents.
+    Result(String),
 }
 
 /// Stored bytes that are not what this module wrote.

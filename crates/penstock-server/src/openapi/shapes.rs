@@ -89,6 +89,13 @@ pub(crate) struct Delivery {
     attempt: u32,
     /// Whether a replay delivers it.
     replay: bool,
+    /// If the subscription has prerequisites: the JSON that each direct or indirect one gave with its
+    /// ack, by its name.
+    #[schemars(default)]
+    results: BTreeMap<String, penstock::RawJson>,
+    /// When the lease runs out, unless it is extended.
+    #[schemars(with = "penstock_core::schemas::Time")]
+    lease_expires_at: String,
     /// What to settle the lease with.
     receipt: String,
 }

@@ -32,6 +32,10 @@ pub(super) async fn pull(
     out.pop_if(|last| *last == b',');
     out.extend_from_slice(br#"],"stale":"#);
     serde_json::to_writer(&mut out, &pulled.stale).expect("receipts are plain text");
+    if !pulled.already_acked.is_empty() {
+        out.extend_from_slice(br#","already_acked":"#);
+        serde_json::to_writer(&mut out, &pulled.already_acked).expect("receipts are plain text");
+    }
     out.push(b'}');
     Ok(reserved_json(out, (memory, kept)))
 }

@@ -74,6 +74,7 @@ impl Budget {
         let wanted = (settings.max_in_flight as usize).clamp(256, 4096);
         Policy {
             ack_timeout: millis(settings.ack_timeout),
+            durable_leases: settings.durable_leases,
             max_attempts: settings.retry.max_attempts,
             initial_backoff: millis(settings.retry.initial_backoff),
             max_backoff: millis(settings.retry.max_backoff),

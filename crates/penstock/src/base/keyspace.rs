@@ -13,6 +13,7 @@
 //! | `P` | topic, partition, subscription, page | A live page of its ledger |
 //! | `Q` | the same | A page on which everything is done with |
 //! | `F` | topic, partition, subscription, sequence, number | One of a message's last ten failures |
+//! | `V` | topic, partition, subscription, sequence | The result of an ack |
 //! | `D` | subscription, topic, partition, sequence | A dead letter |
 //! | `B` | the same | Its copy of the message, if it was made in format 1 |
 //! | `G` | topic, partition, group | One partition's part of a group of dead letters with one cause |
@@ -144,10 +145,12 @@ pub(crate) enum LaneRecord {
     LivePage = b'P',
     ClosedPage = b'Q',
     Failure = b'F',
+    Result = b'V',
 }
 
 impl LaneRecord {
-    pub const ALL: [Self; 4] = [Self::Summary, Self::LivePage, Self::ClosedPage, Self::Failure];
+    pub const ALL: [Self; 5] =
+        [Self::Summary, Self::LivePage, Self::ClosedPage, Self::Failure, Self::Result];
 
     pub fn page(live: bool) -> Self {
         if live { Self::LivePage } else { Self::ClosedPage }
@@ -184,6 +187,11 @@ pub(crate) const KEPT_FAILURES: u32 = 10;
 pub(crate) fn failures(id: DeadLetterId) -> Key {
     let Position { topic, partition, sequence } = id.position;
     LaneRecord::Failure.of_lane(topic, partition, id.lane).and(sequence)
+}
+
+pub(crate) fn result(lane: LaneId, position: Position) -> Vec<u8> {
+    let Position { topic, partition, sequence } = position;
+    LaneRecord::Result.of_lane(topic, partition, lane).and(sequence).0
 }
 
 pub(crate) fn all_dead_letters() -> Key {

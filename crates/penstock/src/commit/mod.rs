@@ -13,7 +13,7 @@ pub(crate) use flush::Flusher;
 
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeadLetterId;
-use crate::base::keyspace::{CURSOR, LaneRecord};
+use crate::base::keyspace::{self, CURSOR, LaneRecord};
 use crate::base::services::Services;
 use crate::dead_letters::{DeadLetterChange, DeadLetterWriter, DeadLetters, put_failure};
 use crate::placement::Placement;
@@ -40,8 +40,8 @@ struct Commit {
     batch: WriteBatch,
     dead_letters: Vec<DeadLetterChange>,
     events: Vec<Event>,
-    /// Whether it has failures or dead letters, which make the state grow.
-    has_failures: bool,
+    /// Whether it has failures, results or dead letters, which make the state grow.
+    has_effects: bool,
     /// Each partition that is in it, and the last generation of that partition's changes.
     generations: Vec<(Arc<Partition>, u64)>,
 }
@@ -81,7 +81,7 @@ impl Committer {
         for partition in partitions {
             self.add_partition(partition, &mut commit);
         }
-        let Commit { mut batch, dead_letters, events, has_failures, generations } = commit;
+        let Commit { mut batch, dead_letters, events, has_effects, generations } = commit;
         self.stats.put_counts(&mut batch);
         if !dead_letters.is_empty() {
             let read = || DeadLetterWriter::read(&self.dead_letters, &dead_letters);
@@ -92,7 +92,7 @@ impl Committer {
             self.persist(|| self.services.commit(batch.clone())).await?;
         }
 
-        if has_failures {
+        if has_effects {
             // Should this fail, the last measurement stands.
             let _ = self.services.measure_space();
         }
@@ -151,12 +151,16 @@ impl Committer {
             }
             put_ledger(partition, changes, &mut commit.batch);
         }
-        commit.has_failures |= !changes.effects.is_empty();
+        commit.has_effects |= !changes.effects.is_empty();
         for effect in changes.effects {
             let position = log.position(partition.number, effect.sequence);
             let id = DeadLetterId { lane: effect.lane, position };
             if let EffectKind::Failed { number, reason, is_retry: false } = effect.kind {
                 put_failure(log, id, number, effect.at, reason, &mut commit.batch);
+            } else if let EffectKind::Result(json) = effect.kind {
+                let key = keyspace::result(effect.lane, position);
+                let sealed = log.sealer.seal(&key, json.as_bytes());
+                commit.batch.put(key, sealed);
             } else {
                 let owner = lanes.get(&effect.lane);
                 commit.dead_letters.push(DeadLetterChange {

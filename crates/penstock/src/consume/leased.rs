@@ -1,14 +1,17 @@
 //! Leases between being granted and reaching a worker.
 
+use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use penstock_core::api::Category;
-use penstock_core::delivery::{EXPIRED, Fault, Grant, LaneId, Millis, NextTry};
+use penstock_core::delivery::{EXPIRED, Fault, Grant, LaneId, Millis, NextTry, Terms, page_of};
+use tokio::time::Instant;
 
 use super::Consumer;
 use super::reply_memory::ReplyMemory;
+use super::results::{Givers, NO_RESULTS};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeadLetterId;
 use crate::base::message::{Delivery, StoredMessage};
@@ -20,6 +23,8 @@ use crate::runtime::topic::TopicConfig;
 /// Dropping this gives the leases back, so that none goes to a worker that has hung up.
 pub(crate) struct Leased {
     subscription: Arc<Subscription>,
+    terms: Terms,
+    asked_at: Instant,
     parts: Vec<Part>,
 }
 
@@ -48,8 +53,8 @@ impl Room<'_, '_> {
 }
 
 impl Leased {
-    pub fn new(subscription: Arc<Subscription>) -> Self {
-        Self { subscription, parts: Vec::new() }
+    pub fn new(subscription: Arc<Subscription>, terms: Terms) -> Self {
+        Self { subscription, terms, asked_at: Instant::now(), parts: Vec::new() }
     }
 
     pub fn add(&mut self, partition: Arc<Partition>, grants: Vec<Grant>) {
@@ -79,6 +84,7 @@ impl Leased {
         memory: Option<&mut ReplyMemory<'_>>,
     ) -> Result<()> {
         let lane = self.subscription.id;
+        let has_prerequisites = !self.subscription.config().record.edges.is_empty();
         let mut room = Room { limit_bytes, memory, message_bytes: 0, batch_bytes: 0 };
         for part in &mut self.parts {
             let generation = part.grants.iter().map(|grant| grant.after_generation).max();
@@ -88,7 +94,10 @@ impl Leased {
                 }
                 continue;
             }
-            let loaded = part.read(lane, &mut room).await;
+            let givers = part
+                .may_have_results(lane, has_prerequisites)
+                .then(|| Givers::before(&consumer.catalog, lane));
+            let loaded = part.read(lane, has_prerequisites, givers, &mut room).await;
             match consumer.catalog.topic_by_id(part.partition.log.id) {
                 // A deleted topic's log goes, and its leases with it.
                 Some(topic) if loaded.is_ok() || !topic.is_deleted() => {
@@ -110,11 +119,13 @@ impl Leased {
     /// The deliveries, whose leases are now the caller's. Each key's run is together and in order.
     pub fn hand_over(mut self, consumer: &Consumer) -> Vec<Delivery> {
         consumer.stats.record_deliveries(&self.subscription, self.len());
+        let lease_end = consumer.lease_end(&self.subscription, self.terms, self.asked_at);
         let deliver = |(grant, message): (Grant, _)| Delivery {
             message,
             token: grant.token,
             attempt: grant.attempt,
             replayed: grant.replay,
+            lease_end: Arc::clone(&lease_end),
         };
         let mut deliveries = Vec::with_capacity(self.len());
         for part in self.parts.drain(..) {
@@ -131,12 +142,27 @@ impl Drop for Leased {
 }
 
 impl Part {
+    fn may_have_results(&self, lane: LaneId, has_prerequisites: bool) -> bool {
+        let mut pages = self.grants.chunk_by(|a, b| page_of(a.sequence) == page_of(b.sequence));
+        has_prerequisites
+            && self
+                .partition
+                .peek(|it| pages.any(|page| it.may_have_results(lane, page[0].sequence)))
+    }
+
     /// Reads as many messages as fit, and gives back the rest.
-    async fn read(&mut self, lane: LaneId, room: &mut Room<'_, '_>) -> Result<()> {
+    async fn read(
+        &mut self,
+        lane: LaneId,
+        has_prerequisites: bool,
+        givers: Option<Givers>,
+        room: &mut Room<'_, '_>,
+    ) -> Result<()> {
         let log = Arc::clone(&self.partition.log);
         let number = self.partition.number;
         let sequences: Vec<_> = self.grants.iter().map(|grant| grant.sequence).collect();
         let mut reader = log.reader(number);
+        let mut results = VecDeque::new();
         self.messages.reserve(sequences.len());
         for (place, grant) in self.grants.iter().enumerate() {
             if room.is_full() {
@@ -161,7 +187,13 @@ impl Part {
                     (None, read) => read,
                 };
             }
-            let message = read?;
+            let mut message = read?;
+            if let Some(givers) = givers.as_ref().filter(|_| results.is_empty()) {
+                let rest = sequences[place..].iter().map(|at| log.position(number, *at));
+                results = givers.results_of_first(&log, rest).await?.into();
+            }
+            message.results =
+                results.pop_front().or_else(|| has_prerequisites.then(|| Arc::clone(&NO_RESULTS)));
             if room.memory.as_mut().is_some_and(|memory| !memory.try_add(&message)) {
                 break;
             }

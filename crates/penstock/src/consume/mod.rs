@@ -1,23 +1,30 @@
 //! Consuming: leasing messages to workers, and taking in what they say of them.
 
+mod acked;
 mod leased;
 mod pull;
 mod remote;
 mod reply_memory;
+mod results;
 mod settle;
+mod steps;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use penstock_core::delivery::{LaneId, Millis};
+use penstock_core::delivery::{LaneId, Terms};
+use penstock_core::units::millis;
+use tokio::time::Instant;
 
 pub(crate) use leased::Leased;
-pub(crate) use settle::Verb;
+pub(crate) use pull::WorkerPlace;
+pub(crate) use results::Givers;
+pub(crate) use steps::Verb;
 
 use crate::base::error::{Error, Result};
 use crate::base::fair_pool::FairPool;
-use crate::base::message::Delivery;
+use crate::base::message::{Delivery, LeaseEnd};
 use crate::base::services::Services;
 use crate::placement::{Router, RpcTable};
 use crate::runtime::catalog::Catalog;
@@ -53,20 +60,16 @@ pub(crate) fn refuse_if_pushed(config: &SubscriptionConfig) -> Result<()> {
 impl Consumer {
     pub fn add_rpcs(self: &Arc<Self>, table: &mut RpcTable) {
         table.add_node_rpc::<remote::Take>(self);
+        table.add_node_rpc::<remote::TakeFor>(self);
         table.add_node_rpc::<remote::Wake>(&self.catalog);
         table.add_partition_rpc::<settle::SettleLeases>(self);
     }
 
-    /// Leases what this node has ready, for `term` or else for the subscription's `ack_timeout`.
-    pub fn lease(
-        &self,
-        subscription: &Arc<Subscription>,
-        most: usize,
-        term: Option<Millis>,
-    ) -> Leased {
+    /// Leases what this node has ready.
+    pub fn lease(&self, subscription: &Arc<Subscription>, most: usize, terms: Terms) -> Leased {
         let message_bytes = subscription.message_bytes.load(Ordering::Relaxed);
         let fitting = (self.services.budget.reply_bytes() / message_bytes).max(1);
-        let mut leased = Leased::new(Arc::clone(subscription));
+        let mut leased = Leased::new(Arc::clone(subscription), terms);
         let _leasing = subscription.leasing.lock();
         let is_owner = self.router.placement.ensure_ownership().is_ok();
         let room = if is_owner { subscription.room() } else { 0 };
@@ -74,7 +77,7 @@ impl Consumer {
         while wanted > 0
             && let Some(partition) = subscription.totals.next_ready()
         {
-            let grants = partition.lease(subscription.id, wanted, term);
+            let grants = partition.lease(subscription.id, wanted, terms);
             wanted -= grants.len();
             leased.add(partition, grants);
         }
@@ -83,6 +86,18 @@ impl Consumer {
             subscription.totals.wake.notify_one();
         }
         leased
+    }
+
+    /// When leases that were asked for at a time run out.
+    fn lease_end(
+        &self,
+        subscription: &Subscription,
+        terms: Terms,
+        asked_at: Instant,
+    ) -> Arc<LeaseEnd> {
+        let usual = || millis(subscription.config().record.settings.ack_timeout);
+        let asked_ms = self.services.clock.wall_ms().saturating_sub(millis(asked_at.elapsed()));
+        LeaseEnd::at(asked_ms + terms.term.unwrap_or_else(usual))
     }
 
     /// Whether a delivery's lease is still open, and on this node.

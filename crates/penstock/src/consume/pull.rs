@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering;
 
 use futures_util::FutureExt;
 use penstock_core::api::{Pull, Pulled, Settle};
+use penstock_core::delivery::Terms;
+use penstock_core::units::millis;
 use tokio::time::Instant;
 
 use super::leased::Leased;
@@ -19,6 +21,19 @@ use crate::runtime::subscription::Subscription;
 
 /// About how much memory a pull may hold in stale receipts while it waits.
 const WAITING_STALE_BYTES: usize = 64 << 10;
+
+/// Where a worker runs, which decides whether its leases outlive this process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WorkerPlace {
+    ThisProcess,
+    Remote,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub most: usize,
+    pub terms: Terms,
+}
 
 /// What a pull has leased so far. Dropping this gives the leases back.
 struct Taken<'a> {
@@ -49,6 +64,7 @@ impl Consumer {
         self: &Arc<Self>,
         name: &str,
         pull: Pull,
+        place: WorkerPlace,
     ) -> Result<(Pulled<Delivery>, Reservation)> {
         share_thread().await;
         pull.validate()?;
@@ -58,22 +74,28 @@ impl Consumer {
         let mut acks = Settle::default();
         acks.ack = pull.ack;
         let (settled, pending) = self.settle_at_owners(&subscription, acks).await?;
-        let stale_bytes = settled.stale.iter().map(|receipt| size_of::<String>() + receipt.len());
+        let stale = settled.stale.iter().chain(&settled.already_acked);
+        let stale_bytes = stale.map(|receipt| size_of::<String>() + receipt.len());
         if stale_bytes.sum::<usize>() > WAITING_STALE_BYTES {
             deadline = Instant::now();
         }
         // The acks go to disk while the next messages are found.
         let mut memory = ReplyMemory::new(&self.replies, subscription.id);
-        let next = self.take(&subscription, pull.max, deadline, &mut memory);
+        let (term, is_remote) = (pull.ack_timeout.map(millis), place == WorkerPlace::Remote);
+        let wanted =
+            Wanted { most: pull.max, terms: Terms { term, is_remote, is_self_timed: false } };
+        let next = self.take(&subscription, wanted, deadline, &mut memory);
         let (taken, ()) = tokio::try_join!(next, pending.until_stored())?;
-        Ok((Pulled::new(taken.hand_over(self), settled.stale), memory.into_reservation()))
+        let mut pulled = Pulled::new(taken.hand_over(self), settled.stale);
+        pulled.already_acked = settled.already_acked;
+        Ok((pulled, memory.into_reservation()))
     }
 
     /// Waits for messages and leases them. It takes none if time runs out or the bus drains.
     async fn take<'a>(
         self: &'a Arc<Self>,
         subscription: &'a Arc<Subscription>,
-        most: usize,
+        wanted: Wanted,
         deadline: Instant,
         memory: &mut ReplyMemory<'_>,
     ) -> Result<Taken<'a>> {
@@ -86,7 +108,7 @@ impl Consumer {
             // This is made before looking, so that no change of settings from here on is missed.
             let woken_here = subscription.totals.wake.notified();
             self.ensure_pullable(subscription)?;
-            let mut taken = self.take_from_each_node(subscription, most, memory).await?;
+            let mut taken = self.take_from_each_node(subscription, wanted, memory).await?;
             if taken.len() > 0 {
                 return Ok(taken);
             }
@@ -109,7 +131,7 @@ impl Consumer {
                 return Ok(taken);
             }
             if !is_woken {
-                taken.here = self.take_here_once_routed(subscription, most, Some(memory)).await?;
+                taken.here = self.take_here_once_routed(subscription, wanted, Some(memory)).await?;
                 if taken.len() > 0 || !memory.is_full() {
                     return Ok(taken);
                 }
@@ -131,7 +153,7 @@ impl Consumer {
     async fn take_from_each_node<'a>(
         self: &'a Arc<Self>,
         subscription: &'a Arc<Subscription>,
-        most: usize,
+        wanted: Wanted,
         memory: &mut ReplyMemory<'_>,
     ) -> Result<Taken<'a>> {
         let peers = self.router.placement.responsive_peers();
@@ -148,9 +170,9 @@ impl Consumer {
         let first = subscription.pulls.fetch_add(1, Ordering::Relaxed) % node_count;
         let mut taken = Taken { here: None, elsewhere: RemoteLeases::new(self, subscription) };
         for turn in first..first + node_count {
-            let left = most - taken.len();
+            let left = Wanted { most: wanted.most - taken.len(), ..wanted };
             let is_full_enough = taken.stored_bytes() >= self.services.budget.reply_bytes() / 2;
-            if left == 0 || is_full_enough || memory.is_full() {
+            if left.most == 0 || is_full_enough || memory.is_full() {
                 break;
             }
             // This node's turn is the one after the last peer's.
@@ -172,11 +194,11 @@ impl Consumer {
     pub(super) async fn take_here(
         &self,
         subscription: &Arc<Subscription>,
-        most: usize,
+        wanted: Wanted,
         mut memory: Option<&mut ReplyMemory<'_>>,
     ) -> Result<Option<Leased>> {
         while !self.services.tasks.draining.is_cancelled() {
-            let mut leased = self.lease(subscription, most, None);
+            let mut leased = self.lease(subscription, wanted.most, wanted.terms);
             if leased.is_empty() {
                 break;
             }
@@ -195,13 +217,13 @@ impl Consumer {
     pub(super) async fn take_here_once_routed(
         &self,
         subscription: &Arc<Subscription>,
-        most: usize,
+        wanted: Wanted,
         memory: Option<&mut ReplyMemory<'_>>,
     ) -> Result<Option<Leased>> {
         // Under load, routing may never reach the head.
         let _ = tokio::time::timeout(CATCH_UP, self.catch_up(subscription.id)).await;
         subscription.ensure_exists()?;
         refuse_if_pushed(&subscription.config())?;
-        self.take_here(subscription, most, memory).await
+        self.take_here(subscription, wanted, memory).await
     }
 }

@@ -10,15 +10,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use penstock_core::api::Settle;
-use penstock_core::delivery::{LaneId, Replayed};
+use penstock_core::delivery::{LaneId, Millis, Replayed, Terms};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 use super::Consumer;
+use super::pull::Wanted;
 use super::reply_memory::ReplyMemory;
+use super::results::Givers;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Position;
-use crate::base::message::{Delivery, StoredMessage};
+use crate::base::message::{Delivery, LeaseEnd, StoredMessage};
 use crate::placement::NodeRpc;
 use crate::runtime::catalog::Catalog;
 use crate::runtime::subscription::Subscription;
@@ -44,11 +47,39 @@ impl NodeRpc for Take {
     type Answer = Vec<RemoteDelivery>;
 
     async fn run(self, consumer: &Arc<Consumer>) -> Result<Self::Answer> {
+        self.take(consumer, None).await
+    }
+}
+
+/// The same, with a term of the worker's own.
+#[derive(Serialize, Deserialize)]
+pub(super) struct TakeFor(Take, Millis);
+
+impl NodeRpc for TakeFor {
+    const NAME: &'static str = "take-for";
+    type Handler = Consumer;
+    type Answer = Vec<RemoteDelivery>;
+
+    async fn run(self, consumer: &Arc<Consumer>) -> Result<Self::Answer> {
+        self.0.take(consumer, Some(self.1)).await
+    }
+}
+
+impl Take {
+    async fn take(
+        self,
+        consumer: &Arc<Consumer>,
+        term: Option<Millis>,
+    ) -> Result<Vec<RemoteDelivery>> {
+        let wanted = Wanted {
+            most: self.most,
+            terms: Terms { term, is_remote: true, is_self_timed: false },
+        };
         let subscription = consumer.catalog.subscription_by_id(self.lane).ok_or(Error::Moved)?;
         consumer.ensure_pullable(&subscription)?;
-        let mut leased = consumer.take_here(&subscription, self.most, None).await?;
+        let mut leased = consumer.take_here(&subscription, wanted, None).await?;
         if leased.is_none() {
-            leased = consumer.take_here_once_routed(&subscription, self.most, None).await?;
+            leased = consumer.take_here_once_routed(&subscription, wanted, None).await?;
         }
         let Some(leased) = leased else {
             call_back_when_ready(consumer, subscription, self.caller);
@@ -69,17 +100,17 @@ pub(super) struct RemoteDelivery {
 }
 
 impl RemoteDelivery {
-    fn of(Delivery { message, token, attempt, replayed }: Delivery) -> Self {
+    fn of(Delivery { message, token, attempt, replayed, .. }: Delivery) -> Self {
         let copy = message.to_copy().into();
         Self { position: message.position(), copy, token, attempt, replayed }
     }
 
     /// `None` means that its topic is gone.
-    fn open(self, catalog: &Catalog) -> Option<Delivery> {
+    fn open(self, catalog: &Catalog, lease_end: &Arc<LeaseEnd>) -> Option<Delivery> {
         let Self { position, copy, token, attempt, replayed } = self;
         let topic = Arc::clone(&catalog.topic_by_id(position.topic)?.log.name);
         let message = StoredMessage::from_copy(&copy, position, topic)?;
-        Some(Delivery { message, token, attempt, replayed })
+        Some(Delivery { message, token, attempt, replayed, lease_end: Arc::clone(lease_end) })
     }
 }
 
@@ -135,7 +166,8 @@ impl<'a> RemoteLeases<'a> {
     }
 
     /// A node that fails has nothing to give just now, and its next report says when it has.
-    pub async fn take_from(&mut self, peer: NodeId, most: usize, memory: &mut ReplyMemory<'_>) {
+    pub async fn take_from(&mut self, peer: NodeId, wanted: Wanted, memory: &mut ReplyMemory<'_>) {
+        let Wanted { most, terms } = wanted;
         let Consumer { services, router, catalog, takes, .. } = &**self.consumer;
         let message_bytes = &self.subscription.message_bytes;
         let most_bytes = services.budget.reply_bytes();
@@ -146,18 +178,49 @@ impl<'a> RemoteLeases<'a> {
         let room = Arc::clone(takes).take(self.subscription.id, expected_bytes);
         let Ok(in_transit) = tokio::time::timeout(ROOM_WAIT, room).await else { return };
         let take = Take { lane: self.subscription.id, most, caller: router.placement.node_id() };
-        let taken = router.call(peer, &take).await.unwrap_or_default();
+        let lease_end = self.consumer.lease_end(self.subscription, terms, Instant::now());
+        let taken = match terms.term {
+            None => router.call(peer, &take).await,
+            Some(term) => router.call(peer, &TakeFor(take, term)).await,
+        };
         let mut left_over = Self::new(self.consumer, self.subscription);
-        for delivery in taken.into_iter().filter_map(|delivery| delivery.open(catalog)) {
-            message_bytes.store(delivery.stored_bytes(), Relaxed);
-            let leases = if memory.try_add(&delivery) { &mut *self } else { &mut left_over };
-            leases.deliveries.push(delivery);
-        }
+        let opened = taken.into_iter().flatten().filter_map(|it| it.open(catalog, &lease_end));
+        left_over.deliveries.extend(opened);
+        let fitting = left_over.complete_and_reserve(memory).await;
+        self.deliveries.extend(left_over.deliveries.drain(..fitting));
         drop(in_transit);
         // The pull may ask again at once, and must then find them.
         if let Some(release) = left_over.start_release() {
             let _ = release.await;
         }
+    }
+
+    /// Reads the deliveries' results, and sets memory aside for them. Returns how many are ready to go.
+    async fn complete_and_reserve(&mut self, memory: &mut ReplyMemory<'_>) -> usize {
+        let catalog = &self.consumer.catalog;
+        let givers = Givers::before(catalog, self.subscription.id);
+        let mut results = Vec::new().into_iter();
+        for place in 0..self.deliveries.len() {
+            if results.len() == 0 && !givers.is_empty() {
+                let id = self.deliveries[place].position().topic;
+                let Some(topic) = catalog.topic_by_id(id) else { return place };
+                let rest = self.deliveries[place..].iter().map(|it| it.position());
+                match givers
+                    .results_of_first(&topic.log, rest.take_while(|it| it.topic == id))
+                    .await
+                {
+                    Ok(read) => results = read.into_iter(),
+                    Err(_) => return place,
+                }
+            }
+            let delivery = &mut self.deliveries[place];
+            delivery.message.results = results.next();
+            self.subscription.message_bytes.store(delivery.stored_bytes(), Relaxed);
+            if !memory.try_add(delivery) {
+                return place;
+            }
+        }
+        self.deliveries.len()
     }
 
     /// Gives back the leases that it holds, whether or not anybody waits for that.

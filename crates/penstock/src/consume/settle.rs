@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use penstock_core::api::{Category, ErrorKind, Nack, Settle, Settled};
-use penstock_core::delivery::{Fault, LaneId, Millis, NextTry};
-use penstock_core::units::millis;
+use futures_util::future::BoxFuture;
+use penstock_core::api::{ErrorKind, Settle, Settled};
+use penstock_core::delivery::LaneId;
 use serde::{Deserialize, Serialize};
 
 use super::Consumer;
+use super::acked::already_acked;
+use super::steps::{self, Step, Verb};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Receipt;
 use crate::base::tasks::share_thread;
@@ -17,56 +19,6 @@ use crate::placement::{PartitionRpc, Work};
 use crate::runtime::partition::{Machine, Partition};
 use crate::runtime::subscription::Subscription;
 use crate::store::PartitionId;
-
-/// What a worker says of a lease.
-pub(crate) enum Verb {
-    Ack,
-    Fail(Box<Fault>),
-    Release,
-    Extend,
-}
-
-impl Verb {
-    fn of_nack(nack: Nack) -> Self {
-        let (category, next_try) = match nack.delay {
-            _ if nack.dead_letter => (Category::Rejected, NextTry::Never),
-            Some(delay) => (Category::Nacked, NextTry::After(millis(delay))),
-            None => (Category::Nacked, NextTry::Backoff),
-        };
-        let reason = nack.reason.unwrap_or_else(|| "nacked with no reason".to_owned());
-        Self::Fail(Box::new(Fault { category, reason, counted: true, next_try }))
-    }
-
-    fn rank(&self) -> u8 {
-        match self {
-            Self::Ack => 0,
-            Self::Fail(_) => 1,
-            Self::Release => 2,
-            Self::Extend => 3,
-        }
-    }
-
-    /// Returns whether it took effect, and adds an ack's latency to a list.
-    fn apply(
-        self,
-        machine: &mut Machine,
-        lane: LaneId,
-        receipt: Receipt,
-        latencies: &mut Vec<Millis>,
-    ) -> bool {
-        let Receipt { position, token } = receipt;
-        match self {
-            Self::Ack => {
-                let latency = machine.ack(lane, position.sequence, token);
-                latencies.extend(latency);
-                latency.is_some()
-            }
-            Self::Fail(fault) => machine.fail(lane, position.sequence, token, *fault),
-            Self::Release => machine.release(lane, position.sequence, token),
-            Self::Extend => machine.extend(lane, position.sequence, token),
-        }
-    }
-}
 
 /// Changes that have been made, and may not be on disk yet: a generation of each partition.
 #[derive(Default)]
@@ -83,61 +35,15 @@ impl PendingCommit {
 
 /// What came of applying some steps.
 #[derive(Default)]
-pub(crate) struct AppliedSteps {
+struct AppliedSteps {
+    count: usize,
     /// The receipts whose leases had ended.
-    pub stale: Vec<Receipt>,
-    pending: PendingCommit,
-}
-
-/// A request, split by where each of its leases is.
-#[derive(Default)]
-struct Split {
-    here: Vec<(Receipt, Verb)>,
+    stale: Vec<Receipt>,
+    /// Those of them that were acks, by partition.
+    stale_acks: Vec<(Arc<Partition>, Vec<Receipt>)>,
+    /// The steps of partitions that this node does not run.
     elsewhere: BTreeMap<PartitionId, Settle>,
-    malformed: Vec<String>,
-}
-
-impl Split {
-    fn new(settle: Settle, mut is_elsewhere: impl FnMut(PartitionId) -> bool) -> Self {
-        let mut split = Self { here: Vec::with_capacity(settle.ack.len()), ..Self::default() };
-        let mut locate = |text: &str| {
-            let receipt = Receipt::parse(text)?;
-            Some((receipt, is_elsewhere(receipt.position.partition_id())))
-        };
-        for text in settle.ack {
-            match locate(&text) {
-                Some((receipt, false)) => split.here.push((receipt, Verb::Ack)),
-                Some((receipt, true)) => split.part_for(receipt).ack.push(text),
-                None => split.malformed.push(text),
-            }
-        }
-        for nack in settle.nack {
-            match locate(&nack.receipt) {
-                Some((receipt, false)) => split.here.push((receipt, Verb::of_nack(nack))),
-                Some((receipt, true)) => split.part_for(receipt).nack.push(nack),
-                None => split.malformed.push(nack.receipt),
-            }
-        }
-        for text in settle.release {
-            match locate(&text) {
-                Some((receipt, false)) => split.here.push((receipt, Verb::Release)),
-                Some((receipt, true)) => split.part_for(receipt).release.push(text),
-                None => split.malformed.push(text),
-            }
-        }
-        for text in settle.extend {
-            match locate(&text) {
-                Some((receipt, false)) => split.here.push((receipt, Verb::Extend)),
-                Some((receipt, true)) => split.part_for(receipt).extend.push(text),
-                None => split.malformed.push(text),
-            }
-        }
-        split
-    }
-
-    fn part_for(&mut self, receipt: Receipt) -> &mut Settle {
-        self.elsewhere.entry(receipt.position.partition_id()).or_default()
-    }
+    pending: PendingCommit,
 }
 
 impl Consumer {
@@ -146,13 +52,16 @@ impl Consumer {
         share_thread().await;
         settle.validate()?;
         let subscription = self.catalog.subscription(name)?;
-        let is_short = self.services.space.is_short();
-        let refused = settle.nack.extract_if(.., |nack| is_short && nack.dead_letter).count();
+        let mut refused = 0;
+        if self.services.space.is_short() {
+            let results = std::mem::take(&mut settle.results);
+            refused += settle.ack.extract_if(.., |receipt| results.contains_key(receipt)).count();
+            refused += settle.nack.extract_if(.., |nack| nack.dead_letter).count();
+        }
         let (settled, pending) = self.settle_at_owners(&subscription, settle).await?;
         pending.until_stored().await?;
         if refused > 0 {
-            let detail =
-                "the disk has no room for dead letters; the rest of the request took effect";
+            let detail = "the disk has no room for dead letters or results; the rest of the request took effect";
             return Err(Error::new(ErrorKind::DiskFull, detail));
         }
         Ok(settled)
@@ -166,76 +75,94 @@ impl Consumer {
         settle: Settle,
     ) -> Result<(Settled, PendingCommit)> {
         self.services.tasks.ensure_not_failed()?;
-        // A worker's receipts come partition by partition, so one look-up serves many.
-        let mut last_seen = None;
-        let is_elsewhere = |id| match last_seen {
-            Some((last, answer)) if last == id => answer,
-            _ => last_seen.insert((id, self.runs_elsewhere(id))).1,
-        };
-        let mut split = Split::new(settle, is_elsewhere);
-        let elsewhere = std::mem::take(&mut split.elsewhere);
-        let (mut settled, pending) = self.settle_here(subscription, split);
+        let (steps, malformed) = steps::parse(settle);
+        let AppliedSteps { count, stale, stale_acks, elsewhere, pending } =
+            self.apply_here(subscription, steps);
+        let mut settled = Settled::default();
+        settled.applied = count;
+        settled.stale = malformed;
+        settled.stale.extend(stale.into_iter().map(Receipt::text));
+        for (partition, receipts) in stale_acks {
+            let acked = Box::pin(already_acked(&partition, subscription.id, &receipts)).await?;
+            settled.already_acked.extend(acked.into_iter().map(Receipt::text));
+        }
         if !elsewhere.is_empty() {
-            let parts = elsewhere.into_iter().map(|(id, part)| (id, AsJson(part))).collect();
-            let rpc = SettleLeases(subscription.id);
-            for outcome in Box::pin(self.router.run_at_owners(self, &rpc, parts)).await {
-                let AsJson(part) = outcome?;
+            for part in self.send_to_owners(subscription.id, elsewhere).await? {
                 settled.applied += part.applied;
                 settled.stale.extend(part.stale);
+                settled.already_acked.extend(part.already_acked);
             }
         }
         Ok((settled, pending))
     }
 
-    /// Whether a partition exists, and this node does not run it.
-    fn runs_elsewhere(&self, id: PartitionId) -> bool {
-        let topic = self.catalog.topic_by_id(id.topic);
-        topic.is_some_and(|topic| id.partition < topic.log.partitions && !topic.runs(id.partition))
+    fn send_to_owners<'a>(
+        self: &'a Arc<Self>,
+        lane: LaneId,
+        parts: BTreeMap<PartitionId, Settle>,
+    ) -> BoxFuture<'a, Result<Vec<Settled>>> {
+        Box::pin(async move {
+            let parts = parts.into_iter().map(|(id, part)| (id, AsJson(part))).collect();
+            let outcomes = self.router.run_at_owners(self, &SettleLeases(lane), parts).await;
+            outcomes.into_iter().map(|outcome| Ok(outcome?.0)).collect()
+        })
     }
 
-    fn settle_here(&self, subscription: &Subscription, split: Split) -> (Settled, PendingCommit) {
-        let count = split.here.len();
-        let AppliedSteps { stale, pending } = self.apply_steps(subscription, split.here);
-        let mut settled = Settled::default();
-        settled.applied = (count - stale.len()) as _;
-        settled.stale = split.malformed;
-        settled.stale.extend(stale.into_iter().map(Receipt::text));
-        (settled, pending)
+    /// Settles a push driver's leases, and waits neither for the disk nor for other nodes. Returns
+    /// the receipts that were stale here.
+    pub fn settle_pushed(
+        self: &Arc<Self>,
+        subscription: &Subscription,
+        steps: Vec<Step>,
+    ) -> Vec<Receipt> {
+        let AppliedSteps { stale, elsewhere, .. } = self.apply_here(subscription, steps);
+        if !elsewhere.is_empty() {
+            let (consumer, lane) = (Arc::clone(self), subscription.id);
+            self.services.tasks.spawn("the settling of leases that have moved", async move {
+                // If this fails, they run out at no cost.
+                let _ = consumer.send_to_owners(lane, elsewhere).await;
+            });
+        }
+        stale
     }
 
     /// Changes this node's state machines, and queues their partitions for the commit task.
-    pub fn apply_steps(
-        &self,
-        subscription: &Subscription,
-        mut steps: Vec<(Receipt, Verb)>,
-    ) -> AppliedSteps {
-        // A run is acked first to last. It is released last to first, since giving one message
-        // back ends the leases behind it.
-        steps.sort_by_key(|(Receipt { position: at, .. }, verb)| {
-            let order = if matches!(verb, Verb::Release) { !at.sequence } else { at.sequence };
-            (at.topic, at.partition, verb.rank(), order)
-        });
+    fn apply_here(&self, subscription: &Subscription, mut steps: Vec<Step>) -> AppliedSteps {
+        steps::sort(&mut steps);
         let mut applied = AppliedSteps::default();
         let mut latencies = Vec::with_capacity(steps.len());
         let mut steps = steps.into_iter().peekable();
         while let Some(id) = steps.peek().map(|(receipt, _)| receipt.position.partition_id()) {
-            let is_here = |(receipt, _): &(Receipt, Verb)| receipt.position.partition_id() == id;
+            let is_here = |(receipt, _): &Step| receipt.position.partition_id() == id;
             let mut own_steps = std::iter::from_fn(|| steps.next_if(is_here));
+            let mut stale_acks = Vec::new();
             let apply_all = |machine: &mut Machine| {
                 for (receipt, verb) in &mut own_steps {
-                    if !verb.apply(machine, subscription.id, receipt, &mut latencies) {
+                    let is_ack = matches!(verb, Verb::Ack(_));
+                    if verb.apply(machine, subscription.id, receipt, &mut latencies) {
+                        applied.count += 1;
+                    } else {
                         applied.stale.push(receipt);
+                        stale_acks.extend(is_ack.then_some(receipt));
                     }
                 }
                 machine.barrier()
             };
-            if let Some(partition) = self.catalog.partition(id)
+            let topic =
+                self.catalog.topic_by_id(id.topic).filter(|it| id.partition < it.log.partitions);
+            if let Some(partition) = topic.as_ref().and_then(|it| it.partition(id.partition))
                 && let Some(generation) = partition.update_if_open(apply_all)
             {
+                if !stale_acks.is_empty() {
+                    applied.stale_acks.push((Arc::clone(&partition), stale_acks));
+                }
                 applied.pending.0.push((partition, generation));
+            } else if topic.is_some() && self.services.is_shared {
+                let part = applied.elsewhere.entry(id).or_default();
+                own_steps.for_each(|step| steps::add_to(part, step));
+            } else {
+                applied.stale.extend(own_steps.map(|(receipt, _)| receipt));
             }
-            // Steps are left over only if the partition has gone, and its leases with it.
-            applied.stale.extend(own_steps.map(|(receipt, _)| receipt));
         }
         self.stats.record_acks(subscription, &latencies);
         applied
@@ -264,6 +191,8 @@ impl PartitionRpc for SettleLeases {
             all.nack.extend_from_slice(&part.nack);
             all.extend.extend_from_slice(&part.extend);
             all.release.extend_from_slice(&part.release);
+            all.results.extend(part.results.clone());
+            all.extend_by = all.extend_by.or(part.extend_by);
         }
         let Some(subscription) = consumer.catalog.subscription_by_id(self.0) else {
             let nacked = all.nack.into_iter().map(|nack| nack.receipt).collect();
@@ -271,7 +200,8 @@ impl PartitionRpc for SettleLeases {
             settled.stale = [all.ack, nacked, all.release, all.extend].concat();
             return Ok(AsJson(settled));
         };
-        let (settled, pending) = consumer.settle_here(&subscription, Split::new(all, |_| false));
+        // A partition may move on meanwhile, and its leases with it.
+        let (settled, pending) = consumer.settle_at_owners(&subscription, all).await?;
         pending.until_stored().await?;
         Ok(AsJson(settled))
     }

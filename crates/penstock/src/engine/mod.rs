@@ -6,10 +6,12 @@ mod parts;
 mod role;
 mod standalone;
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::time::Instant;
 
 pub(crate) use parts::{Parts, Setup};
 pub(crate) use role::AnswerNode;
@@ -20,12 +22,15 @@ use crate::base::error::{Error, Result};
 use crate::base::services::Location;
 use crate::base::timeline;
 
-/// How long closing waits for webhooks and handlers to finish their messages.
+/// How long closing waits for webhooks and handlers to finish their messages, unless it is told.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct Engine {
     pub parts: Arc<Parts>,
     pub role: Box<dyn Role>,
+    drain_timeout: Option<Duration>,
+    draining_since: OnceLock<Instant>,
+    is_about_to_stop: AtomicBool,
 }
 
 impl Engine {
@@ -35,8 +40,9 @@ impl Engine {
     /// That of an `async fn` is compiled again in each crate that awaits it.
     pub fn open(setup: Setup) -> BoxFuture<'static, Result<Arc<Self>>> {
         Box::pin(async {
+            let drain_timeout = setup.drain_timeout;
             let (parts, role) = standalone::assemble(setup).await?;
-            Self::start(parts, role).await
+            Self::start(parts, role, drain_timeout).await
         })
     }
 
@@ -47,13 +53,20 @@ impl Engine {
         cluster: crate::cluster::ClusterSetup,
     ) -> BoxFuture<'static, Result<Arc<Self>>> {
         Box::pin(async {
+            let drain_timeout = setup.drain_timeout;
             let (parts, role) = clustered::assemble(setup, cluster).await?;
-            Self::start(parts, role).await
+            Self::start(parts, role, drain_timeout).await
         })
     }
 
-    async fn start(parts: Arc<Parts>, role: Box<dyn Role>) -> Result<Arc<Self>> {
-        let engine = Arc::new(Self { parts, role });
+    async fn start(
+        parts: Arc<Parts>,
+        role: Box<dyn Role>,
+        drain_timeout: Option<Duration>,
+    ) -> Result<Arc<Self>> {
+        let (draining_since, is_about_to_stop) = Default::default();
+        let engine =
+            Arc::new(Self { parts, role, drain_timeout, draining_since, is_about_to_stop });
         let tasks = &engine.parts.services.tasks;
         // If opening is dropped, this ends the tasks that it has started.
         let stop_on_drop = tasks.stopped.clone().drop_guard();
@@ -84,21 +97,34 @@ impl Engine {
     /// Fails, with the cause, while the bus cannot store.
     pub fn readiness(&self) -> Result<()> {
         let tasks = &self.parts.services.tasks;
-        if tasks.draining.is_cancelled() || self.role.is_leaving() {
+        let is_about_to_stop = self.is_about_to_stop.load(Ordering::Relaxed);
+        if is_about_to_stop || tasks.draining.is_cancelled() || self.role.is_leaving() {
             return Err(tasks.stop_error());
         }
         self.parts.placement.ensure_ownership()?;
         self.parts.commits.health()
     }
 
+    /// Fails readiness from now on, and changes nothing else.
+    pub fn announce_stop(&self) {
+        self.is_about_to_stop.store(true, Ordering::Relaxed);
+    }
+
+    /// Leases nothing more. Returns when to stop waiting for webhooks and handlers.
+    pub fn drain(&self) -> Instant {
+        self.parts.services.tasks.draining.cancel();
+        let since = *self.draining_since.get_or_init(Instant::now);
+        self.drain_timeout.map_or_else(|| Instant::now() + DRAIN_TIME, |timeout| since + timeout)
+    }
+
     pub async fn close(&self) -> Result<()> {
-        let Parts { services, commits, events, pusher, stats, .. } = &*self.parts;
+        let Parts { services, catalog, commits, events, pusher, stats, .. } = &*self.parts;
         let mut stored = Ok(());
         // Otherwise the bus has failed, or an earlier call was dropped or is still at work.
         if !services.tasks.stopped.is_cancelled() {
-            services.tasks.draining.cancel();
-            // A handler that outlasts this loses its lease, at no cost in attempts.
-            let _ = tokio::time::timeout(DRAIN_TIME, pusher.until_drained()).await;
+            // A handler that outlasts this loses its lease, and a webhook's request keeps it.
+            let _ = tokio::time::timeout_at(self.drain(), pusher.until_drained()).await;
+            catalog.activity.record_remote_leases();
             events.release_all_repeats();
             stats.count_filter_errors(usize::MAX);
             timeline::note_step(services).await;

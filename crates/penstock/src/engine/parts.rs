@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 
@@ -54,6 +55,7 @@ pub(crate) struct Setup {
     pub memory_budget: usize,
     pub max_message_bytes: usize,
     pub target_guard: TargetGuard,
+    pub drain_timeout: Option<Duration>,
 }
 
 pub(crate) struct Parts {

@@ -89,7 +89,7 @@ impl LayoutLock<'_> {
         }
 
         layout.dead_letters.groups.lock().take_on(groups);
-        let lanes = topic.lanes.all();
+        let (lanes, mut started) = (topic.lanes.all(), Vec::new());
         for &claim in claims {
             let retained = extents[usize::from(claim.partition)].sequences.clone();
             let (machine, origins) =
@@ -104,8 +104,17 @@ impl LayoutLock<'_> {
             if topic.is_deleted() {
                 partition.update(Machine::abandon);
             }
-            topic.add_partition(partition);
+            started.push(partition);
         }
+        for partition in &started {
+            if let Err(error) = partition.resume_leases().await {
+                started.iter().for_each(|partition| partition.discard());
+                let ids = Vec::from_iter(started.iter().map(|partition| partition.id()));
+                layout.dead_letters.groups.lock().let_go(&ids);
+                return Err(error);
+            }
+        }
+        started.into_iter().for_each(|partition| topic.add_partition(partition));
         for lane in lanes.iter().filter(|lane| lane.totals.here().overflowed > 0) {
             layout.surroundings.pressure.note_new_partition(lane.subscription().id);
         }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use async_trait::async_trait;
-use penstock_core::api::{self, Category};
+use penstock_core::api::{self, Category, RawJson};
 use penstock_core::flow::Failure;
 use penstock_core::units::format_duration;
 use tokio::task::JoinHandle;
@@ -43,7 +43,7 @@ pub(super) struct Handler<H>(pub H);
 impl<H, F, E> Receiver for Handler<H>
 where
     H: Fn(Delivery) -> F + Send + Sync + 'static,
-    F: Future<Output = Result<(), E>> + Send,
+    F: Future<Output = Result<Option<RawJson>, E>> + Send,
     E: Display,
 {
     fn target(&self, config: &SubscriptionConfig) -> Result<Target> {
@@ -54,13 +54,15 @@ where
     async fn send(&self, config: &SubscriptionConfig, job: &Job) -> Reply {
         let timeout = config.record.settings.ack_timeout;
         let handled = async {
+            let mut result = None;
             for delivery in job.next_request() {
-                self.0(delivery.clone()).await.map_err(|error| error.to_string())?;
+                result = self.0(delivery.clone()).await.map_err(|error| error.to_string())?;
             }
-            Ok(())
+            let checked = result.as_ref().map(RawJson::check_as_result).transpose();
+            checked.map(|_| result).map_err(|error| error.to_string())
         };
         let (failure, category, reason) = match tokio::time::timeout(timeout, handled).await {
-            Ok(Ok(())) => return Reply::Acked,
+            Ok(Ok(result)) => return Reply::Acked(result),
             Ok(Err(reason)) => (Failure::Other, Category::Nacked, reason),
             Err(_) => {
                 let reason = format!("not acked within {}", format_duration(timeout));

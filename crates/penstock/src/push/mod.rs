@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use penstock_core::api::ErrorKind;
+use penstock_core::api::{ErrorKind, RawJson};
 use penstock_core::delivery::LaneId;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -98,7 +98,7 @@ impl Pusher {
     ) -> Worker
     where
         H: Fn(Delivery) -> F + Send + Sync + 'static,
-        F: Future<Output = Result<(), E>> + Send + 'static,
+        F: Future<Output = Result<Option<RawJson>, E>> + Send + 'static,
         E: Display + 'static,
     {
         let stop = self.services.tasks.draining.child_token();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use penstock_core::api::Category;
+use penstock_core::api::{Category, RawJson};
 use penstock_core::flow::Failure;
 
 use super::job::Job;
@@ -17,6 +17,11 @@ use crate::runtime::selector::SubscriptionConfig;
 pub(super) trait Receiver: Send + Sync + 'static {
     /// How to push under these settings. An error ends the driver.
     fn target(&self, config: &SubscriptionConfig) -> Result<Target>;
+
+    /// Whether it is in another process, and so may still be at work when this one has ended.
+    fn is_remote(&self) -> bool {
+        false
+    }
 
     /// The pool that each request takes a socket from, if it needs one.
     fn sockets(&self) -> Option<Arc<FairPool>> {
@@ -41,7 +46,8 @@ pub(super) struct Target {
 }
 
 pub(super) enum Reply {
-    Acked,
+    /// With its result, if it has one.
+    Acked(Option<RawJson>),
     Failed(Box<Refusal>),
     /// The receiver wants no more, for this reason.
     Gone(String),

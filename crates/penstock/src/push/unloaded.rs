@@ -11,6 +11,7 @@ use crate::base::error::Result;
 use crate::base::fair_pool::{FairPool, Permit};
 use crate::base::ids::DeadLetterId;
 use crate::base::message::{Delivery, StoredMessage};
+use crate::consume::Givers;
 use crate::dead_letters::read;
 use crate::runtime::catalog::Catalog;
 use crate::webhook::Unloaded;
@@ -25,17 +26,23 @@ pub(super) struct UnloadedRequest<'a> {
 }
 
 impl UnloadedRequest<'_> {
-    /// `None` if its topic is gone.
+    /// `None` if its topic is gone, or its contents are lost.
     async fn read(&self, delivery: &Delivery) -> Result<Option<StoredMessage>> {
         let id = DeadLetterId { lane: self.subscription, position: delivery.position() };
         let Some(topic) = self.catalog.topic_by_id(id.position.topic) else { return Ok(None) };
-        match topic.log.reader(id.position.partition).get(&[id.position.sequence]).await {
-            Ok(message) if !message.batch.is_placeholder() => Ok(Some(message.detached())),
-            // A dead letter from format 1 may have outlived its message in the log.
-            failed => {
-                read::copy(&topic.log, id).await?.map_or(failed.map(|_| None), |it| Ok(Some(it)))
-            }
-        }
+        // A dead letter's copy may be a correction, or may have outlived its message in the log.
+        let mut message = match read::copy(&topic.log, id).await? {
+            Some(copy) => copy,
+            None => topic
+                .log
+                .reader(id.position.partition)
+                .get(&[id.position.sequence])
+                .await?
+                .detached(),
+        };
+        let givers = Givers::before(self.catalog, self.subscription);
+        message.results = givers.results_of(&topic.log, id.position).await?;
+        Ok(Some(message).filter(|it| !it.batch.is_placeholder()))
     }
 }
 

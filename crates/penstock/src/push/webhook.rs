@@ -38,6 +38,10 @@ impl Receiver for Webhook {
         })
     }
 
+    fn is_remote(&self) -> bool {
+        true
+    }
+
     fn sockets(&self) -> Option<Arc<FairPool>> {
         Some(Arc::clone(&REQUESTS))
     }
@@ -60,7 +64,8 @@ impl Receiver for Webhook {
             (None, _) => Outcome::Unreachable { reason: removed(config).to_string() },
         };
         let (failure, category, reason, retry_after) = match outcome {
-            Outcome::Delivered => return Reply::Acked,
+            Outcome::Delivered => return Reply::Acked(None),
+            Outcome::Answered(result) => return Reply::Acked(Some(result)),
             Outcome::Abandoned => return Reply::Abandoned,
             Outcome::Refused { status: 410, reason, .. } => return Reply::Gone(reason),
             Outcome::Refused { status, reason, retry_after } => {

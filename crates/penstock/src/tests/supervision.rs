@@ -226,7 +226,8 @@ async fn a_machine_that_has_panicked_is_not_touched_as_its_leases_are_dropped() 
     scene.rig.send(number(1)).await;
     let parts = scene.rig.parts();
     let partition = parts.catalog.topic("t").unwrap().partition(0).unwrap();
-    let leased = parts.consumer.lease(&parts.catalog.subscription("s").unwrap(), 1, None);
+    let leased =
+        parts.consumer.lease(&parts.catalog.subscription("s").unwrap(), 1, Default::default());
     let in_flight = || partition.peek(|machine| machine.statuses().next().unwrap().in_flight);
     assert_eq!(in_flight(), 2);
     let panicking = Arc::clone(&partition);

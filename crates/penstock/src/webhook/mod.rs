@@ -18,6 +18,7 @@ mod tests;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use penstock_core::api::RawJson;
 
 pub(crate) use descriptors::REQUESTS;
 pub(crate) use guard::TargetGuard;
@@ -40,6 +41,8 @@ pub(crate) trait Unloaded: Sync {
 pub(crate) enum Outcome {
     /// A 2xx reply.
     Delivered,
+    /// A 2xx reply whose body is kept as a result.
+    Answered(RawJson),
     /// No byte of the request was sent: the guard, connecting, TLS or a pin failed.
     Unreachable { reason: String },
     /// The connection failed after sending began.

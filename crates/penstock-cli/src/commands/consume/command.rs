@@ -1,15 +1,14 @@
 //! Running the user's command for one message.
 
 use std::ffi::OsString;
-use std::process::{ExitStatus, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_client::Delivery;
-use penstock_core::limits;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::ChildStderr;
+use penstock_client::{Delivery, RawJson};
+use penstock_core::{limits, payload};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::Args;
 use crate::failure::{Failure, Outcome};
@@ -17,20 +16,31 @@ use crate::output;
 
 /// Our own variables that a command inherits. The others are secrets, or another message's.
 const INHERITED: [&str; 4] = ["PENSTOCK_URL", "PENSTOCK_DATA", "PENSTOCK_CA", "PENSTOCK_PIN"];
-/// How long stderr may stay open after the command ends: a child of its own may have it.
-const STDERR_GRACE: Duration = Duration::from_millis(250);
+/// How long its output may stay open after the command ends: a child of its own may have it.
+const OUTPUT_GRACE: Duration = Duration::from_millis(250);
+/// Linux runs no command that has a variable of 128 KiB.
+const MOST_VARIABLE_BYTES: usize = 127 << 10;
+/// Space around a result does not count against its limit.
+const MOST_STDOUT_BYTES: usize = 2 * limits::RESULT_BYTES;
 
 pub struct Command {
     program: OsString,
     arguments: Vec<OsString>,
     subscription: String,
     whole_message: bool,
+    reject_code: Option<i32>,
+    takes_result: bool,
     withheld: Vec<OsString>,
 }
 
 pub enum Verdict {
-    Succeeded,
-    Failed { status: ExitStatus, reason: String },
+    Succeeded(Option<RawJson>),
+    /// The `summary` is for the terminal, and the `reason` for the bus.
+    Failed {
+        summary: String,
+        reason: String,
+        is_final: bool,
+    },
 }
 
 impl Command {
@@ -46,6 +56,8 @@ impl Command {
             arguments: arguments.to_vec(),
             subscription: args.subscription.clone(),
             whole_message: args.json,
+            reject_code: args.reject_code.map(i32::from),
+            takes_result: args.result,
             withheld: std::env::vars_os().map(|(name, _)| name).filter(is_withheld).collect(),
         })
     }
@@ -56,7 +68,18 @@ impl Command {
             true => (output::json_line(delivery)? + "\n").into_bytes(),
             false => delivery.message.payload().to_vec(),
         };
-        let mut child = self.prepare(delivery)?.spawn().map_err(|error| {
+        let results = output::json_line(&delivery.results)?;
+        let results = Some(results.as_str()).filter(|it| it.len() <= MOST_VARIABLE_BYTES);
+        if results.is_none() && !self.whole_message {
+            let reason =
+                "its results are too long for PENSTOCK_RESULTS; --json gives them on stdin";
+            return Ok(Verdict::Failed {
+                summary: reason.into(),
+                reason: reason.into(),
+                is_final: false,
+            });
+        }
+        let mut child = self.prepare(delivery, results)?.spawn().map_err(|error| {
             Failure::new(format!("cannot run {}: {error}", self.program.display()))
                 .note("The message was given back, at no cost in attempts.")
                 .hint("the command runs with no shell; for one, write -- sh -c '...'")
@@ -68,26 +91,36 @@ impl Command {
         });
         let tail = Arc::new(Mutex::new(Vec::new()));
         let relaying = child.stderr.take().map(|stderr| tokio::spawn(relay(stderr, tail.clone())));
+        let stdout = Arc::new(Mutex::new(Vec::new()));
+        let capturing = child.stdout.take().map(|from| tokio::spawn(capture(from, stdout.clone())));
         let status = child.wait().await.map_err(|error| Failure::new(error).at("cannot wait"))?;
         feeding.abort();
-        if let Some(relaying) = relaying {
-            let _ = tokio::time::timeout(STDERR_GRACE, relaying).await;
+        for reading in relaying.into_iter().chain(capturing) {
+            let _ = tokio::time::timeout(OUTPUT_GRACE, reading).await;
         }
         if status.success() {
-            return Ok(Verdict::Succeeded);
+            return Ok(verdict_on(std::mem::take(&mut stdout.lock())));
         }
         let reason =
             ending(&tail.lock()).unwrap_or_else(|| format!("the command ended with {status}"));
-        Ok(Verdict::Failed { status, reason })
+        let is_final = self.reject_code.is_some() && status.code() == self.reject_code;
+        Ok(Verdict::Failed { summary: status.to_string(), reason, is_final })
     }
 
-    fn prepare(&self, delivery: &Delivery) -> Outcome<tokio::process::Command> {
+    fn prepare(
+        &self,
+        delivery: &Delivery,
+        results: Option<&str>,
+    ) -> Outcome<tokio::process::Command> {
         let mut command = tokio::process::Command::new(&self.program);
         command
             .args(&self.arguments)
             .stdin(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
+        if self.takes_result {
+            command.stdout(Stdio::piped());
+        }
         // Out of reach of a terminal's Ctrl-C, so that it can finish.
         #[cfg(unix)]
         command.process_group(0);
@@ -111,6 +144,7 @@ impl Command {
         set("TRACE_ID", &message.trace_id);
         set("ATTEMPT", &delivery.attempt.to_string());
         set("REPLAY", &delivery.replay.to_string());
+        results.into_iter().for_each(|results| set("RESULTS", results));
         set("HEADERS", &output::json_line(&message.headers)?);
         for (name, value) in &message.headers {
             let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -127,7 +161,7 @@ impl Command {
 }
 
 /// Passes a command's stderr on to ours, and keeps its end.
-async fn relay(mut from: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
+async fn relay(mut from: impl AsyncRead + Unpin, tail: Arc<Mutex<Vec<u8>>>) {
     let (mut to, mut buffer) = (tokio::io::stderr(), vec![0; 64 << 10]);
     while let Ok(count @ 1..) = from.read(&mut buffer).await {
         {
@@ -140,6 +174,37 @@ async fn relay(mut from: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
         let _ = to.write_all(&buffer[..count]).await;
         let _ = to.flush().await;
     }
+}
+
+/// Keeps the start of a command's stdout: enough to tell whether it is too long for a result.
+async fn capture(mut from: impl AsyncRead + Unpin, start: Arc<Mutex<Vec<u8>>>) {
+    let mut buffer = vec![0; 64 << 10];
+    while let Ok(count @ 1..) = from.read(&mut buffer).await {
+        let mut start = start.lock();
+        start.extend_from_slice(&buffer[..count]);
+        start.truncate(MOST_STDOUT_BYTES + 1);
+    }
+}
+
+/// Running the command again would repeat its work, so output that can be no result is final.
+fn verdict_on(stdout: Vec<u8>) -> Verdict {
+    if stdout.trim_ascii().is_empty() {
+        return Verdict::Succeeded(None);
+    }
+    let result = if stdout.len() > MOST_STDOUT_BYTES {
+        Err(format!("a result has at most {} bytes", limits::RESULT_BYTES))
+    } else {
+        let parsed = serde_json::from_slice::<RawJson>(&payload::without_bom(stdout.into()));
+        let parsed = parsed.map_err(|error| format!("it is not one JSON value: {error}"));
+        parsed.and_then(|it| it.check_as_result().map(|()| it).map_err(|error| error.to_string()))
+    };
+    result.map(Some).map_or_else(
+        |cause| {
+            let reason = format!("the command succeeded, but its stdout is no result: {cause}");
+            Verdict::Failed { summary: reason.clone(), reason, is_final: true }
+        },
+        Verdict::Succeeded,
+    )
 }
 
 /// As much of the end of some output as the server keeps of a reason.

@@ -1,13 +1,13 @@
 //! The leases that this process holds: taking them, keeping them alive and settling them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock_client::{Client, Delivery, Pull, Settle};
+use penstock_client::{Client, Delivery, Pull, Settle, Settled};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::output;
 use crate::units::messages;
@@ -17,7 +17,9 @@ use crate::units::messages;
 const PULL_WAIT: Duration = Duration::from_secs(1);
 /// How long a stop or an extension waits for a server that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3);
-const SETTLE_RETRY_FOR: Duration = Duration::from_secs(5);
+/// A lease outlives a restart of the server, so its ack is worth trying for as long as one takes.
+const SETTLE_RETRY_FOR: Duration = Duration::from_secs(60);
+const SETTLE_ROUND: Duration = Duration::from_secs(5);
 /// Frequent enough for an ack timeout that is unknown, or is lowered later.
 const LONGEST_BETWEEN_EXTENSIONS: Duration = Duration::from_secs(1);
 
@@ -25,7 +27,8 @@ pub struct Leases {
     /// It does not retry: pulls and extensions come round again anyway.
     client: Client,
     subscription: String,
-    receipts: Mutex<HashSet<String>>,
+    /// Each has its message's id, until it is being settled.
+    receipts: Mutex<HashMap<String, Option<String>>>,
     stopping: watch::Sender<bool>,
 }
 
@@ -54,7 +57,7 @@ impl Leases {
 
     /// Whether the lease is still good, as far as is known.
     pub fn holds(&self, delivery: &Delivery) -> bool {
-        self.receipts.lock().contains(&delivery.receipt)
+        self.receipts.lock().contains_key(&delivery.receipt)
     }
 
     pub async fn pull(&self, max: usize) -> penstock_client::Result<Vec<Delivery>> {
@@ -67,19 +70,22 @@ impl Leases {
             pulled = self.client.pull(&self.subscription, &pull) => pulled?.messages,
             () = given_up => Vec::new(),
         };
-        self.receipts.lock().extend(deliveries.iter().map(|delivery| delivery.receipt.clone()));
+        let held = deliveries.iter().map(|it| (it.receipt.clone(), Some(it.message.id.clone())));
+        self.receipts.lock().extend(held);
         Ok(deliveries)
     }
 
     /// Ends leases, and returns how many of the acks were not confirmed.
     pub async fn settle(&self, settle: Settle) -> u64 {
-        let client = self.client.retry_for(SETTLE_RETRY_FOR);
-        let settled = client.settle(&self.subscription, &settle).await;
         let nacked = settle.nack.iter().map(|nack| &nack.receipt);
-        self.forget(settle.ack.iter().chain(nacked).chain(&settle.release));
+        let ending = settle.ack.iter().chain(nacked).chain(&settle.release);
+        self.receipts.lock().extend(ending.clone().map(|receipt| (receipt.clone(), None)));
+        let settled = self.send(&settle).await;
+        self.forget(ending);
         let (lost, cause) = match settled {
             Ok(settled) => {
-                let stale: HashSet<_> = settled.stale.iter().collect();
+                let mut stale: HashSet<_> = settled.stale.iter().collect();
+                settled.already_acked.iter().for_each(|receipt| _ = stale.remove(receipt));
                 let lost = settle.ack.iter().filter(|receipt| stale.contains(receipt)).count();
                 (lost as u64, "the lease had ended".to_owned())
             }
@@ -91,10 +97,22 @@ impl Leases {
         lost
     }
 
+    async fn send(&self, settle: &Settle) -> penstock_client::Result<Settled> {
+        let (client, began) = (self.client.retry_for(SETTLE_ROUND), Instant::now());
+        loop {
+            let settled = client.settle(&self.subscription, settle).await;
+            let has_time = began.elapsed() < SETTLE_RETRY_FOR && !self.is_stopping();
+            if !(has_time && settled.as_ref().is_err_and(|error| error.is_transient())) {
+                return settled;
+            }
+            sleep(PULL_WAIT).await;
+        }
+    }
+
     /// Gives back whatever is still held, at no cost in attempts.
     pub async fn release_all(&self) {
         let mut settle = Settle::default();
-        settle.release = self.receipts.lock().drain().collect();
+        settle.release = self.receipts.lock().drain().map(|(receipt, _)| receipt).collect();
         if !settle.release.is_empty() {
             // If this fails, the leases run out instead.
             let _ = timeout(PATIENCE, self.client.settle(&self.subscription, &settle)).await;
@@ -107,22 +125,25 @@ impl Leases {
         loop {
             sleep(period.clamp(Duration::from_millis(5), LONGEST_BETWEEN_EXTENSIONS)).await;
             let mut settle = Settle::default();
-            settle.extend = self.receipts.lock().iter().cloned().collect();
+            settle.extend = self.receipts.lock().keys().cloned().collect();
             if settle.extend.is_empty() {
                 continue;
             }
             // The next pull or ack reports a failure.
             let extended = self.client.settle(&self.subscription, &settle);
             if let Ok(Ok(settled)) = timeout(PATIENCE, extended).await {
-                self.forget(&settled.stale);
+                for id in self.forget(&settled.stale) {
+                    output::warn(format_args!(
+                        "the lease on {id} is lost, so another worker may get it"
+                    ));
+                }
             }
         }
     }
 
-    fn forget<'a>(&self, ended: impl IntoIterator<Item = &'a String>) {
+    /// Returns the ids of the messages that were still in hand.
+    fn forget<'a>(&self, ended: impl IntoIterator<Item = &'a String>) -> Vec<String> {
         let mut receipts = self.receipts.lock();
-        for receipt in ended {
-            receipts.remove(receipt);
-        }
+        ended.into_iter().filter_map(|receipt| receipts.remove(receipt)?).collect()
     }
 }

@@ -26,8 +26,8 @@ use puller::{Handler, Puller};
 /// With no command, each payload is printed on one line, and acked once it is written.
 ///
 /// A command is run with no shell. It gets the payload on stdin, and the rest in
-/// PENSTOCK_MESSAGE_ID, PENSTOCK_KEY, PENSTOCK_EVENT_TYPE, PENSTOCK_ATTEMPT, PENSTOCK_HEADER_NAME
-/// and other variables. Exit code 0 acks the message; any other is a failed attempt, with the end
+/// PENSTOCK_MESSAGE_ID, PENSTOCK_KEY, PENSTOCK_EVENT_TYPE, PENSTOCK_ATTEMPT, PENSTOCK_HEADER_NAME,
+/// PENSTOCK_RESULTS and other variables. Exit code 0 acks the message; any other is a failed attempt, with the end
 /// of stderr as its reason.
 ///
 /// Ctrl-C or SIGTERM finishes the work in hand, then stops; a second stops at once.
@@ -48,6 +48,13 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "1")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=10_000))]
     concurrency: u16,
+    /// The exit code by which the command makes a dead letter at once
+    #[arg(long, value_name = "CODE", requires = "command")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..))]
+    reject_code: Option<u8>,
+    /// Take the JSON on the command's stdout as the result that dependents get
+    #[arg(long, requires = "command")]
+    result: bool,
     /// The command to run for each message, and its arguments
     #[arg(last = true)]
     command: Vec<OsString>,

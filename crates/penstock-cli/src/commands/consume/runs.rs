@@ -34,7 +34,7 @@ pub fn by_key(deliveries: Vec<Delivery>) -> Vec<Vec<Delivery>> {
 
 pub struct Runner {
     command: Command,
-    /// After a restart the server hands a key out again, while its command may still be running.
+    /// If a lease is lost, the server hands its key out again while its command may still be running.
     turns: Mutex<HashMap<Key, Weak<Turn>>>,
 }
 
@@ -54,16 +54,21 @@ impl Runner {
             && !leases.is_stopping()
         {
             match self.command.run(delivery).await {
-                Ok(Verdict::Succeeded) => {
-                    done.failed += leases.settle(Settle::default().ack(&delivery.receipt)).await;
+                Ok(Verdict::Succeeded(result)) => {
+                    let mut ack = Settle::default().ack(&delivery.receipt);
+                    ack.results.extend(result.map(|result| (delivery.receipt.clone(), result)));
+                    done.failed += leases.settle(ack).await;
                 }
-                Ok(Verdict::Failed { status, reason }) => {
+                Ok(Verdict::Failed { summary, reason, is_final }) => {
                     let Delivery { message, attempt, .. } = delivery;
+                    let sequel = if is_final { "; it is now a dead letter" } else { "" };
                     output::warn(format_args!(
-                        "attempt {attempt} at {} failed: {status}",
+                        "attempt {attempt} at {} failed: {summary}{sequel}",
                         message.id
                     ));
-                    last_word.nack.push(Nack::new(&delivery.receipt).reason(reason));
+                    last_word
+                        .nack
+                        .push(Nack::new(&delivery.receipt).reason(reason).dead_letter(is_final));
                     done.failed += 1;
                 }
                 Err(failure) => {

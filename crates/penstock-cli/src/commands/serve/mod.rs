@@ -63,6 +63,12 @@ pub struct Args {
     /// How long a client may stay idle, or stall in a request or a reply
     #[arg(long, env = "PENSTOCK_CLIENT_TIMEOUT", value_name = "DURATION", default_value = "30s", value_parser = units::parse_duration)]
     client_timeout: Duration,
+    /// How long a stop waits for requests, to webhooks too
+    #[arg(long, env = "PENSTOCK_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "25s", value_parser = units::parse_duration)]
+    drain_timeout: Duration,
+    /// How long a stop first goes on serving with /readyz failing, for a load balancer
+    #[arg(long, env = "PENSTOCK_DRAIN_DELAY", value_name = "DURATION", default_value = "0s", value_parser = units::parse_duration)]
+    drain_delay: Duration,
     /// Listen beyond loopback without TLS
     #[arg(long, env = "PENSTOCK_ALLOW_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
     allow_plaintext: bool,
@@ -145,7 +151,9 @@ async fn serve(args: Args) -> Outcome {
     let _ = greet(&args, address, certificate.as_deref(), token_file.as_deref());
     let server = Server::new(bus.clone(), token)
         .max_connections(max_connections as usize)
-        .client_timeout(args.client_timeout);
+        .client_timeout(args.client_timeout)
+        .drain_timeout(args.drain_timeout)
+        .drain_delay(args.drain_delay);
     let server = certificate.into_iter().fold(server, Server::tls);
     serve_until(server, listener, &bus, signals.next()).await?;
     tracing::info!("stopped");
@@ -213,6 +221,7 @@ async fn open(
 ) -> Outcome<Bus> {
     allocator::keep_within(args.memory_budget);
     let mut options = Options::default()
+        .drain_timeout(args.drain_timeout)
         .memory_budget(args.memory_budget.try_into().unwrap_or(usize::MAX))
         .max_message_bytes(args.max_message.try_into().unwrap_or(usize::MAX));
     options = options.allow_loopback_webhooks(address.ip().to_canonical().is_loopback());

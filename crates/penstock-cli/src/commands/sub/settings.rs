@@ -30,6 +30,10 @@ pub struct Settings {
     /// How long a lease lasts before it is a failed attempt [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     ack_timeout: Option<Duration>,
+    /// Whether each lease is stored before its worker gets it [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    durable_leases: Option<bool>,
     /// How many attempts fail before a message is dead-lettered [default: 8]
     #[arg(long, value_name = "N")]
     max_attempts: Option<u32>,
@@ -88,6 +92,7 @@ impl Settings {
         patch.set("after", self.after.map(trimmed));
         patch.set("subscriber", self.subscriber);
         patch.set_duration("ack_timeout", self.ack_timeout);
+        patch.set("durable_leases", self.durable_leases);
         patch.set("retry.max_attempts", self.max_attempts);
         patch.set_duration("retry.initial_backoff", self.initial_backoff);
         patch.set_duration("retry.max_backoff", self.max_backoff);

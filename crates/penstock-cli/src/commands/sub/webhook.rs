@@ -32,6 +32,10 @@ pub struct Webhook {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true")]
     webhook_breaker: Option<bool>,
+    /// Whether a 2xx reply's JSON body is the result that dependents get [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    webhook_keep_result: Option<bool>,
     /// A PEM file of private authorities to trust as well
     #[arg(long, value_name = "FILE")]
     webhook_ca_pem: Option<PathBuf>,
@@ -56,6 +60,7 @@ impl Webhook {
         patch.set("webhook.headers", Some(headers).filter(|headers| !headers.is_empty()));
         patch.set("webhook.check_reachable", self.webhook_check_reachable);
         patch.set("webhook.breaker", self.webhook_breaker);
+        patch.set("webhook.keep_result", self.webhook_keep_result);
         patch.set("webhook.ca_pem", self.webhook_ca_pem.as_deref().map(read_text).transpose()?);
         patch.set("webhook.pins", self.webhook_pins.map(super::settings::trimmed));
         patch.set("webhook.min_tls", self.webhook_min_tls);

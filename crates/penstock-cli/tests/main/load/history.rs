@@ -48,6 +48,19 @@ pub struct Story {
     pub retries: Vec<Instant>,
     /// An operator's resolutions, which count as acks.
     pub resolutions: Vec<Ack>,
+    /// The places of the deliveries whose acks had a result.
+    pub gave_results: BTreeSet<usize>,
+    /// The prerequisites whose result some delivery lacked.
+    pub lacked_results: BTreeSet<usize>,
+}
+
+/// A time in which the bus had promised that one worker alone had a message, and so its key.
+#[derive(Debug, Clone, Copy)]
+pub struct Hold {
+    pub lane: usize,
+    pub name: Name,
+    pub from: Instant,
+    pub until: Instant,
 }
 
 impl Story {
@@ -57,6 +70,14 @@ impl Story {
             _ => None,
         });
         acks.chain(self.resolutions.iter().copied())
+    }
+
+    fn surely_gave_a_result(&self) -> bool {
+        let mut deliveries = self.deliveries.iter().enumerate();
+        let is_plain_ack = |(place, it): (usize, &Delivery)| {
+            matches!(it.answer, Answer::Acked(_)) && !self.gave_results.contains(&place)
+        };
+        self.resolutions.is_empty() && !deliveries.any(is_plain_ack)
     }
 
     /// Whether nothing shows that it was still to be done at this time.
@@ -87,6 +108,7 @@ pub struct History {
     pub published: BTreeMap<Name, BTreeSet<String>>,
     /// For each lane.
     pub stories: Vec<BTreeMap<Name, Story>>,
+    pub holds: Vec<Hold>,
     /// The dead letters that the operator saw, by id.
     pub dead_letters: BTreeSet<String>,
     /// What a client knew to be wrong as soon as it saw it.
@@ -96,8 +118,8 @@ pub struct History {
 impl History {
     pub fn new(lanes: &'static [Lane]) -> Self {
         let stories = lanes.iter().map(|_| BTreeMap::new()).collect();
-        let (published, dead_letters, complaints) = Default::default();
-        Self { lanes, published, stories, dead_letters, complaints }
+        let (published, holds, dead_letters, complaints) = Default::default();
+        Self { lanes, published, stories, holds, dead_letters, complaints }
     }
 
     pub fn story(&mut self, lane: usize, name: Name) -> &mut Story {
@@ -113,6 +135,7 @@ impl History {
         add("the log", self.log_faults(stored));
         for (lane, Lane { name, .. }) in self.lanes.iter().enumerate() {
             add(name, self.lane_faults(lane));
+            add(name, self.broken_holds(lane));
         }
         faults
     }
@@ -142,6 +165,20 @@ impl History {
         faults
     }
 
+    fn broken_holds(&self, lane: usize) -> BTreeSet<(Name, &'static str)> {
+        let is_broken = |hold: &&Hold| {
+            let (stream, place) = hold.name;
+            // A key's later messages cannot come before the next one has.
+            let rivals =
+                if stream < KEYLESS { place.saturating_sub(1)..=place + 1 } else { place..=place };
+            let stories = rivals.filter_map(|place| self.stories[lane].get(&(stream, place)));
+            let mut deliveries = stories.flat_map(|story| &story.deliveries);
+            deliveries.any(|it| hold.from < it.asked && it.received < hold.until)
+        };
+        let broken = self.holds.iter().filter(|hold| hold.lane == lane).filter(is_broken);
+        broken.map(|hold| (hold.name, "had two workers at once")).collect()
+    }
+
     fn lane_faults(&self, lane: usize) -> BTreeSet<(Name, &'static str)> {
         let story = |lane: usize, name| self.stories[lane].get(&name);
         let may_be_done = |lane, name, by| story(lane, name).is_some_and(|it| it.may_be_done(by));
@@ -152,6 +189,9 @@ impl History {
         for (&name, story) in &self.stories[lane] {
             let mut check = |is_kept: bool, what| _ = is_kept || faults.insert((name, what));
             check(name.0 < UNWANTED, "came though it was not wanted");
+            let was_given =
+                |by: &usize| self.stories[*by].get(&name).is_some_and(Story::surely_gave_a_result);
+            check(!story.lacked_results.iter().any(was_given), "came without a result");
             let is_next = |by| predecessor(name).is_none_or(|it| may_be_done(lane, it, by));
             for delivery @ &Delivery { asked, received, is_in_run, answer } in &story.deliveries {
                 let was_acked = story.acks().any(|ack| ack.confirmed.is_some_and(|at| at < asked));

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use super::STEADY_PAIR;
-use super::history::{Ack, Answer, Delivery, History, KEYLESS, Name, Stored, UNWANTED};
+use super::history::{Ack, Answer, Delivery, History, Hold, KEYLESS, Name, Stored, UNWANTED};
 
 const AUDIT: usize = 0;
 const CHARGE: usize = 1;
@@ -151,4 +151,23 @@ fn what_a_prerequisite_does_not_match_reaches_no_lane() {
         "charge: (2000, 0) came before a prerequisite was done",
         "charge: (2000, 0) came though it was not wanted",
     ]);
+}
+
+#[test]
+fn a_second_worker_of_a_key_and_a_lost_result_are_faults() {
+    let faults = |change: fn(&mut Case)| {
+        let Case { history, stored } = Case::sound(0).changed(change);
+        history.faults(&stored)
+    };
+    fn hold(case: &mut Case, until: u64) {
+        case.history.holds.push(Hold { lane: AUDIT, name: FIRST, from: at(101), until: at(until) });
+    }
+    assert_eq!(faults(|case| hold(case, 200)), [""; 0]);
+    assert_eq!(faults(|case| hold(case, 250)), ["audit: (0, 0) had two workers at once"]);
+    let lost_result = |case: &mut Case| {
+        case.history.story(CHARGE, FIRST).lacked_results.insert(AUDIT);
+        case.history.story(CHARGE, SECOND).lacked_results.insert(AUDIT);
+        case.history.story(AUDIT, FIRST).gave_results.insert(0);
+    };
+    assert_eq!(faults(lost_result), ["charge: (0, 0) came without a result"]);
 }

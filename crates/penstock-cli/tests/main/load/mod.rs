@@ -63,6 +63,15 @@ pub const FLAKY_DIAMOND: &[Lane] = &[
 ];
 
 impl Lane {
+    fn has_durable_leases(&self) -> bool {
+        matches!(self.manner, Manner::Flaky(run) if run > 1)
+    }
+
+    /// Whether another lane is its prerequisite, directly or not.
+    fn follows(&self, other: usize, lanes: &[Lane]) -> bool {
+        self.after.iter().any(|it| *it == other || lanes[*it].follows(other, lanes))
+    }
+
     fn settings(&self, lanes: &[Lane], hook: Option<&Receiver>) -> SubscriptionSettings {
         let retry = RetrySettings::default().initial_backoff(PAUSE).max_backoff(PAUSE);
         let plain = match self.after {
@@ -71,6 +80,7 @@ impl Lane {
                 SubscriptionSettings::new([TOPIC]).after(after.iter().map(|it| lanes[*it].name))
             }
         };
+        let plain = plain.durable_leases(self.has_durable_leases());
         let flaky = plain.clone().ack_timeout(FLAKY_ACK_TIMEOUT).retry(retry.max_attempts(2));
         match self.manner {
             Manner::Steady => {

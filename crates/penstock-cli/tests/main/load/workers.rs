@@ -3,13 +3,16 @@
 use std::time::{Duration, Instant};
 
 use penstock_client::{
-    DeadLetter, DeadLetterFilter, DeadLetterStatus, ErrorKind, Nack, Paging, Pull, Settle,
+    DeadLetter, DeadLetterFilter, DeadLetterStatus, ErrorKind, Nack, Paging, Pull, RawJson, Settle,
     StoredMessage,
 };
 
-use super::history::{Ack, Answer, Delivery, History, Name, predecessor};
+use super::history::{Ack, Answer, Delivery, History, Hold, Name, predecessor};
 use super::publishers::name_in;
 use super::{Actor, FLAKY_ACK_TIMEOUT, Lane, Manner, PAUSE};
+
+/// The term that a worker asks for when it has a long job, which outlasts the faults meanwhile.
+const LONG_TERM: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Verb {
@@ -40,9 +43,16 @@ impl Actor {
             let (pulled, acked) = (self.heard(outcome).await, std::mem::take(&mut carried));
             let Some(pulled) = pulled else { continue };
             self.note_reply(place, &acked, &pulled.stale, true);
-            let held = self.take(place, lane.manner, asked, &pulled.messages);
+            let (received, held) =
+                (Instant::now(), self.take(place, lane.manner, asked, &pulled.messages));
             if held.is_empty() {
                 continue;
+            }
+            if self.random.u8(..40) == 0 {
+                self.work_long(place, lane, &held).await;
+            } else if lane.has_durable_leases() && self.random.u8(..10) == 0 {
+                tokio::time::sleep(FLAKY_ACK_TIMEOUT / 2).await;
+                self.note_holds(place, &held, received, asked + FLAKY_ACK_TIMEOUT);
             }
             if lane.manner != Manner::Steady && self.random.u8(..100) == 0 {
                 // The answer races the end of the leases.
@@ -53,6 +63,24 @@ impl Actor {
                 false => self.settle(place, lane, &held).await,
             }
         }
+    }
+
+    async fn work_long(&mut self, place: usize, lane: &Lane, held: &[Held]) {
+        let extend = held.iter().fold(Settle::default(), |all, it| all.extend(&it.receipt));
+        let asked = Instant::now();
+        let outcome = self.node().settle(lane.name, &extend.extend_by(LONG_TERM)).await;
+        if self.heard(outcome).await.is_some_and(|settled| settled.stale.is_empty()) {
+            let from = Instant::now();
+            tokio::time::sleep(LONG_TERM.mul_f64(self.random.f64() / 3.0)).await;
+            self.note_holds(place, held, from, asked + LONG_TERM);
+        }
+    }
+
+    /// Notes that the worker has had some leases until now, or until their term may have ended.
+    fn note_holds(&self, lane: usize, held: &[Held], from: Instant, term_ends: Instant) {
+        let until = term_ends.min(Instant::now());
+        let holds = held.iter().map(|it| Hold { lane, name: it.name, from, until });
+        self.shared.history.lock().holds.extend(holds);
     }
 
     /// Records deliveries, and decides on each.
@@ -76,6 +104,19 @@ impl Actor {
                 _ => Verb::Ack,
             };
             let mut history = self.shared.history.lock();
+            let lanes = history.lanes;
+            for giver in 0..place {
+                match message.results.get(lanes[giver].name) {
+                    Some(result) if *result == result_of(giver, name) => {}
+                    Some(other) => {
+                        history.complaints.push(format!("{name:?} has the result {other:?}"))
+                    }
+                    None if lanes[place].follows(giver, lanes) => {
+                        _ = history.story(place, name).lacked_results.insert(giver)
+                    }
+                    None => {}
+                }
+            }
             let deliveries = &mut history.story(place, name).deliveries;
             held.push(Held {
                 name,
@@ -89,8 +130,8 @@ impl Actor {
     }
 
     async fn settle(&mut self, place: usize, lane: &Lane, held: &[Held]) {
-        let add = |all: Settle, Held { receipt, verb, .. }: &Held| match verb {
-            Verb::Ack => all.ack(receipt),
+        let add = |all: Settle, Held { receipt, verb, name, .. }: &Held| match verb {
+            Verb::Ack => all.ack_with(receipt, result_of(place, *name)),
             Verb::Nack => all.nack(Nack::new(receipt).reason("not now")),
             Verb::Reject => all.nack(Nack::new(receipt).dead_letter(true)),
             Verb::Release => all.release(receipt),
@@ -98,6 +139,9 @@ impl Actor {
         };
         let settle = held.iter().fold(Settle::default(), add);
         self.note_sending(place, held);
+        for lease in held {
+            self.shared.history.lock().story(place, lease.name).gave_results.insert(lease.index);
+        }
         // Later tries can reach a server that has started since.
         for tries in 0..10 {
             let outcome = self.node().settle(lane.name, &settle).await;
@@ -175,6 +219,10 @@ impl Actor {
         let place = lanes.iter().position(|it| it.name == entry.subscription).unwrap();
         (place, name_in(entry.message.payload()).expect("a dead letter has the payload as sent"))
     }
+}
+
+fn result_of(lane: usize, name: Name) -> RawJson {
+    RawJson::of(&(lane, name)).unwrap()
 }
 
 fn answer<'a>(history: &'a mut History, place: usize, lease: &Held) -> &'a mut Answer {

@@ -182,7 +182,8 @@ impl Driver {
         };
         let pages = 0..=page_of(self.log.head());
         let idle = pages.filter(|page| family.iter().all(|it| is_idle(it, *page)));
-        assert!(idle.count() <= 3, "idle pages stay in memory");
+        let for_delays = family.iter().map(|it| it.pages_for_delays()).max().unwrap_or(0);
+        assert!(idle.count() <= 3.max(2 * for_delays + 1), "idle pages stay in memory");
     }
 
     /// Just after the time is told, keys in memory follow the budget and the work in hand.

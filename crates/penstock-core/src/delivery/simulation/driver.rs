@@ -159,9 +159,6 @@ impl Driver {
         }
         let is_sound = self.machine.end_exchange(exchange.run(map));
         trace!(self, "the exchange of {lane} has ended: {is_sound}");
-        if !is_sound {
-            self.model.cut_leases(lane);
-        }
         self.spill_maps.retain(|lane, _| self.machine.has_spill_map(*lane));
     }
 
@@ -280,6 +277,7 @@ impl Driver {
     /// Loses all that is not stored, and starts again.
     pub fn crash(&mut self, seed: u64) {
         trace!(self, "crash");
+        let must_survive = self.leases_that_must_survive();
         (self.write, self.durable_generation) = (None, 0);
         self.reads.clear();
         self.exchange = None;
@@ -297,21 +295,35 @@ impl Driver {
         };
         let origins = specs.iter().filter_map(origin_of).collect();
 
+        let recorded = self.recorded_tokens();
         let messages = std::mem::take(&mut self.model.messages);
         self.model = Model { now: self.now, messages, ..self.durable.clone() };
         self.model.configure(specs, |_| start);
         for subscription in &mut self.model.subscriptions {
-            subscription.leases.clear();
+            subscription.leases.retain(|lease| recorded.contains(&lease.token));
             subscription.permits = 0;
             subscription.pass_over(start);
         }
         self.reported.clear();
         self.set_lanes(origins);
         self.end_replays();
+        self.resume_leases(must_survive);
         self.check_confirmations();
         if self.settings.topic_deleted {
             self.delete_topic();
         }
+    }
+
+    fn recorded_tokens(&self) -> BTreeSet<u64> {
+        let lanes = self
+            .durable
+            .subscriptions
+            .iter()
+            .filter_map(|it| Some((it, self.progress.get(&it.spec.id)?)));
+        let stored = lanes.flat_map(|(lane, progress)| {
+            lane.leases.iter().filter(|lease| progress.has_lease(lease.sequence))
+        });
+        stored.map(|lease| lease.token).collect()
     }
 
     /// Catches up, and then compares the machine with the model.
@@ -336,6 +348,7 @@ impl Driver {
                 self.tick();
             } else {
                 trace!(self, "at rest");
+                self.expect_old_leases_to_survive();
                 self.model.now = self.now;
                 self.model.subscriptions.iter_mut().for_each(|it| it.in_transition = false);
                 return;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use crate::api::Category;
 use crate::delivery::{
     Action, EXPIRED, Effect, EffectKind, Fault, Grant, LaneId, LaneSpec, Meta, Millis, NextTry,
-    Revision, Sequence, State, Tally, Verdict,
+    Revision, Sequence, State, Tally, Terms, Verdict,
 };
 
 /// Stands for the machine's own wording of a timeout.
@@ -79,6 +79,11 @@ pub struct Lease {
     pub began_at: Millis,
     /// The last moment at which it is open.
     pub until: Millis,
+    /// What its worker has asked for, in place of `ack_timeout`.
+    pub term: Option<Millis>,
+    pub is_remote: bool,
+    /// Whether it has been through a restart, and not been extended since.
+    pub is_restored: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -251,7 +256,7 @@ impl Model {
     }
 
     /// Takes note of one lease call's grants, each of which the rules must allow.
-    pub fn lease(&mut self, lane: LaneId, grants: &[Grant]) {
+    pub fn lease(&mut self, lane: LaneId, grants: &[Grant], terms: Terms) {
         let keys: Vec<_> = grants.iter().map(|grant| self.key(grant.sequence)).collect();
         for (grant, key) in grants.iter().zip(&keys) {
             let first = keys.iter().position(|other| key.is_some() && other == key);
@@ -259,9 +264,13 @@ impl Model {
             self.check_grant(lane, grant, run);
             let began_at = self.now;
             let subscription = self.subscription_mut(lane);
-            let until = began_at + subscription.spec.policy.ack_timeout;
+            let Terms { term, is_remote, .. } = terms;
+            let until = began_at + term.unwrap_or(subscription.spec.policy.ack_timeout);
             let Grant { sequence, token, .. } = *grant;
-            subscription.leases.push(Lease { sequence, token, run, began_at, until });
+            let is_restored = false;
+            let lease =
+                Lease { sequence, token, run, began_at, until, term, is_remote, is_restored };
+            subscription.leases.push(lease);
         }
     }
 
@@ -288,13 +297,14 @@ impl Model {
         true
     }
 
-    pub fn extend(&mut self, lane: LaneId, at: Sequence, token: u64) -> bool {
+    pub fn extend(&mut self, lane: LaneId, at: Sequence, token: u64, term: Option<Millis>) -> bool {
         if self.open_lease(lane, at, token).is_none() {
             return false;
         }
-        let until = self.now + self.subscription(lane).spec.policy.ack_timeout;
+        let (now, usual) = (self.now, self.subscription(lane).spec.policy.ack_timeout);
         for lease in self.subscription_mut(lane).leases.iter_mut().filter(|it| it.sequence == at) {
-            lease.until = until.min(lease.began_at + LONGEST_LEASE);
+            (lease.term, lease.is_restored) = (term.or(lease.term), false);
+            lease.until = (now + lease.term.unwrap_or(usual)).min(lease.began_at + LONGEST_LEASE);
         }
         true
     }
@@ -343,16 +353,13 @@ impl Model {
     pub fn advance_to(&mut self, now: Millis, jitter: Jitter) {
         self.now = now;
         while let Some((lane, lease)) = self.first_overdue_lease() {
+            if lease.is_restored {
+                self.release(lane, lease.sequence, lease.token);
+                continue;
+            }
             let (category, reason) = (Category::Timeout, TIMED_OUT.to_owned());
             let fault = Fault { category, reason, counted: true, next_try: NextTry::Backoff };
             self.fail(lane, lease.sequence, lease.token, fault, jitter);
-        }
-    }
-
-    /// Ends a subscription's leases, its replays' included, at no cost.
-    pub fn cut_leases(&mut self, lane: LaneId) {
-        for sibling in self.family(lane) {
-            self.subscription_mut(sibling).leases.clear();
         }
     }
 

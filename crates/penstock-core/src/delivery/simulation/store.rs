@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
+use crate::delivery::page::{Page, offset_of};
 use crate::delivery::{
     LaneChanges, LaneId, LaneOrigin, LaneSpec, Meta, PageNumber, Revision, Sequence, Tally, Test,
-    Verdict, page_range,
+    Verdict, page_of, page_range,
 };
 use crate::spill_map::{SpillKey, SpillMap};
 
@@ -125,6 +126,11 @@ impl Progress {
 
     pub fn page(&self, number: PageNumber) -> Option<&[u8]> {
         self.live.get(&number).or(self.closed.get(&number)).map(Vec::as_slice)
+    }
+
+    pub fn has_lease(&self, at: Sequence) -> bool {
+        let leases = self.page(page_of(at)).map(|it| Page::decode_with_leases(it).unwrap().1);
+        leases.into_iter().flatten().any(|lease| lease.offset == offset_of(at))
     }
 
     /// `None` if nothing is stored that keeps the lane awake.

@@ -1,9 +1,11 @@
 //! The driver's dealings with workers: grants, receipts and confirmations.
 
+use std::collections::BTreeMap;
+
 use super::driver::Driver;
 use super::model::{Cause, Outcome};
 use crate::api::Category;
-use crate::delivery::{EXPIRED, Fault, Grant, LaneId, NextTry, Sequence, State};
+use crate::delivery::{EXPIRED, Fault, Grant, LaneId, Millis, NextTry, Sequence, State, Terms};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Receipt {
@@ -32,6 +34,10 @@ struct Confirmation {
 pub struct Workers {
     /// Every receipt ever handed out, in order.
     pub receipts: Vec<Receipt>,
+    /// The kind of leases that they take just now.
+    pub terms: Terms,
+    /// The tokens of the leases that must survive a crash, each once a generation is durable.
+    pub survivors: BTreeMap<u64, u64>,
     parcels: Vec<Parcel>,
     unconfirmed: Vec<Confirmation>,
     confirmed: Vec<Confirmation>,
@@ -71,15 +77,20 @@ impl Driver {
     /// Returns how many messages were leased.
     pub fn lease(&mut self, lane: LaneId, most: usize) -> usize {
         self.tick();
-        let grants = self.machine.lease(lane, most);
+        let grants = self.machine.lease(lane, most, self.workers.terms);
         trace!(self, "lease {most} of {lane}: {grants:?}");
         assert!(grants.len() <= most);
         self.note_withdrawn(lane);
         for run in grants.chunk_by(|a, b| granter(lane, a) == granter(lane, b)) {
             run.iter().for_each(|grant| self.model.check_replayed(lane, grant));
-            self.model.lease(granter(lane, &run[0]), run);
+            self.model.lease(granter(lane, &run[0]), run, self.workers.terms);
         }
         for &grant in &grants {
+            if self.workers.terms.is_remote
+                && self.model.subscription(lane).spec.policy.durable_leases
+            {
+                self.expect_to_survive(grant.token, grant.after_generation);
+            }
             let prerequisites = self.model.prerequisites(lane, grant.sequence).collect();
             let finished = |at| match self.model.outcome(granter(lane, &grant), at)? {
                 Outcome::Final(state) => Some((at, state)),
@@ -194,10 +205,16 @@ impl Driver {
         assert_eq!(self.machine.release(lane, at, token), self.model.release(holder, at, token));
     }
 
-    pub fn extend(&mut self, receipt @ Receipt { lane, at, token }: Receipt) {
+    pub fn extend(&mut self, receipt @ Receipt { lane, at, token }: Receipt, term: Option<Millis>) {
         self.tick();
         let holder = self.holder(receipt);
         trace!(self, "extend {lane}/{at}");
-        assert_eq!(self.machine.extend(lane, at, token), self.model.extend(holder, at, token));
+        assert_eq!(
+            self.machine.extend(lane, at, token, term),
+            self.model.extend(holder, at, token, term)
+        );
+        if self.model.open_lease(holder, at, token).is_some_and(|lease| lease.is_remote) {
+            self.expect_to_survive(token, self.machine.barrier());
+        }
     }
 }

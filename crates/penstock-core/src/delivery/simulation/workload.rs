@@ -33,7 +33,9 @@ const STEPS: &[(u32, Step)] = &[
     (10, Workload::ack_in_order),
     (40, Workload::fail),
     (6, |it| it.with_receipt(Driver::release)),
-    (6, |it| it.with_receipt(Driver::extend)),
+    (8, Workload::extend),
+    (10, |it| it.driver.workers.terms = it.terms()),
+    (4, Workload::restart),
     (20, Workload::act),
     (40, |it| it.driver.poll()),
     (40, |it| it.driver.serve(it.random.usize(1..4))),
@@ -196,6 +198,11 @@ impl Workload {
         self.with_receipt(Driver::ack);
     }
 
+    fn extend(&mut self) {
+        let term = self.terms().term;
+        self.with_receipt(|driver, receipt| driver.extend(receipt, term));
+    }
+
     fn ack_in_order(&mut self) {
         let receipts = self.driver.open_receipts().into_iter();
         receipts.take(self.random.usize(1..30)).for_each(|receipt| self.driver.ack(receipt));
@@ -257,6 +264,7 @@ impl Workload {
         let initial_backoff = self.pick(&[1, 10, 100]);
         Policy {
             ack_timeout: self.pick(&[20, 200, 2000]),
+            durable_leases: self.chance(30),
             max_attempts: self.pick(&[1, 2, 3, 6]),
             initial_backoff,
             max_backoff: initial_backoff * self.pick(&[1, 3, 20]),

@@ -13,6 +13,7 @@ const LANE: LaneId = 0;
 const HOUR: Millis = 3_600_000;
 const POLICY: Policy = Policy {
     ack_timeout: 30_000,
+    durable_leases: false,
     max_attempts: 20,
     initial_backoff: 1000,
     max_backoff: 60_000,
@@ -117,7 +118,7 @@ impl Rig {
 
     fn lease(&mut self, most: usize) -> Vec<Grant> {
         self.rest();
-        self.machine.lease(LANE, most)
+        self.machine.lease(LANE, most, Terms::default())
     }
 
     fn ack(&mut self, grant: Grant) -> bool {
@@ -178,11 +179,11 @@ fn extensions_keep_a_lease_for_twelve_hours_and_no_longer() {
     let Grant { sequence, token, .. } = rig.lease(1)[0];
     for hour in [4, 8, 11, 12] {
         rig.machine.advance_to(hour * HOUR);
-        assert!(rig.machine.extend(LANE, sequence, token), "after {hour} hours");
+        assert!(rig.machine.extend(LANE, sequence, token, None), "after {hour} hours");
     }
     assert_eq!(rig.machine.next_deadline(), Some(12 * HOUR + 1));
     rig.machine.advance_to(12 * HOUR + 1);
-    assert!(!rig.machine.extend(LANE, sequence, token));
+    assert!(!rig.machine.extend(LANE, sequence, token, None));
     rig.machine.advance_to(13 * HOUR);
     assert_eq!(rig.lease(1)[0].attempt, 2);
 }

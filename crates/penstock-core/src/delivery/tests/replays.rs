@@ -63,7 +63,7 @@ fn a_failed_replay_takes_no_ack_back_from_a_dependent() {
     rig.reject_next();
     assert_eq!(rig.standing(2, 0).state, Some(State::Waiting));
     assert!(rig.act(0, Action::Discard));
-    let Grant { sequence, token, .. } = rig.machine.lease(1, 1)[0];
+    let Grant { sequence, token, .. } = rig.machine.lease(1, 1, Terms::default())[0];
     rig.machine.ack(1, sequence, token);
     assert_eq!(rig.standing(2, 0).state, Some(State::Open));
 }
@@ -87,7 +87,7 @@ fn a_replayed_message_waits_until_its_prerequisites_ack_is_durable() {
     let mut rig = Rig::new(POLICY);
     rig.set_lanes(&[spec(1, &[])]);
     rig.publish(&[Meta::default()]);
-    let Grant { sequence, token, .. } = rig.machine.lease(1, 1)[0];
+    let Grant { sequence, token, .. } = rig.machine.lease(1, 1, Terms::default())[0];
     rig.machine.ack(1, sequence, token);
     let stores_the_ack = rig.machine.barrier();
     let specs = [spec(1, &[]), spec(LANE, &[(1, 0)])];

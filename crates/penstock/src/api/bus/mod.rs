@@ -13,9 +13,10 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use penstock_core::api::{
-    Browse, Error, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, Result,
-    Settle, Settled, Trace,
+    Browse, Error, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, RawJson,
+    Result, Settle, Settled, Trace,
 };
 
 pub use caller::{Caller, Gate, PauseReply};
@@ -25,6 +26,7 @@ pub use options::Options;
 use crate::base::backup::Backup;
 use crate::base::error;
 use crate::base::message::{Delivery, StoredMessage};
+use crate::consume::WorkerPlace;
 use crate::engine::{Engine, Parts};
 use crate::ops::browse;
 use crate::push::Worker;
@@ -113,9 +115,11 @@ impl Bus {
         Ok(self.parts().tracer.trace(message_id).await?)
     }
 
-    /// Leases messages, waiting for the first. Dropping the future leases nothing.
+    /// Leases messages, waiting for the first. Dropping the future leases nothing. Unlike those of a
+    /// [`Caller`], these leases end with the process.
     pub async fn pull(&self, subscription: &str, pull: Pull) -> Result<Pulled<Delivery>> {
-        let (pulled, _memory) = self.pull_reserved(subscription, pull).await?;
+        let (pulled, _memory) =
+            self.pull_reserved(subscription, pull, WorkerPlace::ThisProcess).await?;
         Ok(pulled)
     }
 
@@ -132,6 +136,17 @@ impl Bus {
     where
         H: Fn(Delivery) -> F + Send + Sync + 'static,
         F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display + 'static,
+    {
+        self.handle_with_results(subscription, move |delivery| handler(delivery).map_ok(|()| None))
+    }
+
+    /// As [`Bus::handle`], but an ack may have a result, which dependents get with the message. One
+    /// above 16 KiB is a failed attempt.
+    pub fn handle_with_results<H, F, E>(&self, subscription: &str, handler: H) -> Worker
+    where
+        H: Fn(Delivery) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<Option<RawJson>, E>> + Send + 'static,
         E: Display + 'static,
     {
         let Parts { catalog, pusher, settings, .. } = self.parts();
@@ -175,10 +190,16 @@ impl Bus {
     /// Ends long polls and leases nothing more, while publishes and acks go on. It is the first
     /// step of [`Bus::close`], for a server to take before it waits for its requests.
     pub fn drain(&self) {
-        self.parts().services.tasks.draining.cancel();
+        self.engine.drain();
     }
 
-    /// Gives handlers up to 10 seconds to finish, stores their acks, and frees the data folder.
+    /// Fails [`Bus::readiness`] from now on while all else goes on, so that a load balancer looks away.
+    #[doc(hidden)]
+    pub fn announce_stop(&self) {
+        self.engine.announce_stop();
+    }
+
+    /// Gives handlers [some time](Options::drain_timeout) to finish, stores their acks, and frees the data folder.
     pub async fn close(&self) -> Result<()> {
         Ok(self.engine.close().await?)
     }

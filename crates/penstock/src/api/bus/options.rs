@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use penstock_core::api::{Error, Result};
 use penstock_core::limits;
@@ -30,6 +31,7 @@ pub struct Options {
     memory_budget: usize,
     webhook_ranges: Vec<String>,
     loopback_webhooks: bool,
+    drain_timeout: Option<Duration>,
 }
 
 impl Default for Options {
@@ -43,6 +45,7 @@ impl Default for Options {
             memory_budget: 256 << 20,
             webhook_ranges: Vec::new(),
             loopback_webhooks: true,
+            drain_timeout: None,
         }
     }
 }
@@ -84,6 +87,14 @@ impl Options {
     #[must_use]
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
+        self
+    }
+
+    /// How long webhooks and handlers have to finish, from [`Bus::drain`] or else from
+    /// [`Bus::close`]. By default they have 10 seconds from `close`.
+    #[must_use]
+    pub fn drain_timeout(mut self, timeout: Duration) -> Self {
+        self.drain_timeout = Some(timeout.min(limits::DURATION));
         self
     }
 
@@ -184,6 +195,7 @@ impl Options {
             memory_budget: self.memory_budget,
             max_message_bytes: self.max_message_bytes,
             target_guard: self.target_guard()?,
+            drain_timeout: self.drain_timeout,
         })
     }
 }

@@ -6,6 +6,7 @@ use penstock_core::api::{Error, Event, Message, Published, Pull, Pulled, Result}
 use super::Bus;
 use crate::base::intake::{Purpose, Reservation};
 use crate::base::message::Delivery;
+use crate::consume::WorkerPlace;
 use crate::publish::Shape;
 use crate::stats::Readings;
 
@@ -34,8 +35,9 @@ impl Bus {
         &self,
         subscription: &str,
         pull: Pull,
+        place: WorkerPlace,
     ) -> Result<(Pulled<Delivery>, Reservation)> {
-        Ok(self.parts().consumer.pull(subscription, pull).await?)
+        Ok(self.parts().consumer.pull(subscription, pull, place).await?)
     }
 
     pub(super) async fn publish_reserved(

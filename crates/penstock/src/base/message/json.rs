@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use super::{Delivery, StoredMessage};
 
 /// What the names and fixed fields of a delivery add up to.
-const ENVELOPE_BYTES: usize = 360;
+const ENVELOPE_BYTES: usize = 420;
 
 fn put_value(out: &mut Vec<u8>, before: &str, value: &impl Serialize) {
     out.extend_from_slice(before.as_bytes());
@@ -97,15 +97,19 @@ impl Delivery {
     pub fn write_json(&self, out: &mut Vec<u8>) {
         out.push(b'{');
         self.write_pushed_members(out);
-        out.extend_from_slice(br#","receipt":""#);
+        put_plain(out, r#","lease_expires_at":""#, self.lease_end.text().as_bytes());
+        out.extend_from_slice(br#"","receipt":""#);
         self.lease().write(out);
         out.extend_from_slice(br#""}"#);
     }
 
-    /// Writes the members that it has in a webhook's envelope: all but the receipt.
+    /// Writes the members that it has in a webhook's envelope: all but those of its lease.
     pub(crate) fn write_pushed_members(&self, out: &mut Vec<u8>) {
         self.write_json_members(out);
         put_number(out, r#","attempt":"#, self.attempt);
         put_plain(out, r#","replay":"#, if self.replay() { b"true" } else { b"false" });
+        if let Some(results) = &self.message.results {
+            put_value(out, r#","results":"#, results);
+        }
     }
 }

@@ -14,6 +14,8 @@ pub(crate) use batch::{
 };
 pub(crate) use body::Body;
 pub use delivery::Delivery;
+pub(crate) use delivery::LeaseEnd;
 pub(crate) use sealing::{Indexed, RecordKey};
+pub(crate) use stored::Results;
 pub use stored::StoredMessage;
 pub(crate) use thinning::Keep;

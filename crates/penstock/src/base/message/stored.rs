@@ -1,10 +1,11 @@
 //! A message that the bus has stored.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use penstock_core::api::{Error, Result};
+use penstock_core::api::{Error, RawJson, Result};
 use penstock_core::delivery::Meta;
 use penstock_core::payload::JSON_TYPE;
 use serde::Deserialize;
@@ -16,17 +17,22 @@ use super::{Batch, Index, TopicName};
 use crate::base::clock::timestamp;
 use crate::base::ids::{MessageId, Position};
 
+/// What a subscription's prerequisites have given with their acks of one message, by their names.
+pub(crate) type Results = BTreeMap<String, RawJson>;
+
 /// A published message. Cloning it is cheap; it shares memory with those published beside it.
 #[derive(Clone)]
 pub struct StoredMessage {
     pub(crate) batch: Arc<Batch>,
     place: usize,
+    /// These are set when it is read for a subscription that has prerequisites.
+    pub(crate) results: Option<Arc<Results>>,
 }
 
 impl StoredMessage {
     /// The message with this sequence, which must be in the batch.
     pub(crate) fn new(batch: &Arc<Batch>, sequence: u64) -> Self {
-        Self { batch: Arc::clone(batch), place: (sequence - batch.first) as usize }
+        Self { batch: Arc::clone(batch), place: (sequence - batch.first) as usize, results: None }
     }
 
     /// Its id, which is unique across topics and data folders.
@@ -143,7 +149,9 @@ impl StoredMessage {
     }
 
     pub(crate) fn stored_bytes(&self) -> usize {
-        self.batch.framed_body(self.place).len()
+        let results = self.results.iter().flat_map(|results| results.iter());
+        let results_bytes = results.map(|(name, json)| name.len() + json.text().len() + 4);
+        self.batch.framed_body(self.place).len() + results_bytes.sum::<usize>()
     }
 
     /// The message as a batch of one. In format 1, each dead letter has such a copy.
@@ -163,7 +171,7 @@ impl StoredMessage {
         let published_at_ms = reader.varint()?;
         let index = Index::decode(reader.counted()?).filter(|index| index.metas.len() == 1)?;
         let batch = Batch::new(position, topic, published_at_ms, index, reader.0.to_vec())?;
-        Some(Self { batch: Arc::new(batch), place: 0 })
+        Some(Self { batch: Arc::new(batch), place: 0, results: None })
     }
 
     /// The same message, holding no memory but its own.
@@ -173,7 +181,10 @@ impl StoredMessage {
             return self;
         }
         let topic = Arc::clone(&self.batch.topic_name);
-        Self::from_copy(&self.to_copy(), self.position(), topic).unwrap_or(self)
+        match Self::from_copy(&self.to_copy(), self.position(), topic) {
+            Some(copy) => Self { results: self.results, ..copy },
+            None => self,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reading dead letters.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use penstock_core::api::{DeadLetter, DeadLetterFilter, DeadLetterStatus, Page, Paging};
 
@@ -10,6 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::DeadLetterId;
 use crate::base::message::StoredMessage;
 use crate::base::records::Group;
+use crate::consume::Givers;
 use crate::dead_letters::{GroupTotals, read};
 
 impl Operator {
@@ -57,6 +59,7 @@ impl Operator {
                 return Ok(Page::new(items, Some((ordinal + 1).to_string())));
             };
             bytes += item.message.stored_bytes();
+            bytes += item.results.values().map(|result| result.text().len()).sum::<usize>();
             items.push(item);
         }
         Ok(Page::new(items, None))
@@ -77,7 +80,10 @@ impl Operator {
         if !is_wanted(group) {
             return Ok(None);
         }
+        let results =
+            Givers::before(&self.catalog, id.lane).results_of(&topic.log, id.position).await?;
         let mut item = DeadLetter::new(id.text(), record.category, message);
+        item.results = results.map(Arc::unwrap_or_clone).unwrap_or_default();
         if record.is_scheduled()
             && let Some(owner) = self.catalog.subscription_by_id(id.lane)
         {

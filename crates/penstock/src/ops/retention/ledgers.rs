@@ -9,7 +9,7 @@ use crate::base::keyspace::LaneRecord;
 use crate::runtime::partition::{Machine, Partition, lanes_with_records};
 use crate::store::WriteBatch;
 
-/// Deletes the failures of some sequences, and the pages that lie wholly among them.
+/// Deletes the failures and results of some sequences, and the pages that lie wholly among them.
 pub(super) async fn forget(
     partition: &Partition,
     gaps: &[Range<Sequence>],
@@ -26,7 +26,8 @@ pub(super) async fn forget(
         }
     }
     batch.fences.push(partition.fence());
-    for (kind, ranges) in [(LaneRecord::Failure, gaps), (LaneRecord::ClosedPage, &pages)] {
+    let of_messages = [LaneRecord::Failure, LaneRecord::Result].map(|kind| (kind, gaps));
+    for (kind, ranges) in of_messages.into_iter().chain([(LaneRecord::ClosedPage, &pages[..])]) {
         if ranges.is_empty() {
             continue;
         }

@@ -79,8 +79,8 @@ impl Driver {
         let steps = &mut settlement.steps;
         let receipts = sent.iter().map(Delivery::lease);
         match reply {
-            Reply::Acked => {
-                steps.extend(receipts.map(|it| (it, Verb::Ack)));
+            Reply::Acked(mut result) => {
+                steps.extend(receipts.map(|it| (it, Verb::Ack(result.take()))));
                 if is_current {
                     let positions = sent.iter().map(|it| it.position());
                     self.flow.succeeded(positions, now.saturating_sub(began_at), is_probe);
@@ -137,7 +137,7 @@ impl Driver {
     /// Returns the receipts that were stale. It does not wait for the disk: a crash before then
     /// only repeats deliveries, and whatever depends on an ack waits for it when it is leased.
     fn settle(&self, steps: Vec<(Receipt, Verb)>) -> Vec<Receipt> {
-        self.consumer.apply_steps(&self.subscription, steps).stale
+        self.consumer.settle_pushed(&self.subscription, steps)
     }
 
     pub(super) fn release(&mut self, jobs: impl IntoIterator<Item = Job>) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use penstock_core::delivery::Millis;
+use penstock_core::delivery::Terms;
 use penstock_core::flow::Micros;
 use tokio::time::Instant;
 
@@ -14,8 +14,6 @@ use crate::consume::{CATCH_UP, Leased};
 use crate::push::job;
 use crate::push::memory::weight;
 
-/// Long enough never to end a lease that the driver has.
-const TERM: Option<Millis> = Some(u32::MAX as Millis);
 /// How many messages that have been tried are looked past, for one that has not.
 const SEARCHED: usize = 1000;
 /// How far a load may exceed twice the size that was expected of it.
@@ -28,6 +26,10 @@ pub(super) struct Fetched {
 }
 
 impl Driver {
+    fn terms(&self) -> Terms {
+        Terms { term: None, is_self_timed: true, is_remote: self.receiver.is_remote() }
+    }
+
     /// Leases up to `most` messages, as far as they fit in memory.
     pub(super) fn fetch(&mut self, most: usize) -> Awaiting {
         let free_bytes = self.memory.free_bytes();
@@ -37,7 +39,8 @@ impl Driver {
         if fitting < self.target.batch.min(most) && self.in_flight > 0 {
             return Awaiting::Nothing;
         }
-        let leased = self.consumer.lease(&self.subscription, most.min(fitting.max(1)), TERM);
+        let leased =
+            self.consumer.lease(&self.subscription, most.min(fitting.max(1)), self.terms());
         if leased.is_empty() {
             return Awaiting::Messages;
         }
@@ -73,7 +76,7 @@ impl Driver {
                 // One candidate will stay leased, so the first needs room, which may have shrunk.
                 let _leasing = self.subscription.leasing.lock();
                 let has_room = !candidates.is_empty() || self.subscription.room() > 0;
-                let grants = partition.lease(self.subscription.id, has_room.into(), TERM);
+                let grants = partition.lease(self.subscription.id, has_room.into(), self.terms());
                 if !has_room {
                     break;
                 }
@@ -82,7 +85,7 @@ impl Driver {
             let Some(grant) = grants.first() else { continue };
             let position = partition.log.position(partition.number, grant.sequence);
             let tried = self.flow.last_tried(&position);
-            let mut leased = Leased::new(Arc::clone(&self.subscription));
+            let mut leased = Leased::new(Arc::clone(&self.subscription), self.terms());
             leased.add(partition, grants);
             candidates.push((tried, leased));
             if tried.is_none() {

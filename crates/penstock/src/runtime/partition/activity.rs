@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{Lane, Partition};
+use super::{Lane, Machine, Partition};
 
 /// With more lanes awake than this, half of their memory goes to the partitions that are busy.
 const CROWDED: usize = 64;
@@ -58,6 +58,11 @@ fn divisor(awake: usize, busy: Option<usize>) -> usize {
 impl Activity {
     pub fn working_partitions(&self) -> Vec<Arc<Partition>> {
         self.working.all()
+    }
+
+    /// Has the next flush store the leases of workers that will outlive this process.
+    pub fn record_remote_leases(&self) {
+        self.awake.all().iter().for_each(|it| _ = it.update_if_open(Machine::record_remote_leases));
     }
 
     /// The divisor for a lane that is not known to be busy.

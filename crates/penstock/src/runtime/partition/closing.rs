@@ -60,9 +60,10 @@ impl Partition {
         })
     }
 
-    /// Takes no more changes. Those made so far are in the next flush.
+    /// Takes no more changes. Those made so far are in the next flush, and so are its leases.
     pub fn close(self: &Arc<Self>) {
         let inner = &mut *self.inner.lock();
+        inner.machine.record_all_leases();
         let changes = inner.machine.take_changes();
         inner.last_generation = changes.generation;
         inner.set_aside(changes);

@@ -19,7 +19,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use penstock_core::api::Event;
-use penstock_core::delivery::{self, Changes, Grant, LaneId, LaneStatus, Millis};
+use penstock_core::delivery::{self, Changes, Grant, LaneId, LaneStatus, Millis, Terms};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -198,13 +198,13 @@ impl Partition {
     }
 
     /// Leases from a partition that was just taken off its subscription's ready list.
-    pub fn lease(&self, subscription: LaneId, most: usize, term: Option<Millis>) -> Vec<Grant> {
+    pub fn lease(&self, subscription: LaneId, most: usize, terms: Terms) -> Vec<Grant> {
         self.update_inner(|inner| {
             for lane in inner.machine.replays_of(subscription).chain([subscription]) {
                 inner.awake.entry(lane).and_modify(|it| it.is_listed = false);
             }
             let grants = match inner.phase {
-                Phase::Open => inner.machine.lease_for(subscription, most, term),
+                Phase::Open => inner.machine.lease(subscription, most, terms),
                 Phase::Draining | Phase::Closed => Vec::new(),
             };
             inner.leases += grants.len();

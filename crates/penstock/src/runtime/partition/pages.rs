@@ -21,7 +21,15 @@ impl Partition {
         self.update_inner_with_page(&[lane], page, |inner| work(&mut inner.machine)).await
     }
 
-    /// The same, for work that may give an event. That is stored only if the changes are.
+    /// Installs the pages of the leases that it has restored, whose terms then begin.
+    pub async fn resume_leases(&self) -> Result<()> {
+        for (lane, page) in self.peek(Machine::pages_with_restored_leases) {
+            self.update_with_page(lane, page, |_| ()).await?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::update_with_page`], for work that may give an event. That is stored only if the changes are.
     pub async fn update_and_record(
         &self,
         lane: LaneId,

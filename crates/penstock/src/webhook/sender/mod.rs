@@ -52,6 +52,7 @@ pub(crate) struct Endpoint {
     headers: HeaderMap,
     format: WebhookFormat,
     batch_size: usize,
+    keeps_result: bool,
     vetting: Vetting,
 }
 
@@ -107,6 +108,7 @@ impl Endpoint {
             headers,
             format: settings.format,
             batch_size: settings.batch as usize,
+            keeps_result: settings.keep_result,
             vetting,
         })
     }
@@ -210,6 +212,10 @@ impl Endpoint {
                 }
             };
             let mut failure = match replied {
+                Ok(Some(Ok(reply))) if self.keeps_result && reply.status().is_success() => {
+                    return reply::read_result(reply.into_body(), connection, &self.pool, deadline)
+                        .await;
+                }
                 Ok(Some(Ok(reply))) => {
                     return reply::read(reply, connection, &self.pool, deadline).await;
                 }

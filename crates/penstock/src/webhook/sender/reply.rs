@@ -1,12 +1,14 @@
-//! What a reply says. Its body is read only as far as a reason needs.
+//! What a reply says. Its body is read only as far as a reason or a result needs.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::header::{DATE, LOCATION, RETRY_AFTER};
 use http::{HeaderMap, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use penstock_core::api::RawJson;
+use penstock_core::{limits, payload};
 use tokio::time::{Instant, timeout_at};
 
 use super::pool::EndpointPool;
@@ -44,6 +46,41 @@ pub(super) async fn read(
     }
     reason.truncate(reason.trim_end().len());
     Outcome::Refused { status, reason, retry_after }
+}
+
+/// Reads the body of a 2xx reply. One that is cut short is a failure, since dependents would never
+/// get its result. One that can be no result is an ack all the same: another try would repeat it.
+pub(super) async fn read_result(
+    mut body: Incoming,
+    connection: Connection,
+    pool: &Arc<EndpointPool>,
+    deadline: Instant,
+) -> Outcome {
+    // Space around the value does not count against its limit.
+    let limited = Limited::new(&mut body, 2 * limits::RESULT_BYTES);
+    let bytes = match timeout_at(deadline, limited.collect()).await {
+        Ok(Ok(whole)) => payload::without_bom(whole.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            return without_result("it is too long");
+        }
+        Ok(Err(error)) => {
+            return Outcome::Broken { reason: format!("its reply was cut short: {error}") };
+        }
+        Err(_) => return Outcome::TimedOut,
+    };
+    pool.recycle(connection, body);
+    match serde_json::from_slice::<RawJson>(&bytes) {
+        Ok(result) => {
+            result.check_as_result().map_or_else(without_result, |()| Outcome::Answered(result))
+        }
+        Err(_) if bytes.trim_ascii().is_empty() => Outcome::Delivered,
+        Err(error) => without_result(error),
+    }
+}
+
+fn without_result(cause: impl std::fmt::Display) -> Outcome {
+    tracing::warn!("a webhook's reply is not kept as a result: {cause}");
+    Outcome::Delivered
 }
 
 async fn excerpt(body: &mut Incoming, deadline: Instant) -> Vec<u8> {

@@ -10,6 +10,7 @@ use penstock_core::api::{
 use super::{Caller, Holder, NO_NAME, no_token};
 use crate::base::intake::{Purpose, Reservation};
 use crate::base::message::{Delivery, StoredMessage};
+use crate::consume::WorkerPlace;
 
 impl<R: Display> Caller<R> {
     /// The largest payload that the bus accepts. Anyone may ask.
@@ -84,7 +85,7 @@ impl<R: Display> Caller<R> {
         subscription: &str,
         pull: Pull,
     ) -> Result<(Pulled<Delivery>, Reservation)> {
-        let pulling = self.bus.pull_reserved(subscription, pull);
+        let pulling = self.bus.pull_reserved(subscription, pull, WorkerPlace::Remote);
         let Some(token) = self.token() else { return pulling.await };
         tokio::select! {
             biased;

@@ -1,0 +1,159 @@
+//! Leases that outlive the process.
+//!
+//! A worker elsewhere goes on when the bus restarts, so its key must stay held. A *recorded* lease is
+//! stored with its ledger page. Most leases are acked before they are old enough to be recorded.
+
+use serde::{Deserialize, Serialize};
+
+use super::lane::{Context, Lane};
+use super::leases::{Lease, Leases};
+use super::page::offset_of;
+use super::{KeyHash, LaneId, Millis, PageNumber, Partition, Sequence, page_of, page_range};
+
+/// A remote worker's lease is recorded at this age or a little later, so that it is stored before it
+/// is a second old.
+pub(super) const RECORD_AFTER: Millis = if cfg!(test) { 16 } else { 384 };
+/// Lanes look for such leases at the same moments, so that they share a wake-up and a write.
+pub(super) const RECORD_EVERY: Millis = if cfg!(test) { 8 } else { 256 };
+
+/// A lease as it is stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Recorded {
+    pub offset: u16,
+    #[serde(with = "postcard::fixint::le")]
+    token: u64,
+    key: Option<KeyHash>,
+    term: Option<u32>,
+}
+
+pub(super) fn record_time(began_at: Millis) -> Millis {
+    (began_at + RECORD_AFTER).next_multiple_of(RECORD_EVERY)
+}
+
+impl Leases {
+    pub fn recorded_on(&self, page: PageNumber) -> Vec<Recorded> {
+        let recorded = self.open.range(page_range(page)).filter(|(_, lease)| lease.is_recorded);
+        let stored = |(at, &Lease { token, key, term, .. })| {
+            let offset = offset_of(at);
+            Recorded { offset, token, key, term }
+        };
+        recorded.map(stored).collect()
+    }
+
+    /// Takes in a stored page's leases. They do not run until the page is resident.
+    pub fn restore(&mut self, page: PageNumber, recorded: &[Recorded]) {
+        for &Recorded { offset, token, key, term } in recorded {
+            let lease = Lease {
+                token,
+                key,
+                term,
+                ends_at: Millis::MAX,
+                is_remote: true,
+                is_recorded: true,
+                is_restored: true,
+                ..Lease::default()
+            };
+            self.open.add(page_range(page).start + u64::from(offset), lease);
+            self.unloaded.insert(page);
+        }
+    }
+
+    /// Joins restored leases into runs. A key has only one run at a time.
+    pub fn link_runs(&mut self) {
+        let mut last_of_key = foldhash::HashMap::default();
+        let keyed = self.open.iter().filter_map(|(at, lease)| Some((at, lease.key?)));
+        let links = keyed.filter_map(|(at, key)| Some((last_of_key.insert(key, at)?, at)));
+        for (previous, next) in Vec::from_iter(links) {
+            self.open.get_mut(previous).into_iter().for_each(|it| it.next = Some(next));
+            self.open.get_mut(next).into_iter().for_each(|it| it.previous = Some(previous));
+        }
+    }
+}
+
+impl Lane {
+    /// Holds the key of each lease, in queues that are new.
+    pub fn hold_leased_keys(&mut self) {
+        self.leases.keys().for_each(|key| self.keys.with(key, |queue, _| queue.leased += 1));
+    }
+
+    /// Starts the terms of a page's restored leases, now that their workers can reach them.
+    pub fn resume_leases(&mut self, now: Millis, page: PageNumber) {
+        if !self.leases.unloaded.remove(&page) {
+            return;
+        }
+        let on_page = self.leases.open.range(page_range(page)).map(|(at, _)| at);
+        for sequence in Vec::from_iter(on_page) {
+            let Some(lease) = self.leases.open.get_mut(sequence) else { continue };
+            let ends_at = now + lease.term.map_or(self.policy.ack_timeout, Millis::from) + 1;
+            (lease.began_at, lease.ends_at) = (now, ends_at);
+            self.leases.check_by(ends_at);
+        }
+    }
+
+    /// Records a lease with the rest of its run. With only a later one, an ack could overtake.
+    pub fn record_run(&mut self, cx: &Context, mut sequence: Sequence) {
+        while let Some(previous) = self.leases.open.get(sequence).and_then(|it| it.previous) {
+            sequence = previous;
+        }
+        let mut next = Some(sequence);
+        while let Some(at) = next
+            && let Some(lease) = self.leases.open.get_mut(at)
+        {
+            (next, lease.is_recorded) = (lease.next, true);
+            self.ledger.change(page_of(at), cx.generation);
+        }
+    }
+
+    fn record_where(&mut self, cx: &mut Context, is_wanted: impl Fn(&Lease) -> bool) {
+        let wanted = self.leases.open.iter().filter(|(_, it)| !it.is_recorded && is_wanted(it));
+        let firsts = wanted.filter(|(_, lease)| lease.previous.is_none()).map(|(at, _)| at);
+        for first in Vec::from_iter(firsts) {
+            self.record_run(cx, first);
+            cx.has_recorded_leases = true;
+        }
+    }
+
+    pub fn record_old_leases(&mut self, cx: &mut Context) {
+        let now = cx.now;
+        if self.leases.record_at.is_none_or(|at| at > now) {
+            return;
+        }
+        self.record_where(cx, |lease| lease.is_remote && lease.began_at + RECORD_AFTER <= now);
+        let left = self.leases.open.iter().filter(|(_, it)| it.is_remote && !it.is_recorded);
+        self.leases.record_at = left.map(|(_, lease)| record_time(lease.began_at)).min();
+    }
+
+    /// Has a lease's record deleted, if it has one.
+    pub fn unrecord(&mut self, cx: &mut Context, sequence: Sequence, lease: &Lease) {
+        if lease.is_recorded {
+            self.ledger.change(page_of(sequence), cx.generation);
+            cx.barrier = cx.generation;
+        }
+    }
+}
+
+impl Partition {
+    /// Records the leases of remote workers, as the process is about to end.
+    pub fn record_remote_leases(&mut self) {
+        self.record_leases(|lease| lease.is_remote);
+    }
+
+    /// Records every lease, as the partition is about to go to another node.
+    pub fn record_all_leases(&mut self) {
+        self.record_leases(|_| true);
+    }
+
+    fn record_leases(&mut self, is_wanted: fn(&Lease) -> bool) {
+        for index in self.lanes.indexes() {
+            if self.lanes[index].leases.len() > 0 {
+                self.lanes[index].record_where(&mut self.cx, is_wanted);
+            }
+        }
+    }
+
+    /// The pages that have restored leases. All must be installed before any lease is settled.
+    pub fn pages_with_restored_leases(&self) -> Vec<(LaneId, PageNumber)> {
+        let lanes = self.lanes.iter();
+        lanes.flat_map(|lane| lane.leases.unloaded.iter().map(|page| (lane.id, *page))).collect()
+    }
+}
