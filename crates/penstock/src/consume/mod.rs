@@ -36,6 +36,13 @@ use crate::stats::Stats;
 /// How long a pull whose wait is over lets partitions finish reading what may be ready.
 pub(crate) const CATCH_UP: Duration = Duration::from_millis(100);
 
+/// How many leases a worker asks for, and of what kind.
+#[derive(Clone, Copy)]
+struct Wanted {
+    most: usize,
+    terms: Terms,
+}
+
 pub(crate) struct Consumer {
     pub services: Arc<Services>,
     pub catalog: Arc<Catalog>,

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::leased::Leased;
 use super::remote::RemoteLeases;
 use super::reply_memory::ReplyMemory;
-use super::{CATCH_UP, Consumer, refuse_if_pushed};
+use super::{CATCH_UP, Consumer, Wanted, refuse_if_pushed};
 use crate::base::error::Result;
 use crate::base::intake::Reservation;
 use crate::base::message::Delivery;
@@ -27,12 +27,6 @@ const WAITING_STALE_BYTES: usize = 64 << 10;
 pub(crate) enum WorkerPlace {
     ThisProcess,
     Remote,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Wanted {
-    pub most: usize,
-    pub terms: Terms,
 }
 
 /// What a pull has leased so far. Dropping this gives the leases back.

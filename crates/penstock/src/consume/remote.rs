@@ -15,8 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::Consumer;
-use super::pull::Wanted;
+use super::{Consumer, Wanted};
 use super::reply_memory::ReplyMemory;
 use super::results::Givers;
 use crate::base::error::{Error, Result};
