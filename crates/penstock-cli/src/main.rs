@@ -4,6 +4,7 @@ mod allocator;
 mod commands;
 mod connection;
 mod console_link;
+mod counts;
 mod data_folder;
 mod descriptors;
 mod failure;

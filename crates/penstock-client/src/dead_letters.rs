@@ -1,12 +1,22 @@
 //! Dead letters.
 
 use http::Method;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::request::Request;
 use crate::{
-    Cause, Client, DeadLetter, DeadLetterFilter, Error, Page, Paging, Result, StoredMessage,
+    Cause, Client, Counted, DeadLetter, DeadLetterFilter, Error, Page, Paging, RawJson, Result,
+    StoredMessage,
 };
+
+/// What an action has beside its filter.
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Extra<'a> {
+    To(&'a str),
+    Payload(&'a RawJson),
+    Result(&'a RawJson),
+}
 
 impl Client {
     /// A page of the dead letters that pass a filter, oldest first. The filter may not set `ids`.
@@ -22,7 +32,8 @@ impl Client {
             .query("subscription", filter.subscription.as_ref())
             .query("topic", filter.topic.as_ref())
             .query("category", filter.category)
-            .query("cause", filter.cause.as_ref());
+            .query("cause", filter.cause.as_ref())
+            .query("key", filter.key.as_ref());
         self.call(request.paged(paging)).await
     }
 
@@ -34,6 +45,25 @@ impl Client {
     /// Gives dead letters back to their subscriptions with fresh attempts, and returns how many.
     pub async fn retry_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
         self.act("retry", filter, None).await
+    }
+
+    /// Retries the one dead letter in the filter's `ids` with a corrected payload, which only its own
+    /// subscription gets.
+    pub async fn retry_dead_letter_with(
+        &self,
+        filter: &DeadLetterFilter,
+        payload: &RawJson,
+    ) -> Result<u64> {
+        self.act("retry", filter, Some(Extra::Payload(payload))).await
+    }
+
+    /// Resolves the one dead letter in the filter's `ids`, with a result for its dependents.
+    pub async fn resolve_dead_letter_with(
+        &self,
+        filter: &DeadLetterFilter,
+        result: &RawJson,
+    ) -> Result<u64> {
+        self.act("resolve", filter, Some(Extra::Result(result))).await
     }
 
     /// Counts dead letters as acked, having been handled by other means, and returns how many.
@@ -48,7 +78,7 @@ impl Client {
 
     /// Publishes dead letters to the topic `to` and drops them, and returns how many.
     pub async fn redirect_dead_letters(&self, filter: &DeadLetterFilter, to: &str) -> Result<u64> {
-        self.act("redirect", filter, Some(to)).await
+        self.act("redirect", filter, Some(Extra::To(to))).await
     }
 
     /// A page of the causes of dead letters, the commonest first.
@@ -57,21 +87,22 @@ impl Client {
         self.call(request.query("subscription", subscription).paged(paging)).await
     }
 
-    async fn act(&self, action: &str, filter: &DeadLetterFilter, to: Option<&str>) -> Result<u64> {
+    async fn act(
+        &self,
+        action: &str,
+        filter: &DeadLetterFilter,
+        extra: Option<Extra<'_>>,
+    ) -> Result<u64> {
         #[derive(Serialize)]
         struct Body<'a> {
             #[serde(flatten)]
             filter: &'a DeadLetterFilter,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            to: Option<&'a str>,
-        }
-        #[derive(Deserialize)]
-        struct Counted {
-            count: u64,
+            #[serde(flatten)]
+            extra: Option<Extra<'a>>,
         }
 
         let request = Request::new(Method::POST, &["dead-letters", action])?;
-        let mut request = request.json(&Body { filter, to })?.lengthy();
+        let mut request = request.json(&Body { filter, extra })?.lengthy();
         // A second attempt could take in entries that the first had set free to fail.
         request.repeatable = filter.dry_run;
         Ok(self.call::<Counted>(request).await?.count)

@@ -66,6 +66,8 @@ pub struct SubscriptionSettings {
     durable_leases: bool,
     #[serde(with = "RetrySettings")]
     retry: api::RetrySettings,
+    #[serde(default, with = "units::optional_duration")]
+    max_age: Option<Duration>,
     max_in_flight: u32,
     adaptive: bool,
     max_per_key: u32,

@@ -3,6 +3,7 @@
 mod apply;
 mod backup;
 mod bench;
+mod cancel;
 mod check;
 mod cluster;
 mod completions;
@@ -31,6 +32,7 @@ pub enum Command {
     Sub(Box<sub::Args>),
     Apply(apply::Args),
     Publish(publish::Args),
+    Cancel(cancel::Args),
     Consume(consume::Args),
     Tail(tail::Args),
     Trace(trace::Args),
@@ -56,6 +58,7 @@ impl Command {
             Self::Sub(args) => sub::run(*args),
             Self::Apply(args) => apply::run(args),
             Self::Publish(args) => publish::run(args),
+            Self::Cancel(args) => cancel::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Tail(args) => tail::run(args),
             Self::Trace(args) => trace::run(args),

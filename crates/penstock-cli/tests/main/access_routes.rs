@@ -33,6 +33,7 @@ const ROUTES: &[(&str, Open, &str)] = &[
     ("POST /v1/topics/{name}/batch", Holding(Publish), r#"{"messages": [{"payload": 1}]}"#),
     ("GET /v1/topics/{name}/messages", Holding(Read), ""),
     ("GET /v1/messages/{id}", Holding(Read), ""),
+    ("DELETE /v1/messages/{id}", Holding(Publish), ""),
     ("GET /v1/subscriptions", ToAnyToken, ""),
     ("GET /v1/subscriptions/{name}", Holding(Inspect), ""),
     (
@@ -49,6 +50,7 @@ const ROUTES: &[(&str, Open, &str)] = &[
     ("GET /v1/subscriptions/{name}/checkpoints", Holding(Inspect), ""),
     ("POST /v1/subscriptions/{name}/pull", Holding(Consume), r#"{"wait": "0s"}"#),
     ("POST /v1/subscriptions/{name}/ack", Holding(Consume), "{}"),
+    ("POST /v1/subscriptions/{name}/skip", Holding(Operate), r#"{"key": "none"}"#),
     ("GET /v1/subscribers/{name}", Holding(Inspect), ""),
     (
         "POST /v1/apply",

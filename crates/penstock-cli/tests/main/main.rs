@@ -23,6 +23,7 @@ mod cluster_setup;
 mod connections;
 mod console;
 mod consume;
+mod controls;
 mod demo;
 mod far_over;
 mod fixtures;

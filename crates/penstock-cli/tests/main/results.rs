@@ -119,7 +119,10 @@ async fn a_bad_result_refuses_the_whole_request() {
     let with = |result: &str| Settle::default().ack_with(&receipt, raw(result));
     for (settle, cause) in [(with(&long), "16384"), (with(&deep), "deep"), (unacked, "in ack")] {
         let error = server.client.settle("charge", &settle).await.unwrap_err();
-        assert!(error.kind() == ErrorKind::InvalidArgument && error.detail().contains(cause), "{error}");
+        assert!(
+            error.kind() == ErrorKind::InvalidArgument && error.detail().contains(cause),
+            "{error}"
+        );
     }
     assert_eq!(server.client.settle("charge", &with("1")).await.unwrap().applied, 1);
 }

@@ -19,6 +19,7 @@ pub enum Operation {
     Publish,
     Browse,
     Trace,
+    Cancel,
 
     ListSubscriptions,
     GetSubscription,
@@ -31,6 +32,7 @@ pub enum Operation {
     ListCheckpoints,
     Pull,
     Settle,
+    Skip,
     GetSubscriber,
     Apply,
 
@@ -77,12 +79,13 @@ impl Operation {
             Self::Publish => Named(Publish, Topic),
             Self::Browse => Named(Read, Topic),
             Self::Trace => Touched(Read, Topic),
+            Self::Cancel => Touched(Publish, Topic),
 
             Self::ListSubscriptions => Token,
             Self::GetSubscription | Self::ListCheckpoints => Named(Inspect, Subscription),
             Self::EditSubscription | Self::DeleteSubscription => Named(Subscribe, Subscription),
             Self::GetSecret | Self::RotateSecret => Named(Subscribe, Subscription),
-            Self::Pause | Self::Resume => Named(Operate, Subscription),
+            Self::Pause | Self::Resume | Self::Skip => Named(Operate, Subscription),
             Self::Pull | Self::Settle => Named(Consume, Subscription),
             Self::GetSubscriber => Touched(Inspect, Subscription),
             Self::Apply => Touched(Subscribe, Subscription),

@@ -110,7 +110,7 @@ pub enum Category {
     Backpressure,
     /// The payload breaks a schema that was set after it was published.
     Schema,
-    /// Its `ttl` ran out.
+    /// Its `ttl`, or the subscription's `max_age`, ran out.
     Expired,
 }
 
@@ -145,6 +145,9 @@ pub struct DeadLetterFilter {
     pub category: Option<Category>,
     /// Those of the [`Cause`] with this id.
     pub cause: Option<String>,
+    /// Those whose messages have this key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
     /// Makes an action only count what it would change.
     pub dry_run: bool,
 }
@@ -162,6 +165,7 @@ impl DeadLetterFilter {
         topic: impl Into<String> => Some,
         category: Category => Some,
         cause: impl Into<String> => Some,
+        key: impl Into<String> => Some,
         dry_run: bool,
     );
 }

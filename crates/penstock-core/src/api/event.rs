@@ -107,6 +107,10 @@ pub enum EventType {
     /// The wall clock jumped, by `by_ms`.
     // Serde wants `Unknown` last, and a program may have cast that to its number.
     ClockStepped = 27,
+    /// A subscription's unsettled messages were discarded.
+    MessagesSkipped,
+    /// A delayed message was cancelled.
+    MessageCancelled,
     /// A type from a newer server.
     #[serde(other)]
     #[cfg_attr(feature = "schemas", schemars(skip))]

@@ -14,6 +14,7 @@ macro_rules! setters {
 
 mod cluster;
 mod consume;
+mod controls;
 mod dead_letter;
 mod error;
 mod event;
@@ -33,6 +34,7 @@ mod webhook;
 
 pub use cluster::{ClusterInfo, NodeInfo, NodeState, Partitions};
 pub use consume::{Nack, Pull, Pulled, Settle, Settled};
+pub use controls::{Counted, Skip};
 pub use dead_letter::{
     Category, Cause, DeadLetter, DeadLetterFilter, DeadLetterSettings, DeadLetterStatus,
 };

@@ -41,6 +41,11 @@ pub struct SubscriptionSettings {
     pub durable_leases: bool,
     /// How failed attempts are retried.
     pub retry: RetrySettings,
+    /// If set, a message that is still unsettled this long after it was published, or came due, becomes
+    /// an `expired` dead letter.
+    #[serde(with = "units::optional_duration")]
+    #[cfg_attr(feature = "schemas", schemars(with = "Option<crate::schemas::Duration>"))]
+    pub max_age: Option<Duration>,
     /// The most leases open at once: 1,000 by default.
     pub max_in_flight: u32,
     /// Whether a webhook or an in-process handler is kept to the concurrency that it can take, below
@@ -82,6 +87,7 @@ impl Default for SubscriptionSettings {
             ack_timeout: Duration::from_secs(30),
             durable_leases: false,
             retry: RetrySettings::default(),
+            max_age: None,
             max_in_flight: 1000,
             adaptive: true,
             max_per_key: 1,
@@ -125,6 +131,7 @@ impl SubscriptionSettings {
         ack_timeout: Duration,
         durable_leases: bool,
         retry: RetrySettings,
+        max_age: Duration => Some,
         max_in_flight: u32,
         adaptive: bool,
         max_per_key: u32,
@@ -154,6 +161,12 @@ impl SubscriptionSettings {
         limits::check_count("the length of after", after, limits::PREREQUISITES as u64)?;
         let shortest = Duration::from_millis(1);
         limits::check_duration("ack_timeout", self.ack_timeout, shortest, limits::LEASE)?;
+        limits::check_duration(
+            "max_age",
+            self.max_age.unwrap_or(shortest),
+            shortest,
+            limits::DURATION,
+        )?;
         limits::check_count("max_in_flight", self.max_in_flight.into(), limits::IN_FLIGHT.into())?;
         limits::check_count("max_per_key", self.max_per_key.into(), limits::BATCH_MESSAGES as u64)?;
         self.webhook.as_ref().map(WebhookSettings::validate).transpose()?;

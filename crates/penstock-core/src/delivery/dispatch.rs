@@ -16,6 +16,8 @@ pub struct Cursor {
     pub dispatched: Sequence,
     /// Every lane that was made by this revision, and begins in the past, has been woken for that.
     pub history_revision: Revision,
+    /// Whether a message has ever been cancelled, so that a start must read which.
+    pub has_cancelled: bool,
 }
 
 impl Cursor {

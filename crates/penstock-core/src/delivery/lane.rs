@@ -209,7 +209,8 @@ impl Lane {
                 permits: 0,
             }),
             buffer_limit: None,
-            policy: spec.policy,
+            // The stored pages' timers may be from before the subscription had its `max_age`.
+            policy: Policy { max_age: None, ..spec.policy },
             summary,
             stored_summary: stored,
             ledger,
@@ -227,7 +228,13 @@ impl Lane {
     }
 
     pub fn configure(&mut self, spec: &LaneSpec) {
-        self.policy = spec.policy;
+        let old_max_age = std::mem::replace(&mut self.policy, spec.policy).max_age;
+        if self.replay.is_none()
+            && spec.policy.max_age.is_some_and(|age| old_max_age.is_none_or(|old| age < old))
+            && self.ledger.count(State::is_unsettled) > 0
+        {
+            self.summary.review_from = Some(0);
+        }
         let old = std::mem::take(&mut self.summary.edges);
         let lost_edge = old.iter().any(|edge| !spec.prerequisites.contains(&edge.prerequisite));
         if lost_edge || self.summary.hold_key != spec.policy.hold_key {

@@ -18,6 +18,7 @@
 
 mod admission;
 mod agenda;
+mod controls;
 mod delays;
 mod dispatch;
 mod inspect;
@@ -49,6 +50,7 @@ mod states;
 mod tests;
 mod types;
 
+pub use controls::Skipping;
 pub use dispatch::Cursor;
 pub use inspect::{KeyWait, LaneStatus, Standing};
 pub use lane::LaneOrigin;
@@ -57,11 +59,11 @@ pub use partition::Partition;
 pub use repair::{PageRepair, repair_summary};
 pub use replay::{ReplayProgress, Selection};
 pub use retention::{LiveCounts, live_runs};
-pub use review::EXPIRED;
+pub use review::expiry_reason;
 pub use spill::{Exchange, Exchanged};
 pub use state::{State, Test};
 pub use types::{
     Action, Changes, Corrupt, Effect, EffectKind, Fault, Grant, KeyHash, LaneChanges, LaneId,
     LaneSpec, Meta, Millis, Need, NextTry, PageNumber, PageWrite, Policy, Prerequisite, ReplaySpec,
-    Replayed, Revision, Sequence, Tally, Terms, Verdict,
+    Replayed, Revision, Sequence, Sequences, Tally, Terms, Verdict,
 };

@@ -115,7 +115,10 @@ impl Partition {
 
 impl Lane {
     pub(super) fn page_to_review_for_settings(&mut self) -> Option<PageNumber> {
-        let is_affected = |state: State| state.awaits_prerequisites() || state.is_dead();
+        let has_max_age = self.policy.max_age.is_some();
+        let is_affected = |state: State| {
+            state.awaits_prerequisites() || state.is_dead() || (has_max_age && state.is_unsettled())
+        };
         let from = self.summary.review_from?;
         self.summary.review_from = self.ledger.pages_with(from, is_affected).next();
         self.summary.review_from

@@ -87,6 +87,8 @@ pub(super) struct Page {
     pub review_at: Option<Millis>,
     /// Whether any of its acks came with a result.
     pub has_results: bool,
+    /// Whether any of its dead letters has been given a corrected payload.
+    pub has_corrections: bool,
     /// The generation that stores, or stored, its last change.
     pub changed_in: u64,
     /// Whether it was live when last stored; `None` if it never was stored.
@@ -105,6 +107,7 @@ struct Stored {
 #[derive(Default, Serialize, Deserialize)]
 struct Appendix {
     has_results: bool,
+    has_corrections: bool,
     leases: Vec<Recorded>,
 }
 
@@ -171,9 +174,10 @@ impl Page {
             }
         });
         let details = self.details.iter().map(|(offset, detail)| (*offset, *detail)).collect();
+        let Self { has_results, has_corrections, .. } = *self;
         let stored = Stored { runs, details, review_at: self.review_at };
-        let bytes = if self.has_results || !leases.is_empty() {
-            postcard::to_stdvec(&(stored, Appendix { has_results: self.has_results, leases }))
+        let bytes = if has_results || has_corrections || !leases.is_empty() {
+            postcard::to_stdvec(&(stored, Appendix { has_results, has_corrections, leases }))
         } else {
             postcard::to_stdvec(&stored)
         };
@@ -186,11 +190,12 @@ impl Page {
 
     pub fn decode_with_leases(bytes: &[u8]) -> Result<(Self, Vec<Recorded>), Corrupt> {
         let (stored, rest) = postcard::take_from_bytes::<Stored>(bytes).map_err(|_| Corrupt)?;
-        let Appendix { has_results, leases } = match rest {
+        let Appendix { has_results, has_corrections, leases } = match rest {
             [] => Appendix::default(),
             rest => postcard::from_bytes(rest).map_err(|_| Corrupt)?,
         };
-        let mut page = Self { review_at: stored.review_at, has_results, ..Self::default() };
+        let mut page =
+            Self { review_at: stored.review_at, has_results, has_corrections, ..Self::default() };
         let (mut runs, mut reached) = (stored.runs.into_iter(), 0);
         while let Some(code) = runs.next() {
             let state = *State::ALL.get(usize::from(code & !REPEATED)).ok_or(Corrupt)?;

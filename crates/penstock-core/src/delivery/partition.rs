@@ -6,7 +6,7 @@ use std::mem::take;
 use super::agenda::Agenda;
 use super::lane::{Context, Lane, LaneOrigin};
 use super::lanes::Lanes;
-use super::{Cursor, Fault, Grant, LaneId, LaneSpec, Millis, Policy, Sequence, Terms};
+use super::{Cursor, Fault, Grant, LaneId, LaneSpec, Millis, Policy, Sequence, Sequences, Terms};
 
 /// The delivery state of one partition, for all its subscriptions.
 pub struct Partition {
@@ -17,6 +17,8 @@ pub struct Partition {
     pub(super) head: Sequence,
     pub(super) cursor: Cursor,
     pub(super) stored_cursor: Option<Cursor>,
+    /// The retained messages that have been cancelled.
+    pub(super) cancelled: Sequences,
     /// Whether the last need was dispatch, which takes turns with the lanes.
     pub(super) has_just_dispatched: bool,
     /// The indexes of the lanes in each [family](super::residency), by rank.
@@ -54,6 +56,7 @@ impl Partition {
             head,
             cursor,
             stored_cursor,
+            cancelled: Default::default(),
             has_just_dispatched: false,
             families: Default::default(),
             written_families: Default::default(),

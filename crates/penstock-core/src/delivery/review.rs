@@ -43,6 +43,7 @@ impl Partition {
                 lane.ledger.state(sequence).filter(|it| it.is_live() && lane.replay.is_none());
             let Some(state) = state else { continue };
             let lane = &mut self.lanes[index];
+            let (published, meta) = (meta, &meta.within(lane.policy.max_age));
             let (key, is_expired) =
                 (lane.key_of(sequence, meta), state.is_unsettled() && meta.is_expired(now));
             if is_expired && lane.leases.contains(sequence) {
@@ -56,7 +57,7 @@ impl Partition {
                     sequence,
                     key,
                     Category::Expired,
-                    EXPIRED.to_owned(),
+                    expiry_reason(published, now).to_owned(),
                 );
             } else {
                 self.reconsider(index, sequence, key, meta.not_before);
@@ -110,8 +111,14 @@ impl Partition {
     }
 }
 
-/// The reason of a dead letter whose `ttl` ran out.
-pub const EXPIRED: &str = "its ttl ran out before it was acked";
+/// The reason of the dead letter of a message that has expired, given the message as it was published.
+pub fn expiry_reason(meta: &Meta, now: Millis) -> &'static str {
+    if meta.is_expired(now) {
+        "its ttl ran out before it was acked"
+    } else {
+        "it was not acked within the subscription's max_age"
+    }
+}
 
 pub(super) fn next_review(state: State, meta: &Meta) -> Option<Millis> {
     earlier(expiry(state, meta), (state == State::Delayed).then_some(meta.not_before))

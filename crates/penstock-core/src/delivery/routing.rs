@@ -58,7 +58,9 @@ impl Partition {
                 end = sequence;
                 break;
             }
-            if let Some(replay) = self.lanes[index].replay {
+            if self.cancelled.contains(sequence) {
+                self.lanes[index].ledger.set(sequence, State::Discarded, self.cx.generation);
+            } else if let Some(replay) = self.lanes[index].replay {
                 let selection = self.select(replay.owner, sequence, revision, replay.include_acked);
                 self.lanes[index].route_replayed(&self.cx, sequence, &metas[place], selection);
             } else {
@@ -94,7 +96,7 @@ impl Partition {
         }
         lane.ledger.set(sequence, state, self.cx.generation);
         lane.note_entered(sequence, state);
-        if let Some(at) = next_review(state, meta) {
+        if let Some(at) = next_review(state, &meta.within(lane.policy.max_age)) {
             lane.ledger.review_by(page_of(sequence), at, self.cx.generation);
         }
     }

@@ -36,7 +36,7 @@ pub enum State {
     BodyMismatch = 7,
     /// A prerequisite will not ack it.
     Skipped = 8,
-    /// Its dead letter was discarded.
+    /// An operator discarded its dead letter, skipped it or cancelled it.
     Discarded = 9,
     /// Its dead letter was published to another topic.
     Redirected = 10,

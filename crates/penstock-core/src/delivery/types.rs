@@ -10,6 +10,8 @@ use crate::api::Category;
 
 /// A message's place in its partition.
 pub type Sequence = u64;
+/// A compact set of sequences.
+pub type Sequences = roaring::RoaringTreemap;
 /// A time or a duration on the bus's monotonic clock.
 pub type Millis = u64;
 /// A subscription's identity.
@@ -26,6 +28,8 @@ pub type KeyHash = NonZeroU64;
 pub struct Meta {
     /// Its key.
     pub key: Option<KeyHash>,
+    /// When it was published.
+    pub stamped_at: Millis,
     /// When its delay ends, or 0.
     pub not_before: Millis,
     /// When its `ttl` runs out.
@@ -33,6 +37,15 @@ pub struct Meta {
 }
 
 impl Meta {
+    /// The message as it is for a subscription with a `max_age`, which counts from when it is due.
+    pub fn within(mut self, max_age: Option<Millis>) -> Self {
+        // The clock is rounded down, so one more tick keeps a time from coming early.
+        let too_old_at =
+            max_age.and_then(|age| NonZeroU64::new(self.stamped_at.max(self.not_before) + age + 1));
+        self.expires_at = self.expires_at.into_iter().chain(too_old_at).min();
+        self
+    }
+
     /// Whether its `ttl` has run out.
     pub fn is_expired(&self, now: Millis) -> bool {
         self.expires_at.is_some_and(|at| at.get() <= now)
@@ -86,6 +99,8 @@ pub struct Policy {
     pub ack_timeout: Millis,
     /// Whether a remote worker's lease is stored before the worker gets it.
     pub durable_leases: bool,
+    /// How long a message may stay unsettled.
+    pub max_age: Option<Millis>,
     /// How many failed attempts make a dead letter.
     pub max_attempts: u32,
     /// The wait after a first failure.
@@ -314,6 +329,10 @@ pub enum EffectKind {
     },
     /// Its ack came with this result, for its dependents.
     Result(String),
+    /// Its dead letter has this copy of the message from now on.
+    Corrected(Vec<u8>),
+    /// It was cancelled, for every lane.
+    Cancelled,
 }
 
 /// Stored bytes that are not what this module wrote.

@@ -191,6 +191,24 @@ pub(crate) struct Redirect {
     to: Name,
 }
 
+/// Which dead letters to retry: some ids, or all that pass every test that is set.
+#[derive(JsonSchema)]
+pub(crate) struct Retry {
+    #[schemars(flatten)]
+    filter: DeadLetterFilter,
+    /// With exactly one id, the JSON that its subscription gets in place of the message's payload.
+    payload: Option<Value>,
+}
+
+/// Which dead letters to count as acked: some ids, or all that pass every test that is set.
+#[derive(JsonSchema)]
+pub(crate) struct Resolve {
+    #[schemars(flatten)]
+    filter: DeadLetterFilter,
+    /// With exactly one id, the result that its dependents get: any JSON of up to 16 KiB.
+    result: Option<Value>,
+}
+
 /// How many dead letters an action changed, or in a dry run would change.
 #[derive(JsonSchema)]
 pub(crate) struct Count {

@@ -1,9 +1,11 @@
 //! `/v1/dead-letters`
 
+use std::collections::BTreeMap;
+
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
-use penstock::{DeadLetterFilter, Error};
+use penstock::{DeadLetterFilter, Error, RawJson, Result};
 use serde_json::{Map, Value};
 
 use crate::body::read_settings;
@@ -18,6 +20,7 @@ pub(super) async fn list(State(caller): State<Caller>, mut query: Query) -> Repl
     filter.topic = query.take("topic")?;
     filter.category = query.take("category")?;
     filter.cause = query.take("cause")?;
+    filter.key = query.take("key")?;
     query.finish()?;
     Ok(json(&caller.dead_letters(&filter, &paging).await?))
 }
@@ -27,13 +30,15 @@ pub(super) async fn get(State(caller): State<Caller>, Name(id): Name, _: NoQuery
 }
 
 pub(super) async fn retry(State(caller): State<Caller>, _: NoQuery, body: Body) -> Reply {
-    let (filter, _memory) = read_settings(&caller, body).await?;
-    Ok(counted(caller.retry_dead_letters(&from_value(filter)?).await?))
+    let (fields, _memory) = read_settings(&caller, body).await?;
+    let (filter, payload) = filter_and(fields, "payload")?;
+    Ok(counted(caller.retry_dead_letters(&filter, payload).await?))
 }
 
 pub(super) async fn resolve(State(caller): State<Caller>, _: NoQuery, body: Body) -> Reply {
-    let (filter, _memory) = read_settings(&caller, body).await?;
-    Ok(counted(caller.resolve_dead_letters(&from_value(filter)?).await?))
+    let (fields, _memory) = read_settings(&caller, body).await?;
+    let (filter, result) = filter_and(fields, "result")?;
+    Ok(counted(caller.resolve_dead_letters(&filter, result).await?))
 }
 
 pub(super) async fn discard(State(caller): State<Caller>, _: NoQuery, body: Body) -> Reply {
@@ -54,6 +59,16 @@ pub(super) async fn causes(State(caller): State<Caller>, mut query: Query) -> Re
     let subscription = query.take::<String>("subscription")?;
     query.finish()?;
     Ok(json(&caller.causes(subscription.as_deref(), &paging).await?))
+}
+
+/// Takes one field as it was written, and reads the others as a filter.
+fn filter_and(
+    mut fields: BTreeMap<String, RawJson>,
+    name: &str,
+) -> Result<(DeadLetterFilter, Option<RawJson>)> {
+    let json = fields.remove(name);
+    let others = fields.into_iter().map(|(name, value)| Ok((name, value.json()?)));
+    Ok((from_value(others.collect::<Result<Map<_, _>>>()?.into())?, json))
 }
 
 fn counted(count: u64) -> Response {

@@ -3,6 +3,7 @@
 mod about;
 mod cloudevents;
 mod consume;
+mod controls;
 mod dead_letters;
 mod events;
 mod messages;
@@ -48,6 +49,7 @@ pub(crate) fn all() -> Routes {
     r.add(POST, "/v1/topics/{name}/batch", Publish, publish::batch, about::publish_batch());
     r.add(GET, "/v1/topics/{name}/messages", Browse, messages::browse, about::browse());
     r.add(GET, "/v1/messages/{id}", Trace, messages::trace, about::trace());
+    r.add(DELETE, "/v1/messages/{id}", Cancel, controls::cancel, about::cancel());
 
     r.add(GET, "/v1/subscriptions", ListSubscriptions, subs::list, about::list_subscriptions());
     r.add(GET, "/v1/subscriptions/{name}", GetSubscription, subs::get, about::get_subscription());
@@ -61,6 +63,7 @@ pub(crate) fn all() -> Routes {
     r.add(GET, "/v1/subscriptions/{name}/checkpoints", ListCheckpoints, subs::checkpoints, about::checkpoints());
     r.add(POST, "/v1/subscriptions/{name}/pull", Pull, consume::pull, about::pull());
     r.add(POST, "/v1/subscriptions/{name}/ack", Settle, consume::settle, about::settle());
+    r.add(POST, "/v1/subscriptions/{name}/skip", Skip, controls::skip, about::skip());
     r.add(GET, "/v1/subscribers/{name}", GetSubscriber, subs::subscriber, about::subscriber());
     r.add(POST, "/v1/apply", Apply, settings::apply, about::apply());
 

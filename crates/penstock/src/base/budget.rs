@@ -75,6 +75,7 @@ impl Budget {
         Policy {
             ack_timeout: millis(settings.ack_timeout),
             durable_leases: settings.durable_leases,
+            max_age: settings.max_age.map(millis),
             max_attempts: settings.retry.max_attempts,
             initial_backoff: millis(settings.retry.initial_backoff),
             max_backoff: millis(settings.retry.max_backoff),

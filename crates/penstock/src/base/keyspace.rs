@@ -14,8 +14,9 @@
 //! | `Q` | the same | A page on which everything is done with |
 //! | `F` | topic, partition, subscription, sequence, number | One of a message's last ten failures |
 //! | `V` | topic, partition, subscription, sequence | The result of an ack |
+//! | `K` | topic, partition, 0, sequence | Nothing: the message is cancelled |
 //! | `D` | subscription, topic, partition, sequence | A dead letter |
-//! | `B` | the same | Its copy of the message, if it was made in format 1 |
+//! | `B` | the same | Its copy of the message, if that was corrected or is from format 1 |
 //! | `G` | topic, partition, group | One partition's part of a group of dead letters with one cause |
 //! | `I` | group, ordinal | The id of one of that group's dead letters |
 //! | `R` | group, partition, retries, time, ordinal | The id of one that waits for the reprocessor |
@@ -146,11 +147,19 @@ pub(crate) enum LaneRecord {
     ClosedPage = b'Q',
     Failure = b'F',
     Result = b'V',
+    /// These are under [`CURSOR`], since they are every lane's.
+    Cancelled = b'K',
 }
 
 impl LaneRecord {
-    pub const ALL: [Self; 5] =
-        [Self::Summary, Self::LivePage, Self::ClosedPage, Self::Failure, Self::Result];
+    pub const ALL: [Self; 6] = [
+        Self::Summary,
+        Self::LivePage,
+        Self::ClosedPage,
+        Self::Failure,
+        Self::Result,
+        Self::Cancelled,
+    ];
 
     pub fn page(live: bool) -> Self {
         if live { Self::LivePage } else { Self::ClosedPage }

@@ -161,6 +161,9 @@ impl Committer {
                 let key = keyspace::result(effect.lane, position);
                 let sealed = log.sealer.seal(&key, json.as_bytes());
                 commit.batch.put(key, sealed);
+            } else if effect.kind == EffectKind::Cancelled {
+                let key = LaneRecord::Cancelled.of_lane(log.id, partition.number, CURSOR);
+                commit.batch.put(key.and(effect.sequence).bytes(), Vec::new());
             } else {
                 let owner = lanes.get(&effect.lane);
                 commit.dead_letters.push(DeadLetterChange {

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use penstock_core::api::Category;
-use penstock_core::delivery::{EXPIRED, Fault, Grant, LaneId, Millis, NextTry, Terms, page_of};
+use penstock_core::delivery::{
+    Fault, Grant, LaneId, Millis, NextTry, Terms, expiry_reason, page_of,
+};
+use penstock_core::units::millis;
 use tokio::time::Instant;
 
 use super::Consumer;
@@ -84,7 +87,9 @@ impl Leased {
         memory: Option<&mut ReplyMemory<'_>>,
     ) -> Result<()> {
         let lane = self.subscription.id;
-        let has_prerequisites = !self.subscription.config().record.edges.is_empty();
+        let config = self.subscription.config();
+        let has_prerequisites = !config.record.edges.is_empty();
+        let max_age = config.record.settings.max_age.map(millis);
         let mut room = Room { limit_bytes, memory, message_bytes: 0, batch_bytes: 0 };
         for part in &mut self.parts {
             let generation = part.grants.iter().map(|grant| grant.after_generation).max();
@@ -103,7 +108,7 @@ impl Leased {
                 Some(topic) if loaded.is_ok() || !topic.is_deleted() => {
                     loaded?;
                     let now = consumer.services.clock.now();
-                    part.drop_undeliverable(lane, &topic.config(), now).await?;
+                    part.drop_undeliverable(lane, &topic.config(), max_age, now).await?;
                 }
                 _ => part.release_from(lane, 0),
             }
@@ -174,9 +179,10 @@ impl Part {
                 None => reader.get(&sequences[place..]).await,
             };
             // A dead letter from format 1 may have outlived its message in the log.
-            if grant.from_dead_letter
-                && read.as_ref().ok().is_none_or(|it| it.batch.is_placeholder())
-            {
+            let is_lacking = read.as_ref().ok().is_none_or(|it| it.batch.is_placeholder());
+            let may_be_corrected =
+                || self.partition.peek(|it| it.may_be_corrected(lane, grant.sequence));
+            if grant.from_dead_letter && (is_lacking || may_be_corrected()) {
                 let id = DeadLetterId { lane, position: log.position(number, grant.sequence) };
                 read = match (dead_letters::read::copy(&log, id).await?, read) {
                     (Some(copy), _) => Ok(copy),
@@ -229,11 +235,12 @@ impl Part {
         &mut self,
         lane: LaneId,
         topic: &TopicConfig,
+        max_age: Option<Millis>,
         now: Millis,
     ) -> Result<()> {
         let mut refused = Vec::new();
         for (grant, message) in self.grants.iter().zip(&self.messages) {
-            if let Some((category, reason)) = refusal(message, topic, now)
+            if let Some((category, reason)) = refusal(message, topic, max_age, now)
                 && (message.batch.is_placeholder() || self.is_first_try(lane, grant).await?)
             {
                 refused.push((
@@ -270,13 +277,14 @@ impl Part {
 fn refusal(
     message: &StoredMessage,
     topic: &TopicConfig,
+    max_age: Option<Millis>,
     now: Millis,
 ) -> Option<(Category, String)> {
     if message.batch.is_placeholder() {
         return Some((Category::Rejected, "its contents were lost to damage".to_owned()));
     }
-    if message.meta().is_expired(now) {
-        return Some((Category::Expired, EXPIRED.to_owned()));
+    if message.meta().within(max_age).is_expired(now) {
+        return Some((Category::Expired, expiry_reason(message.meta(), now).to_owned()));
     }
     if message.batch.index.stamp.revision >= topic.record.schema_since {
         return None;

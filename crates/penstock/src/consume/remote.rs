@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::{Consumer, Wanted};
 use super::reply_memory::ReplyMemory;
 use super::results::Givers;
+use super::{Consumer, Wanted};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Position;
 use crate::base::message::{Delivery, LeaseEnd, StoredMessage};

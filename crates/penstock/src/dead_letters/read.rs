@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use penstock_core::delivery::Meta;
+
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeadLetterId, Position};
 use crate::base::keyspace;
@@ -45,7 +47,17 @@ pub(crate) async fn entry(log: &Arc<TopicLog>, id: DeadLetterId) -> Result<Optio
     Ok(Some(Entry { record: found, message }))
 }
 
-/// The copy of its message that a dead letter has if it was made in format 1.
+/// Whether a dead letter's message has a key. It reads no payload from the log.
+pub(crate) async fn has_key(log: &TopicLog, id: DeadLetterId, key: &str) -> Result<bool> {
+    let Position { partition, sequence, .. } = id.position;
+    let mut meta = log.metas(partition, sequence..sequence + 1).await?[0];
+    if meta == Meta::default() {
+        meta = copy(log, id).await?.map_or(meta, |copy| *copy.meta());
+    }
+    Ok(meta.key == Some(log.key_hash(key)))
+}
+
+/// The copy of its message that a dead letter has if it was corrected, or was made in format 1.
 pub(crate) async fn copy(log: &TopicLog, id: DeadLetterId) -> Result<Option<StoredMessage>> {
     let key = keyspace::dead_letter_copy(id);
     let sealed = log.services.get_one(&key[..]).await?;

@@ -106,6 +106,11 @@ impl Touched {
                 batch,
             );
         }
+        if let EffectKind::Corrected(copy) = &change.kind {
+            let key = keyspace::dead_letter_copy(change.id);
+            let sealed = self.log.sealer.seal(&key, copy);
+            return batch.put(key, sealed);
+        }
         let partition = change.id.position.partition;
         if let Some(old) = &self.record {
             groups.remove(old, partition);

@@ -24,6 +24,7 @@ use crate::dead_letters::DeadLetters;
 use crate::layout::Layout;
 use crate::ops::backpressure::Backpressure;
 use crate::ops::backup::Backups;
+use crate::ops::controls::Controls;
 use crate::ops::dead_letters::{Actions, Operator, Reprocessor};
 use crate::ops::leader::LeaderDuties;
 use crate::ops::notices::Notices;
@@ -77,6 +78,7 @@ pub(crate) struct Parts {
     pub settings: Arc<Settings>,
     pub publisher: Arc<Publisher>,
     pub operator: Arc<Operator>,
+    pub controls: Arc<Controls>,
     pub replays: Arc<Replays>,
     pub tracer: Arc<Tracer>,
     pub backups: Backups,
@@ -198,6 +200,12 @@ impl Parts {
             flusher: flusher.clone(),
             actions,
         });
+        let controls = Arc::new(Controls {
+            catalog: catalog.clone(),
+            commits: commits.clone(),
+            events: events.clone(),
+            router: router.clone(),
+        });
         let replays = Arc::new(Replays {
             services: services.clone(),
             catalog: catalog.clone(),
@@ -245,6 +253,7 @@ impl Parts {
             settings,
             publisher,
             operator,
+            controls,
             replays,
             tracer,
             backups,
@@ -260,7 +269,8 @@ impl Parts {
         self.consumer.add_rpcs(&mut table);
         self.publisher.add_rpcs(&mut table);
         self.settings.add_rpcs(&mut table);
-        self.operator.actions.add_rpcs(&mut table);
+        self.operator.add_rpcs(&mut table);
+        self.controls.add_rpcs(&mut table);
         self.replays.add_rpcs(&mut table);
         self.tracer.add_rpcs(&mut table);
         self.duties.notices.add_rpcs(&mut table);

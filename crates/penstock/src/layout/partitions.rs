@@ -154,7 +154,7 @@ fn resume(
     retained: Range<Sequence>,
     lanes: &[Arc<Lane>],
 ) -> (Machine, HashMap<LaneId, LaneOrigin>) {
-    let StoredPartition { cursor: stored_cursor, mut origins } = stored;
+    let StoredPartition { cursor: stored_cursor, cancelled, mut origins } = stored;
     // Format 1 had no cursor, and stored a summary for each lane that had routed anything.
     let is_format_1 = stored_cursor.is_none() && !origins.is_empty();
     let mut cursor = stored_cursor.unwrap_or_default();
@@ -168,5 +168,7 @@ fn resume(
             origins.entry(lane.id).or_insert_with(|| LaneOrigin::at(retained.start));
         }
     }
-    (Machine::new(retained.end, cursor, stored_cursor, random_id()), origins)
+    let mut machine = Machine::new(retained.end, cursor, stored_cursor, random_id());
+    machine.restore_cancelled(cancelled);
+    (machine, origins)
 }

@@ -3,6 +3,7 @@
 pub(crate) mod backpressure;
 pub(crate) mod backup;
 pub(crate) mod browse;
+pub(crate) mod controls;
 pub(crate) mod dead_letters;
 pub(crate) mod leader;
 pub(crate) mod notices;

@@ -4,6 +4,7 @@ mod backpressure;
 mod browse;
 mod caller;
 mod carrying;
+mod controls;
 mod damage;
 mod dead_letters;
 mod events;

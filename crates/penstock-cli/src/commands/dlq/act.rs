@@ -3,14 +3,14 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use penstock_client::{Client, DeadLetterFilter, ErrorKind};
+use penstock_client::{Client, DeadLetterFilter, ErrorKind, RawJson};
 
 use super::{Tests, warn_of_unknown_names};
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, printable};
 use crate::units::format_count;
 
-const TESTS: [&str; 4] = ["subscription", "topic", "category", "cause"];
+const TESTS: [&str; 5] = ["subscription", "topic", "category", "cause", "key"];
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -25,8 +25,8 @@ pub struct Selection {
 }
 
 pub enum Verb {
-    Retry,
-    Resolve,
+    Retry { payload: Option<RawJson> },
+    Resolve { result: Option<RawJson> },
     Discard { yes: bool },
     Redirect { to: String },
 }
@@ -56,7 +56,7 @@ impl Selection {
         }
         if filter == DeadLetterFilter::default() {
             return Err(Failure::usage("no dead letters were chosen").hint(
-                "give ids, or one or more of --subscription, --topic, --category and --cause",
+                "give ids, or one or more of --subscription, --topic, --category, --cause and --key",
             ));
         }
         Ok(filter.dry_run(self.dry_run))
@@ -68,8 +68,10 @@ impl Verb {
         let spinner = output::progress(None, "{spinner} Working, {elapsed}");
         spinner.enable_steady_tick(Duration::from_millis(250));
         let result = match self {
-            Self::Retry => client.retry_dead_letters(filter).await,
-            Self::Resolve => client.resolve_dead_letters(filter).await,
+            Self::Retry { payload: None } => client.retry_dead_letters(filter).await,
+            Self::Retry { payload: Some(it) } => client.retry_dead_letter_with(filter, it).await,
+            Self::Resolve { result: None } => client.resolve_dead_letters(filter).await,
+            Self::Resolve { result: Some(it) } => client.resolve_dead_letter_with(filter, it).await,
             Self::Discard { .. } => client.discard_dead_letters(filter).await,
             Self::Redirect { to } => client.redirect_dead_letters(filter, to).await,
         };
@@ -86,8 +88,8 @@ impl Verb {
 
     fn report(&self, count: u64, dry_run: bool) -> String {
         let (would, did) = match self {
-            Self::Retry => ("retry", "Retrying"),
-            Self::Resolve => ("resolve", "Resolved"),
+            Self::Retry { .. } => ("retry", "Retrying"),
+            Self::Resolve { .. } => ("resolve", "Resolved"),
             Self::Discard { .. } => ("discard", "Discarded"),
             Self::Redirect { .. } => ("redirect", "Redirected"),
         };
@@ -96,7 +98,7 @@ impl Verb {
             _ => dead_letters(count),
         };
         match self {
-            Self::Retry | Self::Redirect { .. } if count == 0 => {
+            Self::Retry { .. } | Self::Redirect { .. } if count == 0 => {
                 "No dead letters match, apart from any that are being retried.".to_owned()
             }
             _ if count == 0 => "No dead letters match.".to_owned(),

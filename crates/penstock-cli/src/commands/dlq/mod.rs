@@ -4,11 +4,13 @@ mod act;
 mod view;
 
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 
-use penstock_client::{Category, Client, DeadLetterFilter, ErrorKind};
+use penstock_client::{Category, Client, DeadLetterFilter, ErrorKind, RawJson};
 
 use crate::connection::{Connection, all_pages};
 use crate::failure::{Failure, Outcome};
+use crate::input::read_text;
 use crate::output;
 use act::{Selection, Verb};
 
@@ -56,12 +58,27 @@ enum Action {
     },
     /// Give dead letters back to their subscription, with fresh attempts
     #[command(
-        after_help = "Example:\n  penstock dlq retry --subscription charge --category timeout"
+        after_help = "Examples:\n  penstock dlq retry --subscription charge --category timeout\n  penstock dlq retry ID --payload-file corrected.json"
     )]
-    Retry(Selection),
+    Retry {
+        #[command(flatten)]
+        selection: Selection,
+        /// A corrected JSON payload for one dead letter, which only its subscription gets
+        #[arg(long, value_name = "JSON", value_parser = RawJson::from_text, requires = "ids")]
+        payload: Option<RawJson>,
+        /// A file with such a payload
+        #[arg(long, value_name = "FILE", conflicts_with = "payload", requires = "ids")]
+        payload_file: Option<PathBuf>,
+    },
     /// Count dead letters as acked, having handled them by other means; dependents go on
     #[command(after_help = "Example:\n  penstock dlq resolve ID")]
-    Resolve(Selection),
+    Resolve {
+        #[command(flatten)]
+        selection: Selection,
+        /// The result of one dead letter, which its dependents get
+        #[arg(long, value_name = "JSON", value_parser = RawJson::from_text, requires = "ids")]
+        result: Option<RawJson>,
+    },
     /// Drop dead letters for good; dependents skip their messages
     #[command(after_help = "Example:\n  penstock dlq discard --category expired --dry-run")]
     Discard {
@@ -99,13 +116,16 @@ struct Tests {
     /// Those of this cause, as `dlq causes` prints it
     #[arg(long, value_name = "ID")]
     cause: Option<String>,
+    /// Those whose messages have this key
+    #[arg(long)]
+    key: Option<String>,
 }
 
 impl Tests {
     fn into_filter(self) -> DeadLetterFilter {
         let mut filter = DeadLetterFilter::default();
         (filter.subscription, filter.topic) = (self.subscription, self.topic);
-        (filter.category, filter.cause) = (self.category, self.cause);
+        (filter.category, filter.cause, filter.key) = (self.category, self.cause, self.key);
         filter
     }
 }
@@ -142,8 +162,13 @@ async fn perform(client: &Client, action: Action, json: bool) -> Outcome {
             }
             if json { output::json(&causes) } else { view::causes(&causes) }
         }
-        Action::Retry(selection) => act::run(client, Verb::Retry, selection, json).await,
-        Action::Resolve(selection) => act::run(client, Verb::Resolve, selection, json).await,
+        Action::Retry { selection, payload, payload_file } => {
+            let payload = payload_file.as_deref().map(read_json).transpose()?.or(payload);
+            act::run(client, Verb::Retry { payload }, selection, json).await
+        }
+        Action::Resolve { selection, result } => {
+            act::run(client, Verb::Resolve { result }, selection, json).await
+        }
         Action::Discard { selection, yes } => {
             act::run(client, Verb::Discard { yes }, selection, json).await
         }
@@ -151,6 +176,10 @@ async fn perform(client: &Client, action: Action, json: bool) -> Outcome {
             act::run(client, Verb::Redirect { to }, selection, json).await
         }
     }
+}
+
+fn read_json(file: &Path) -> Outcome<RawJson> {
+    RawJson::from_text(&read_text(file)?).map_err(|error| Failure::new(error).at(file.display()))
 }
 
 /// Dead letters outlive their subscription and topic, so the server takes any name. A mistyped one

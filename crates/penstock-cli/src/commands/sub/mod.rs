@@ -1,6 +1,7 @@
 //! `penstock sub`.
 
 mod settings;
+mod skip;
 mod view;
 mod webhook;
 
@@ -69,7 +70,7 @@ enum Action {
         /// Remove a setting
         #[arg(long, value_name = "SETTING", value_delimiter = ',')]
         #[arg(value_parser = ["event-types", "filter", "body-pattern", "after", "subscriber", "notify-url",
-            "max-buffer", "replay-rate", "webhook", "webhook-header", "webhook-ca-pem", "webhook-pins"])]
+            "max-age", "max-buffer", "replay-rate", "webhook", "webhook-header", "webhook-ca-pem", "webhook-pins"])]
         clear: Vec<String>,
         /// Drop a prerequisite even if messages wait for it, which releases them
         #[arg(long)]
@@ -92,6 +93,9 @@ enum Action {
         /// The subscription's name
         name: String,
     },
+    /// Discard unsettled messages; the subscriptions after it skip them too
+    #[command(after_help = "Example:\n  penstock sub skip charge --before 2h --dry-run")]
+    Skip(skip::Args),
     /// Start delivery again
     #[command(after_help = "Example:\n  penstock sub resume charge")]
     Resume {
@@ -161,6 +165,7 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
             if json { Ok(()) } else { output::line(format!("Subscription {name} is deleted.")) }
         }
         Action::Pause { name } => done(client.pause(&name).await?, "paused"),
+        Action::Skip(args) => skip::run(client, args, json).await,
         Action::Resume { name } => done(client.resume(&name).await?, "resumed"),
         Action::Secret { name, rotate: false, .. } => {
             view::secret(&client.secret(&name).await?, json)

@@ -43,6 +43,9 @@ pub struct Settings {
     /// The longest wait between attempts [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     max_backoff: Option<Duration>,
+    /// Dead-letter what is still unsettled this long after it was published, or came due
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    max_age: Option<Duration>,
     /// The most leases open at once [default: 1000]
     #[arg(long, value_name = "N")]
     max_in_flight: Option<u32>,
@@ -96,6 +99,7 @@ impl Settings {
         patch.set("retry.max_attempts", self.max_attempts);
         patch.set_duration("retry.initial_backoff", self.initial_backoff);
         patch.set_duration("retry.max_backoff", self.max_backoff);
+        patch.set_duration("max_age", self.max_age);
         patch.set("max_in_flight", self.max_in_flight);
         patch.set("adaptive", self.adaptive);
         patch.set("max_per_key", self.max_per_key);

@@ -287,6 +287,9 @@ impl Driver {
         let cursor = Cursor { dispatched: stored.dispatched.max(start), ..stored };
         self.machine = Partition::new(self.log.head(), cursor, self.stored_cursor, seed);
         self.machine.advance_to(self.now);
+        if stored.has_cancelled {
+            self.machine.restore_cancelled(self.durable.cancelled.iter().copied().collect());
+        }
         let origin_of = |spec: &LaneSpec| {
             let is_unread =
                 self.settings.interests[&spec.id].history_revision > Some(stored.history_revision);

@@ -4,12 +4,13 @@
 //! is routed, when it looks for expired messages, the jitter of each backoff, when a replay notices
 //! that a message is dealt with, and what overflows while its counts are catching up.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::api::Category;
 use crate::delivery::{
-    Action, EXPIRED, Effect, EffectKind, Fault, Grant, LaneId, LaneSpec, Meta, Millis, NextTry,
-    Revision, Sequence, State, Tally, Terms, Verdict,
+    Action, Effect, EffectKind, Fault, Grant, LaneId, LaneSpec, Meta, Millis, NextTry, Revision,
+    Sequence, State, Tally, Terms, Verdict, expiry_reason,
 };
 
 /// Stands for the machine's own wording of a timeout.
@@ -54,6 +55,7 @@ pub struct ExpectedDelivery {
     /// Once set, it stays.
     pub acked: bool,
     pub acked_in_replay: bool,
+    pub has_result: bool,
 }
 
 impl ExpectedDelivery {
@@ -66,6 +68,7 @@ impl ExpectedDelivery {
             cause: None,
             acked: false,
             acked_in_replay: false,
+            has_result: false,
         }
     }
 }
@@ -118,6 +121,7 @@ pub struct Model {
     /// What the next `Changes` must report.
     pub effects: Vec<Effect>,
     pub reviewed_at: Millis,
+    pub cancelled: BTreeSet<Sequence>,
 }
 
 impl Model {
@@ -162,6 +166,10 @@ impl Model {
 
     /// Routes a lane's next message.
     pub fn route(&mut self, lane: LaneId, at: Sequence, verdict: Verdict) {
+        if verdict == Verdict::Match && self.cancelled.contains(&at) {
+            let discarded = ExpectedDelivery::new(Outcome::Final(State::Discarded));
+            return self.subscription_mut(lane).entries.push(discarded);
+        }
         if self.is_replay(lane) {
             return self.select(lane, at, verdict);
         }
@@ -182,7 +190,8 @@ impl Model {
             for at in range.clone() {
                 self.skip_if_refused(lane, at);
                 if made < allowed && self.has_run_out(lane, at) {
-                    self.dead_letter(lane, at, Category::Expired, EXPIRED.to_owned());
+                    let reason = expiry_reason(&self.messages[at as usize].meta, self.now);
+                    self.dead_letter(lane, at, Category::Expired, reason.to_owned());
                     made += 1;
                 }
             }
@@ -208,6 +217,7 @@ impl Model {
         *self.entry_mut(lane, at) = ExpectedDelivery {
             acked,
             acked_in_replay: old.acked_in_replay,
+            has_result: old.has_result,
             ..ExpectedDelivery::new(Outcome::Final(state))
         };
         let tally = &mut self.subscription_mut(lane).tally;

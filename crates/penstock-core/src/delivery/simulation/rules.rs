@@ -104,9 +104,17 @@ impl Model {
         })
     }
 
+    /// Whether its `ttl` or the subscription's `max_age` has run out.
+    pub fn is_expired(&self, lane: LaneId, at: Sequence) -> bool {
+        let meta = self.messages[at as usize].meta;
+        let age = self.now.saturating_sub(meta.stamped_at.max(meta.not_before));
+        meta.expires_at.is_some_and(|end| end.get() <= self.now)
+            || self.subscription(lane).spec.policy.max_age.is_some_and(|most| age > most)
+    }
+
     /// Whether it should expire when it is next looked at.
     pub fn has_run_out(&self, lane: LaneId, at: Sequence) -> bool {
-        self.messages[at as usize].meta.expires_at.is_some_and(|end| end.get() <= self.now)
+        self.is_expired(lane, at)
             && self.outcome(lane, at) == Some(Outcome::Unsettled)
             && !self.is_leased(lane, at)
             && !self.is_replay(lane)

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::driver::Driver;
 use super::model::{Cause, Outcome};
 use crate::api::Category;
-use crate::delivery::{EXPIRED, Fault, Grant, LaneId, Millis, NextTry, Sequence, State, Terms};
+use crate::delivery::{
+    Fault, Grant, LaneId, Millis, NextTry, Sequence, State, Terms, expiry_reason,
+};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Receipt {
@@ -126,13 +128,17 @@ impl Driver {
         let receipt = Receipt { lane, at, token };
         let cause = self.model.subscription(granter).entries[at as usize].cause;
         let may_be_late = granter != lane || cause.is_some_and(|it| it != Cause::Overflow);
-        if !may_be_late && self.model.messages[at as usize].meta.is_expired(self.now) {
-            let (category, reason) = (Category::Expired, EXPIRED.to_owned());
+        if !may_be_late && self.model.is_expired(lane, at) {
+            let (category, reason) = (
+                Category::Expired,
+                expiry_reason(&self.model.messages[at as usize].meta, self.now).to_owned(),
+            );
             let fault = Fault { category, reason, counted: false, next_try: NextTry::Never };
             return self.fail(receipt, fault);
         }
         assert!(from_dead_letter || at >= self.log.start, "{lane}/{at} was trimmed too soon");
         self.check_survives_a_crash(parcel);
+        self.check_results(lane, at);
         self.workers.receipts.push(receipt);
     }
 
@@ -183,6 +189,9 @@ impl Driver {
         let took = self.machine.ack(lane, at, token);
         trace!(self, "ack {lane}/{at}: {took:?}");
         assert_eq!(took, self.model.ack(holder, at, token), "the ack of {lane}/{at}");
+        if took.is_some() && token % 8 == 0 {
+            self.keep_result(lane, at);
+        }
         if took.is_some() {
             self.confirm_when_durable(holder, at);
             self.confirm_when_durable(lane, at);

@@ -37,6 +37,8 @@ const STEPS: &[(u32, Step)] = &[
     (10, |it| it.driver.workers.terms = it.terms()),
     (4, Workload::restart),
     (20, Workload::act),
+    (4, Workload::skip),
+    (6, Workload::cancel),
     (40, |it| it.driver.poll()),
     (40, |it| it.driver.serve(it.random.usize(1..4))),
     (30, |it| it.driver.start_write()),
@@ -143,7 +145,7 @@ impl Workload {
     }
 
     fn message(&mut self) -> Meta {
-        let mut meta = Meta::default();
+        let mut meta = Meta { stamped_at: self.driver.now, ..Meta::default() };
         if !self.chance(self.keyless_percent) {
             meta.key = NonZeroU64::new(self.random.u64(1..=self.keys));
         } else if self.chance(self.timed_percent) {
@@ -265,6 +267,7 @@ impl Workload {
         Policy {
             ack_timeout: self.pick(&[20, 200, 2000]),
             durable_leases: self.chance(30),
+            max_age: self.chance(15).then(|| self.pick(&[50, 1000, 100_000])),
             max_attempts: self.pick(&[1, 2, 3, 6]),
             initial_backoff,
             max_backoff: initial_backoff * self.pick(&[1, 3, 20]),

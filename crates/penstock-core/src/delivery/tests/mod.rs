@@ -14,6 +14,7 @@ const HOUR: Millis = 3_600_000;
 const POLICY: Policy = Policy {
     ack_timeout: 30_000,
     durable_leases: false,
+    max_age: None,
     max_attempts: 20,
     initial_backoff: 1000,
     max_backoff: 60_000,

@@ -3,7 +3,7 @@
 use penstock::{Category, Cause, DeadLetter, DeadLetterFilter, Page, Replay, ReplayInfo};
 
 use crate::openapi::About;
-use crate::openapi::shapes::{Count, Message, Redirect};
+use crate::openapi::shapes::{Count, Message, Redirect, Resolve, Retry};
 
 const OF_SUBSCRIPTION: &str = "Only those of the subscription with this name.";
 
@@ -13,6 +13,7 @@ pub fn list_dead_letters() -> About {
         .query::<String>("topic", "Only those of the topic with this name.")
         .query::<Category>("category", "Only those of this category.")
         .query::<String>("cause", "Only those of the cause with this id.")
+        .query::<String>("key", "Only those with this key. A page may be empty and have a next.")
         .paged()
         .gives::<Page<DeadLetter<Message>>>(200, "Oldest first.")
         .refuses(&[404])
@@ -35,12 +36,11 @@ fn action(id: &'static str, summary: &'static str) -> About {
 }
 
 pub fn retry() -> About {
-    action("retryDeadLetters", "Give dead letters back to their subscription")
-        .takes::<DeadLetterFilter>()
+    action("retryDeadLetters", "Give dead letters back to their subscription").takes::<Retry>()
 }
 
 pub fn resolve() -> About {
-    action("resolveDeadLetters", "Count dead letters as acked").takes::<DeadLetterFilter>()
+    action("resolveDeadLetters", "Count dead letters as acked").takes::<Resolve>()
 }
 
 pub fn discard() -> About {

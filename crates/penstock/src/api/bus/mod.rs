@@ -2,6 +2,7 @@
 
 mod caller;
 mod cluster;
+mod controls;
 mod dead_letters;
 mod options;
 mod replays;
@@ -155,7 +156,9 @@ impl Bus {
 
     /// Lists the events of the last 30 days, oldest first.
     pub async fn events(&self, filter: &EventFilter, paging: &Paging) -> Result<Page<Event>> {
-        Ok(self.parts().events.list(filter, paging).await?)
+        let mut page = self.parts().events.list(filter, paging).await?;
+        self.parts().controls.end_interrupted(&mut page.items).await?;
+        Ok(page)
     }
 
     /// Begins a consistent backup of all that is confirmed, while publishes and acks go on. One

@@ -100,6 +100,7 @@ impl Index {
             let key = reader.flagged(flags & KEY, Reader::array)?.map(u64::from_le_bytes);
             let meta = Meta {
                 key: key.and_then(KeyHash::new),
+                stamped_at: at,
                 not_before: reader.flagged(flags & DELAY, time)?.unwrap_or(0),
                 expires_at: reader.flagged(flags & TTL, time)?.and_then(NonZeroU64::new),
             };
@@ -210,7 +211,7 @@ impl Batch {
 
     /// About how much memory it takes.
     pub fn memory_bytes(&self) -> usize {
-        400 + self.bodies.capacity() + 32 * (self.len() + self.index.idempotency.len())
+        400 + self.bodies.capacity() + 40 * (self.len() + self.index.idempotency.len())
     }
 }
 
@@ -264,6 +265,7 @@ impl BatchBuilder {
         self.index.idempotency.extend(entry.hashes.idempotency.map(|hash| (place, hash)));
         self.index.metas.push(Meta {
             key: entry.hashes.key,
+            stamped_at: at,
             not_before: entry.delay.map_or(0, |delay| at + delay.get()),
             expires_at: entry.ttl.map(|ttl| ttl.saturating_add(at)),
         });

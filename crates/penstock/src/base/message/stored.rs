@@ -156,13 +156,18 @@ impl StoredMessage {
 
     /// The message as a batch of one. In format 1, each dead letter has such a copy.
     pub(crate) fn to_copy(&self) -> Vec<u8> {
+        self.copy_with(self.batch.framed_body(self.place))
+    }
+
+    /// The same with another body, which has its length before it.
+    pub(crate) fn copy_with(&self, framed_body: &[u8]) -> Vec<u8> {
         let (stamp, metas) = (self.batch.index.stamp, vec![*self.meta()]);
         let index = Index { stamp, metas, idempotency: Vec::new() }.encode();
-        let mut copy = Vec::with_capacity(16 + index.len() + self.stored_bytes());
+        let mut copy = Vec::with_capacity(16 + index.len() + framed_body.len());
         put_varint(&mut copy, self.batch.published_at_ms);
         put_varint(&mut copy, index.len() as u64);
         copy.extend(index);
-        copy.extend_from_slice(self.batch.framed_body(self.place));
+        copy.extend_from_slice(framed_body);
         copy
     }
 

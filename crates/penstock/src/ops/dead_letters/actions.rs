@@ -12,9 +12,10 @@ use crate::base::message::StoredMessage;
 use crate::base::services::Services;
 use crate::dead_letters::read;
 use crate::placement::wire::{AsJson, RemoteError};
-use crate::placement::{PartitionRpc, RpcTable, Work};
+use crate::placement::{PartitionRpc, Work};
 use crate::publish::{Publisher, Shape};
 use crate::runtime::catalog::Catalog;
+use crate::runtime::events::with_more;
 use crate::runtime::partition::{CommitQueue, Machine};
 use crate::runtime::topic::Topic;
 
@@ -42,19 +43,16 @@ pub(super) struct Act {
 
 /// How many dead letters a call has changed, and the event that is rewritten with each change.
 #[derive(Default)]
-struct Progress<'a> {
-    count: u64,
-    event: Option<&'a Event>,
+pub(super) struct Progress<'a> {
+    pub count: u64,
+    pub event: Option<&'a Event>,
 }
 
 impl Progress<'_> {
     /// Returns the event as it now stands, unless nothing changed.
-    fn add(&mut self, changed: usize) -> Option<Event> {
+    pub fn add(&mut self, changed: usize) -> Option<Event> {
         self.count += changed as u64;
-        let mut event = self.event.filter(|_| changed > 0)?.clone();
-        let earlier = event.detail["count"].as_u64().unwrap_or(0);
-        event.detail["count"] = (earlier + self.count).into();
-        Some(event)
+        with_more(self.event.filter(|_| changed > 0)?, self.count)
     }
 }
 
@@ -82,10 +80,6 @@ impl PartitionRpc for Act {
 }
 
 impl Actions {
-    pub fn add_rpcs(self: &Arc<Self>, table: &mut RpcTable) {
-        table.add_partition_rpc::<Act>(self);
-    }
-
     /// Acts on dead letters in any order, as far as this node has their partitions. Returns how many
     /// changed, once that is on disk.
     pub async fn act_here(&self, mut ids: Vec<DeadLetterId>, action: Action) -> Result<u64> {
@@ -140,7 +134,7 @@ impl Actions {
                     progress
                         .add(sequences.filter(|at| it.act(lane, *at, meta(*at), action)).count())
                 };
-                partition.update_and_record(lane, page, act).await?;
+                partition.update_and_record(&[lane], page, act).await?;
             } else if action != Action::Retry {
                 let at = self.services.clock.now();
                 let effects = sequences.map(|sequence| Effect {
@@ -202,10 +196,13 @@ impl Actions {
 
 /// The message as it was published, less its `ttl` and `delay`, which belong to that time.
 fn again(stored: &StoredMessage) -> Result<Message> {
-    let mut message = Message::bytes(stored.payload().to_vec(), stored.content_type())?;
+    Ok(with_labels(Message::bytes(stored.payload().to_vec(), stored.content_type())?, stored))
+}
+
+pub(super) fn with_labels(mut message: Message, stored: &StoredMessage) -> Message {
     message.key = stored.key().map(str::to_owned);
     message.event_type = stored.event_type().map(str::to_owned);
     message.traceparent = stored.body().traceparent.map(str::to_owned);
     message.headers = stored.headers().map(|(name, value)| (name.into(), value.into())).collect();
-    Ok(message)
+    message
 }

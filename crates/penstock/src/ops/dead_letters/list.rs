@@ -8,11 +8,25 @@ use penstock_core::api::{DeadLetter, DeadLetterFilter, DeadLetterStatus, Page, P
 use super::Operator;
 use crate::base::clock::timestamp;
 use crate::base::error::{Error, Result};
-use crate::base::ids::DeadLetterId;
+use crate::base::ids::{DeadLetterId, partition_of};
 use crate::base::message::StoredMessage;
 use crate::base::records::Group;
 use crate::consume::Givers;
 use crate::dead_letters::{GroupTotals, read};
+use crate::runtime::topic_log::TopicLog;
+
+/// A search by key ends its page after this many dead letters, so that no request runs long.
+const MOST_SEARCHED: usize = 10_000;
+
+pub(super) async fn has_wanted_key(
+    filter: &DeadLetterFilter,
+    log: &TopicLog,
+    id: DeadLetterId,
+) -> Result<bool> {
+    let Some(key) = &filter.key else { return Ok(true) };
+    Ok(partition_of(key, log.partitions) == id.position.partition
+        && read::has_key(log, id, key).await?)
+}
 
 impl Operator {
     pub async fn get(&self, id: &str) -> Result<DeadLetter<StoredMessage>> {
@@ -38,6 +52,7 @@ impl Operator {
         let is_wanted = |group: &Group| group.passes(filter) && shown(&group.cause.subscription);
         let mut totals = GroupTotals::default();
         let mut members = BTreeSet::new();
+        let looked_at = if filter.key.is_some() { MOST_SEARCHED } else { paging.limit };
         // A failed retry can move a dead letter into a group that has been read, from one that has not.
         // It keeps its ordinal, and a second look finds it.
         for _ in 0..2 {
@@ -46,13 +61,21 @@ impl Operator {
             totals = self.store.totals().await?;
             let groups = totals.iter().filter(|(_, group, _)| is_wanted(group));
             let groups = Vec::from_iter(groups.map(|(id, ..)| id));
-            members.extend(self.store.oldest_members(&groups, from, paging.limit + 1).await?);
+            members.extend(self.store.oldest_members(&groups, from, looked_at + 1).await?);
         }
         let mut items = Vec::new();
         let mut bytes = 0;
-        for (ordinal, id) in members {
-            if items.len() == paging.limit || bytes > self.services.budget.reply_bytes() {
+        for (place, (ordinal, id)) in members.into_iter().enumerate() {
+            if place == looked_at
+                || items.len() == paging.limit
+                || bytes > self.services.budget.reply_bytes()
+            {
                 return Ok(Page::new(items, Some(ordinal.to_string())));
+            }
+            if let Some(topic) = self.catalog.topic_by_id(id.position.topic)
+                && !has_wanted_key(filter, &topic.log, id).await?
+            {
+                continue;
             }
             // One that has left the list meanwhile ends the page early, so that none is missed.
             let Some(item) = self.load(id, &mut totals, &is_wanted).await? else {

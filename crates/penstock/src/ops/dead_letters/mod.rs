@@ -2,6 +2,7 @@
 
 mod actions;
 mod causes;
+mod extras;
 mod list;
 mod operation;
 mod reprocessor;
@@ -9,12 +10,13 @@ mod reprocessor;
 use std::sync::Arc;
 
 pub(crate) use actions::Actions;
+pub(crate) use operation::Order;
 pub(crate) use reprocessor::Reprocessor;
 
 use crate::base::services::Services;
 use crate::commit::Flusher;
 use crate::dead_letters::DeadLetters;
-use crate::placement::Router;
+use crate::placement::{Router, RpcTable};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::events::Events;
 
@@ -27,4 +29,11 @@ pub(crate) struct Operator {
     pub store: Arc<DeadLetters>,
     pub flusher: Flusher,
     pub actions: Arc<Actions>,
+}
+
+impl Operator {
+    pub fn add_rpcs(&self, table: &mut RpcTable) {
+        table.add_partition_rpc::<actions::Act>(&self.actions);
+        table.add_partition_rpc::<extras::ActWith>(&self.actions);
+    }
 }

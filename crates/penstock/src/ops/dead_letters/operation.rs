@@ -3,37 +3,56 @@
 use std::collections::{BTreeMap, HashMap};
 
 use penstock_core::access::{Kind, Rights};
-use penstock_core::api::{self, DeadLetterFilter, ErrorKind, Event, EventType};
+use penstock_core::api::{self, DeadLetterFilter, Event, EventType, RawJson};
 use penstock_core::delivery::{Action, LaneId};
 use penstock_core::limits;
 use serde_json::json;
 
 use super::Operator;
 use super::actions::Act;
+use super::extras::{ActWith, Extra};
+use super::list::has_wanted_key;
 use crate::base::error::{Error, Result};
-use crate::base::ids::DeadLetterId;
-use crate::base::keyspace;
+use crate::base::ids::{DeadLetterId, partition_of};
+use crate::base::keyspace::{self, Key};
 use crate::base::records::{DeadLetterRecord, Group};
 use crate::dead_letters::{GroupTotals, read};
 use crate::placement::wire::AsJson;
+use crate::runtime::events::ActionEvent;
 use crate::runtime::topic::Topic;
 use crate::store::TopicId;
 
 /// How many dead letters are acted on in one atomic write.
 const STEP: usize = 1000;
 
+/// What an operator asks for.
+#[derive(Clone)]
+pub(crate) struct Order {
+    pub action: Action,
+    /// Where a redirect publishes.
+    pub target: Option<String>,
+    /// The corrected payload of a retry, or the result of a resolve.
+    pub json: Option<RawJson>,
+}
+
+impl From<Action> for Order {
+    fn from(action: Action) -> Self {
+        Self { action, target: None, json: None }
+    }
+}
+
 /// One request in progress.
 struct Operation<'a> {
     operator: &'a Operator,
     filter: &'a DeadLetterFilter,
     action: Action,
-    /// Where a redirect publishes.
     target: Option<&'a str>,
+    json: Option<&'a RawJson>,
     rights: &'a Rights,
     /// The groups of the dead letters that it has met.
     totals: GroupTotals,
     /// Each subscription's event, which is rewritten as its count grows.
-    events: HashMap<LaneId, (Event, u64)>,
+    events: HashMap<LaneId, ActionEvent>,
     count: u64,
 }
 
@@ -42,15 +61,19 @@ impl Operator {
     pub async fn operate(
         &self,
         filter: &DeadLetterFilter,
-        action: Action,
-        target: Option<&str>,
+        order: &Order,
         rights: &Rights,
     ) -> Result<u64> {
+        let (action, target, json) = (order.action, order.target.as_deref(), order.json.as_ref());
+        if json.is_some() && filter.ids.as_ref().is_none_or(|ids| ids.len() != 1) {
+            return Err(Error::invalid("a payload or a result needs exactly one id in ids"));
+        }
         target.map(|name| self.catalog.topic(name)).transpose()?;
         let has_tests = filter.subscription.is_some()
             || filter.topic.is_some()
             || filter.category.is_some()
-            || filter.cause.is_some();
+            || filter.cause.is_some()
+            || filter.key.is_some();
         // Stats count a dead letter before it is stored. If storing fails, an action finds out later.
         self.flusher.flush_for_reading().await;
 
@@ -59,6 +82,7 @@ impl Operator {
             filter,
             action,
             target,
+            json,
             rights,
             totals: GroupTotals::default(),
             events: HashMap::new(),
@@ -68,19 +92,10 @@ impl Operator {
             (Some(ids), false) => operation.on_ids(ids).await,
             (None, true) => operation.on_matching().await,
             _ => Err(Error::invalid(
-                "give either ids, or one or more of subscription, topic, category and cause",
+                "give either ids, or one or more of subscription, topic, category, cause and key",
             )),
         };
-        // After these failures the last step may or may not be stored, and only its own event can tell.
-        let is_in_doubt = outcome.as_ref().is_err_and(|error| {
-            matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::DiskFull)
-        });
-        let events = operation.events.into_values();
-        for (mut event, count) in events.filter(|(_, count)| *count > 0 && !is_in_doubt) {
-            event.detail["count"] = count.into();
-            event.detail["in_progress"] = false.into();
-            self.events.record(event);
-        }
+        operation.events.values().for_each(|event| self.events.end_action(event, &outcome));
         match (outcome.and(self.flusher.flush().await), operation.count) {
             (Ok(()), count) => Ok(count),
             (Err(error), 0) => Err(error),
@@ -107,6 +122,12 @@ impl Operation<'_> {
         &self.totals.group_of(record).0
     }
 
+    /// The subscription that has been made under the name of a deleted one, if it reads the topic.
+    fn heir(&self, topic: &Topic, name: &str) -> Option<LaneId> {
+        let subscription = self.operator.catalog.subscription(name).ok()?;
+        topic.has_lane(subscription.id).then_some(subscription.id)
+    }
+
     async fn on_ids(&mut self, texts: &[String]) -> Result<()> {
         limits::check_count(
             "the number of ids",
@@ -121,7 +142,10 @@ impl Operation<'_> {
             let record = read::record(&topic.log, id).await?.ok_or_else(missing)?;
             let record = self.totals.cover(&topic.log, id, record).await?.ok_or_else(missing)?;
             self.check_right(&self.group_of(&record).cause.subscription)?;
-            if self.action == Action::Retry && !topic.has_lane(id.lane) {
+            let name = &self.group_of(&record).cause.subscription;
+            let has_taker = topic.has_lane(id.lane)
+                || (self.json.is_none() && self.heir(&topic, name).is_some());
+            if (self.action == Action::Retry || self.json.is_some()) && !has_taker {
                 return Err(subscription_is_gone(&format!("dead letter {text}")));
             }
             let (_, chosen) =
@@ -138,31 +162,39 @@ impl Operation<'_> {
     async fn on_matching(&mut self) -> Result<()> {
         let operator = self.operator;
         self.totals = operator.store.totals().await?;
-        let mut owners = BTreeMap::<(LaneId, TopicId), (u64, u64)>::new();
+        let mut owners = BTreeMap::<(LaneId, TopicId, String), (u64, u64)>::new();
         // What fails while this runs is not what the operator chose.
         let mut newest = 0;
         for group in self.totals.groups().filter(|group| group.passes(self.filter)) {
             self.check_right(&group.cause.subscription)?;
-            let (count, retrying) =
-                owners.entry((group.cause.lane, group.cause.topic)).or_default();
+            let (count, retrying) = owners
+                .entry((group.cause.lane, group.cause.topic, group.cause.subscription.clone()))
+                .or_default();
             *count += group.count;
             *retrying += group.retrying;
             newest = newest.max(group.newest);
         }
         let mut any_owner = owners.is_empty();
-        for ((lane, topic), (count, retrying)) in owners {
+        for ((lane, topic, name), (count, retrying)) in owners {
             let topic = operator.catalog.topic_by_id(topic);
-            let Some(topic) = topic.filter(|it| self.action != Action::Retry || it.has_lane(lane))
-            else {
+            let Some(topic) = topic.filter(|it| {
+                self.action != Action::Retry || it.has_lane(lane) || self.heir(it, &name).is_some()
+            }) else {
                 continue;
             };
             any_owner = true;
-            if self.filter.dry_run {
+            let is_inherited = self.action == Action::Retry && !topic.has_lane(lane);
+            if self.filter.dry_run && self.filter.key.is_none() && !is_inherited {
                 self.count +=
                     count - if self.passes_over_retries(&topic, lane) { retrying } else { 0 };
                 continue;
             }
-            let mut keys = keyspace::dead_letters(lane, topic.log.id).all();
+            let partition =
+                self.filter.key.as_ref().map(|key| partition_of(key, topic.log.partitions));
+            let mut keys = partition
+                .into_iter()
+                .fold(keyspace::dead_letters(lane, topic.log.id), Key::and)
+                .all();
             while !keys.is_empty() {
                 let mut records = Vec::new();
                 for (key, sealed) in operator.services.scan(&mut keys, STEP).await? {
@@ -171,6 +203,7 @@ impl Operation<'_> {
                     if record.ordinal <= newest
                         && let Some(record) = self.totals.cover(&topic.log, id, record).await?
                         && self.group_of(&record).passes(self.filter)
+                        && has_wanted_key(self.filter, &topic.log, id).await?
                     {
                         records.push((id, record));
                     }
@@ -195,27 +228,44 @@ impl Operation<'_> {
         if self.passes_over_retries(topic, lane) {
             records.retain(|(_, record)| !record.retrying);
         }
-        if self.filter.dry_run || records.is_empty() {
+        let Some((first, record)) = records.first() else { return Ok(()) };
+        let (operator, dry_run) = (self.operator, self.filter.dry_run);
+        let name = self.group_of(record).cause.subscription.clone();
+        let extra = match (self.action, self.json) {
+            (Action::Retry, Some(payload)) => {
+                Some(Extra::Copy(operator.actions.corrected_copy(topic, *first, payload).await?))
+            }
+            (_, Some(result)) => {
+                result.check_as_result()?;
+                Some(Extra::Result(result.text().to_owned()))
+            }
+            (Action::Retry, None) if !topic.has_lane(lane) => {
+                self.heir(topic, &name).map(|lane| Extra::Heir { lane, dry_run })
+            }
+            (_, None) => None,
+        };
+        // Only a partition's owner knows which dead letters an heir can take.
+        if dry_run && !matches!(extra, Some(Extra::Heir { .. })) {
             self.count += records.len() as u64;
             return Ok(());
         }
-        let operator = self.operator;
         let ids: Vec<_> = records.iter().map(|(id, _)| *id).collect();
-        if !self.events.contains_key(&lane) {
-            let owner = &self.group_of(&records[0].1).cause.subscription;
-            let event = operator.events.stamp(self.event().about(owner));
-            self.events.insert(lane, (event, 0));
-        }
-        let Some((event, done)) = self.events.get_mut(&lane) else { return Ok(()) };
+        let first_form = self.event().about(&name);
+        let event =
+            self.events.entry(lane).or_insert_with(|| operator.events.begin_action(first_form));
         // Partitions take turns, since each rewrites the one event together with its own changes.
         for ids in ids.chunk_by(|a, b| a.position.partition == b.position.partition) {
-            event.detail["count"] = (*done).into();
             let target = self.target.map(str::to_owned);
-            let act = Act { action: self.action, target, event: AsJson(event.clone()) };
+            let act = Act { action: self.action, target, event: AsJson(event.so_far()) };
             let part = vec![(ids[0].position.partition_id(), ids.to_vec())];
-            for outcome in operator.router.run_at_owners(&operator.actions, &act, part).await {
+            let Operator { router, actions, .. } = operator;
+            let outcomes = match extra.clone() {
+                Some(extra) => router.run_at_owners(actions, &ActWith(act, extra), part).await,
+                None => router.run_at_owners(actions, &act, part).await,
+            };
+            for outcome in outcomes {
                 let (changed, stopped) = outcome?;
-                *done += changed;
+                event.add(if dry_run { 0 } else { changed });
                 self.count += changed;
                 stopped.map_or(Ok(()), Err)?;
             }
@@ -230,9 +280,13 @@ impl Operation<'_> {
             Action::Discard => EventType::DeadLettersDiscarded,
             Action::Redirect => EventType::DeadLettersRedirected,
         };
-        let DeadLetterFilter { ids, topic, category, cause, .. } = self.filter;
+        let DeadLetterFilter { ids, topic, category, cause, key, .. } = self.filter;
         let ids = ids.as_ref().map(|ids| &ids[..ids.len().min(20)]);
-        let mut detail = json!({"in_progress": true, "ids": ids, "topic": topic, "category": category, "cause": cause, "to": self.target});
+        let mut detail = json!({"ids": ids, "topic": topic, "category": category, "cause": cause, "to": self.target});
+        // An event outlives an erase, so it has no key.
+        detail["by_key"] = key.as_ref().map(|_| true).into();
+        detail["corrected"] =
+            self.json.filter(|_| self.action == Action::Retry).map(|_| true).into();
         if let Some(fields) = detail.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
         }
@@ -242,6 +296,6 @@ impl Operation<'_> {
 
 fn subscription_is_gone(whose: &str) -> Error {
     Error::conflict(format!(
-        "the subscription of {whose} was deleted, so there is none to retry with"
+        "the subscription of {whose} was deleted; one that is made under its name, on its topic, can retry them as they are"
     ))
 }

@@ -9,7 +9,7 @@ use crate::base::keyspace::LaneRecord;
 use crate::runtime::partition::{Machine, Partition, lanes_with_records};
 use crate::store::WriteBatch;
 
-/// Deletes the failures and results of some sequences, and the pages that lie wholly among them.
+/// Deletes the failures, results and cancellings of some sequences, and the pages that lie wholly among them.
 pub(super) async fn forget(
     partition: &Partition,
     gaps: &[Range<Sequence>],
@@ -25,8 +25,10 @@ pub(super) async fn forget(
             from = to + 1;
         }
     }
+    partition.update(|machine| gaps.iter().for_each(|gap| machine.forget_cancelled(gap.clone())));
     batch.fences.push(partition.fence());
-    let of_messages = [LaneRecord::Failure, LaneRecord::Result].map(|kind| (kind, gaps));
+    let of_messages =
+        [LaneRecord::Failure, LaneRecord::Result, LaneRecord::Cancelled].map(|kind| (kind, gaps));
     for (kind, ranges) in of_messages.into_iter().chain([(LaneRecord::ClosedPage, &pages[..])]) {
         if ranges.is_empty() {
             continue;

@@ -5,16 +5,20 @@
 
 mod list;
 mod outboxes;
+mod running;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use penstock_core::api::{Event, EventType};
+use penstock_core::api::{ErrorKind, Event, EventType};
 use penstock_core::delivery::Millis;
 use serde_json::Value;
 
+pub(crate) use running::{ActionEvent, with_more};
+
 use outboxes::Outboxes;
+use running::Running;
 
 use super::catalog::Catalog;
 use super::partition::CommitQueue;
@@ -47,6 +51,7 @@ pub(crate) struct Events {
     sealer: Sealer,
     inner: Mutex<Inner>,
     pub outboxes: Outboxes,
+    pub running: Running,
 }
 
 #[derive(Default)]
@@ -82,6 +87,7 @@ impl Events {
             commits,
             inner: Mutex::default(),
             outboxes: Outboxes::default(),
+            running: Running::default(),
         }
     }
 
@@ -109,6 +115,19 @@ impl Events {
             event.at = timestamp(clock.stamper()(number >> LOW_BITS).min(number >> LOW_BITS));
         }
         event
+    }
+
+    /// Begins the event of a bulk action. Nothing is stored until a step changes something.
+    pub fn begin_action(&self, event: Event) -> ActionEvent {
+        self.running.begin(self.stamp(event))
+    }
+
+    /// Adds an action's last word to the next write. After some failures its last step may or may not
+    /// be stored, and only that step's own event can tell.
+    pub fn end_action<T>(&self, action: &ActionEvent, outcome: &Result<T>) {
+        let kind = outcome.as_ref().err().map(|error| error.kind());
+        let is_in_doubt = matches!(kind, Some(ErrorKind::Unavailable | ErrorKind::DiskFull));
+        action.finished().filter(|_| !is_in_doubt).into_iter().for_each(|event| self.record(event));
     }
 
     /// Adds an event to the next write. One that is stamped already replaces its earlier self.

@@ -29,10 +29,10 @@ impl Partition {
         Ok(())
     }
 
-    /// As [`Self::update_with_page`], for work that may give an event. That is stored only if the changes are.
+    /// As [`Self::update_with_page`], for several lanes, and work that may give an event. That is stored only if the changes are.
     pub async fn update_and_record(
         &self,
-        lane: LaneId,
+        lanes: &[LaneId],
         page: PageNumber,
         work: impl FnOnce(&mut Machine) -> Option<Event>,
     ) -> Result<()> {
@@ -43,7 +43,7 @@ impl Partition {
             inner.events.extend(work(&mut inner.machine));
             Ok(())
         };
-        self.update_inner_with_page(&[lane], page, work).await?
+        self.update_inner_with_page(lanes, page, work).await?
     }
 
     pub(super) async fn update_inner_with_page<T>(

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use penstock_core::delivery::{Cursor, LaneId, LaneOrigin};
+use penstock_core::delivery::{Cursor, LaneId, LaneOrigin, Sequences};
 
 use crate::base::error::{Error, Result};
 use crate::base::keyspace::{CURSOR, Key, LaneRecord, last_numbers};
@@ -13,6 +13,7 @@ use crate::store::PartitionExtent;
 #[derive(Default)]
 pub(crate) struct StoredPartition {
     pub cursor: Option<Cursor>,
+    pub cancelled: Sequences,
     /// The lanes that were awake.
     pub origins: HashMap<LaneId, LaneOrigin>,
 }
@@ -57,6 +58,14 @@ pub(crate) async fn stored_partitions(
         origin.add_page(page_number, &page).map_err(|error| damage(log, number, error))
     };
     log.services.scan_all(records(LaneRecord::LivePage), add_page).await?;
+    if found.values().any(|partition| partition.cursor.is_some_and(|it| it.has_cancelled)) {
+        let add_cancelled = |key: &[u8], _| {
+            let (number, _, sequence) = LaneRecord::parts(key);
+            found.entry(number).or_default().cancelled.insert(sequence);
+            Ok(())
+        };
+        log.services.scan_all(records(LaneRecord::Cancelled), add_cancelled).await?;
+    }
     Ok(found)
 }
 

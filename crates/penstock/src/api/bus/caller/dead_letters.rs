@@ -4,11 +4,12 @@ use std::fmt::Display;
 
 use penstock_core::access::{Kind, Operation};
 use penstock_core::api::Action::{self, Operate, Publish, Read};
-use penstock_core::api::{Cause, DeadLetter, DeadLetterFilter, Page, Paging, Result};
+use penstock_core::api::{Cause, DeadLetter, DeadLetterFilter, Page, Paging, RawJson, Result};
 use penstock_core::delivery;
 
 use super::{Caller, NO_NAME};
 use crate::base::message::StoredMessage;
+use crate::ops::dead_letters::Order;
 
 /// An action is refused, with nothing changed, if it chooses a dead letter of a subscription that
 /// the token may not operate.
@@ -46,38 +47,45 @@ impl<R: Display> Caller<R> {
         self.run(Operation::GetDeadLetter, NO_NAME, work).await
     }
 
-    /// Gives dead letters back to their subscriptions.
-    pub async fn retry_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
-        self.operate(filter, delivery::Action::Retry, None).await
+    /// Gives dead letters back to their subscriptions, or one with a corrected payload.
+    pub async fn retry_dead_letters(
+        &self,
+        filter: &DeadLetterFilter,
+        payload: Option<RawJson>,
+    ) -> Result<u64> {
+        self.operate(filter, Order { json: payload, ..delivery::Action::Retry.into() }).await
     }
 
-    /// Says that dead letters were handled by other means.
-    pub async fn resolve_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
-        self.operate(filter, delivery::Action::Resolve, None).await
+    /// Says that dead letters were handled by other means, or one with a result.
+    pub async fn resolve_dead_letters(
+        &self,
+        filter: &DeadLetterFilter,
+        result: Option<RawJson>,
+    ) -> Result<u64> {
+        self.operate(filter, Order { json: result, ..delivery::Action::Resolve.into() }).await
     }
 
     /// Drops dead letters.
     pub async fn discard_dead_letters(&self, filter: &DeadLetterFilter) -> Result<u64> {
-        self.operate(filter, delivery::Action::Discard, None).await
+        self.operate(filter, delivery::Action::Discard.into()).await
     }
 
     /// Moves dead letters to a topic that the token may publish to.
     pub async fn redirect_dead_letters(&self, filter: &DeadLetterFilter, to: &str) -> Result<u64> {
-        self.operate(filter, delivery::Action::Redirect, Some(to)).await
+        self.operate(
+            filter,
+            Order { target: Some(to.to_owned()), ..delivery::Action::Redirect.into() },
+        )
+        .await
     }
 
-    async fn operate(
-        &self,
-        filter: &DeadLetterFilter,
-        action: delivery::Action,
-        to: Option<&str>,
-    ) -> Result<u64> {
+    async fn operate(&self, filter: &DeadLetterFilter, order: Order) -> Result<u64> {
         let work = || async {
             self.check_filter(Operate, filter.subscription.as_deref())?;
-            if let Some(topic) = to {
+            if let Some(topic) = &order.target {
                 self.rights.check(Publish, Kind::Topic, topic)?;
             }
-            self.bus.operate_within(self.rights.clone(), filter, action, to).await
+            self.bus.operate_within(self.rights.clone(), filter, order).await
         };
         self.run(Operation::ActOnDeadLetters, NO_NAME, work).await
     }
