@@ -22,7 +22,9 @@ BEYOND_SCHEMAS = [
     r"webhook\.(ca_pem|pins)",
     r"secret must be whsec_",
     # It relates several fields.
-    r"delay cannot go with a key",
+    r"(delay|deliver_at) cannot go with a key",
+    r"delay or deliver_at, not both",
+    r"would run out before it is delivered",
     r"the range is backwards",
     r"needs the envelope format",
     r"cannot be its own prerequisite",

@@ -23,6 +23,7 @@ pub struct Failure {
 enum Kind {
     Failed,
     Usage,
+    Drift,
     OutputClosed,
 }
 
@@ -35,6 +36,16 @@ impl Failure {
     /// The command line is wrong: exit code 2.
     pub fn usage(message: impl Display) -> Self {
         Self { kind: Kind::Usage, ..Self::new(message) }
+    }
+
+    /// A dry run has found and shown a difference: nothing more is said, and the code is 3.
+    pub fn drift() -> Self {
+        Self { kind: Kind::Drift, ..Self::new("") }
+    }
+
+    /// Whether it is only that nobody reads stdout any longer.
+    pub fn is_output_closed(&self) -> bool {
+        self.kind == Kind::OutputClosed
     }
 
     /// The reader of stdout has had enough, as `head` does: nothing is said, and the code is 0.
@@ -78,8 +89,10 @@ impl Failure {
 
     /// Writes it to stderr.
     pub fn report(self) -> ExitCode {
-        if self.kind == Kind::OutputClosed {
-            return ExitCode::SUCCESS;
+        match self.kind {
+            Kind::OutputClosed => return ExitCode::SUCCESS,
+            Kind::Drift => return ExitCode::from(3),
+            Kind::Failed | Kind::Usage => {}
         }
         output::status(format_args!("error: {self}"));
         self.notes.iter().for_each(output::status);

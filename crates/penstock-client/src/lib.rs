@@ -33,6 +33,7 @@ mod connector;
 mod consume;
 mod controls;
 mod dead_letters;
+mod deletions;
 mod events;
 mod manifest;
 mod publish;

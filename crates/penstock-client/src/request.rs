@@ -22,6 +22,8 @@ pub(crate) struct Request {
     pub repeatable: bool,
     /// Whether a `PUT` must not replace anything.
     pub create_only: bool,
+    /// Whether a `DELETE` asks for a reply with a body.
+    pub prefers_report: bool,
     /// How long the server may hold it by design.
     pub wait: Duration,
 }
@@ -40,7 +42,15 @@ impl Request {
         }
         let repeatable = method != Method::POST;
         let (body, wait) = (Bytes::new(), Duration::ZERO);
-        Ok(Self { method, target, body, repeatable, create_only: false, wait })
+        Ok(Self {
+            method,
+            target,
+            body,
+            repeatable,
+            create_only: false,
+            prefers_report: false,
+            wait,
+        })
     }
 
     pub fn query(mut self, name: &str, value: Option<impl Display>) -> Self {

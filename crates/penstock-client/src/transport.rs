@@ -132,6 +132,9 @@ impl Transport {
         } else if !request.body.is_empty() {
             builder = builder.header(CONTENT_TYPE, "application/json");
         }
+        if request.prefers_report {
+            builder = builder.header("prefer", "return=representation");
+        }
         if request.create_only {
             builder = builder.header(IF_NONE_MATCH, "*");
         }

@@ -11,6 +11,7 @@ mod consume;
 mod demo;
 mod dlq;
 mod events;
+mod export;
 mod key;
 mod publish;
 mod replay;
@@ -31,6 +32,7 @@ pub enum Command {
     Topic(topic::Args),
     Sub(Box<sub::Args>),
     Apply(apply::Args),
+    Export(export::Args),
     Publish(publish::Args),
     Cancel(cancel::Args),
     Consume(consume::Args),
@@ -57,6 +59,7 @@ impl Command {
             Self::Topic(args) => topic::run(args),
             Self::Sub(args) => sub::run(*args),
             Self::Apply(args) => apply::run(args),
+            Self::Export(args) => export::run(args),
             Self::Publish(args) => publish::run(args),
             Self::Cancel(args) => cancel::run(args),
             Self::Consume(args) => consume::run(args),

@@ -138,8 +138,9 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
             done(client.patch_topic(&name, &patch).await?, "updated")
         }
         Action::Delete { name, force } => {
-            let deleted = client.delete_topic(&name, force).await;
-            deleted.map_err(Failure::hinting(ErrorKind::Conflict, "--force deletes them too"))?;
+            let deleted = client.delete_topic_reporting(&name, force).await;
+            let hint = Failure::hinting(ErrorKind::Conflict, "--force deletes them too");
+            deleted.map_err(hint)?.iter().flat_map(|it| &it.warnings).for_each(output::warn);
             if json { Ok(()) } else { output::line(format!("Topic {name} is deleted.")) }
         }
     }

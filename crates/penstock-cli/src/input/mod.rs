@@ -8,6 +8,7 @@ mod values;
 mod tests;
 
 use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use penstock_core::limits;
@@ -26,16 +27,19 @@ pub fn parse_header(text: &str) -> Result<(String, String), String> {
 
 /// Reads a small text file.
 pub fn read_text(path: &Path) -> Outcome<String> {
-    let read = || {
-        let mut text = text::Text::new(File::open(path).map_err(Failure::new)?);
-        while text.fill()? {
-            if text.window().len() > 1 << 20 {
-                return Err(Failure::new("the file is over 1 MiB"));
-            }
+    let text = File::open(path).map_err(Failure::new).and_then(|file| read_all_text(file, 1));
+    text.map_err(|failure| failure.at(path.display()))
+}
+
+/// Reads text to its end, unless there is too much of it.
+pub fn read_all_text(source: impl Read, most_mib: usize) -> Outcome<String> {
+    let mut text = text::Text::new(source);
+    while text.fill()? {
+        if text.window().len() > most_mib << 20 {
+            return Err(Failure::new(format!("the file is over {most_mib} MiB")));
         }
-        Ok(text.window().to_owned())
-    };
-    read().map_err(|failure| failure.at(path.display()))
+    }
+    Ok(text.window().to_owned())
 }
 
 /// Reads a file that holds one JSON document.

@@ -11,10 +11,13 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::source::Keys;
+use super::variables::first_missing;
 use super::{ManifestFile, SUBSCRIPTIONS, TOPICS};
 use crate::failure::{Failure, Outcome};
+use crate::output;
 
-const LAYOUT: &str = "a file has tables such as [topics.orders] and [subscriptions.charge]";
+pub(super) const LAYOUT: &str =
+    "a file has tables such as [topics.orders] and [subscriptions.charge]";
 
 impl ManifestFile {
     pub(super) fn read_tables(&mut self) -> Outcome<Manifest> {
@@ -28,10 +31,6 @@ impl ManifestFile {
         let mut manifest = Manifest::default();
         manifest.topics = self.section(TOPICS, &TopicSettings::default())?;
         manifest.subscriptions = self.section(SUBSCRIPTIONS, &subscription)?;
-        if manifest == Manifest::default() {
-            let failure = Failure::new("the file has no topic or subscription").hint(LAYOUT);
-            return Err(failure.at(self.path.display()));
-        }
         Ok(manifest)
     }
 
@@ -84,6 +83,17 @@ impl ManifestFile {
         let setting = if keys.len() == 3 { keys[2].clone() } else { String::new() };
         let inner: Vec<(String, &mut Value)> = match value {
             Value::String(text) => {
+                if self.may_lack_secrets
+                    && let Some(stand_in) = stand_in_for_secret(keys)
+                    && let Some(variable) = first_missing(text)
+                {
+                    let place = keys.join(".");
+                    output::warn(format_args!(
+                        "{place} is not compared, since {variable} is not set"
+                    ));
+                    *value = stand_in;
+                    return Ok(());
+                }
                 let resolved = self.variables.expand(text).and_then(|it| self.text(&setting, it));
                 *value = resolved.map_err(|failure| self.locate(keys, failure))?;
                 return Ok(());
@@ -134,6 +144,15 @@ impl ManifestFile {
                 _ => self.locate(&keys, failure),
             }
         })
+    }
+}
+
+/// What leaves a setting as the bus has it, if that setting is a secret.
+fn stand_in_for_secret(keys: &[String]) -> Option<Value> {
+    match Vec::from_iter(keys.iter().map(String::as_str))[..] {
+        [SUBSCRIPTIONS, _, "secret"] => Some(Value::Null),
+        [SUBSCRIPTIONS, _, "webhook", "headers", _] => Some(WebhookSettings::REDACTED.into()),
+        _ => None,
     }
 }
 

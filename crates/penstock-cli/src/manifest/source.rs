@@ -99,7 +99,9 @@ impl Reader {
             DeValue::Boolean(flag) => (*flag).into(),
             DeValue::Datetime(time) => time.to_string().into(),
             DeValue::Integer(it) => {
-                i64::from_str_radix(it.as_str(), it.radix()).map_err(|_| out_of_range())?.into()
+                // Counts go up to `u64::MAX`, which is beyond what TOML promises.
+                let number = i128::from_str_radix(it.as_str(), it.radix()).ok();
+                number.and_then(Number::from_i128).ok_or_else(out_of_range)?.into()
             }
             DeValue::Float(it) => {
                 it.as_str().parse().ok().and_then(Number::from_f64).ok_or_else(out_of_range)?.into()

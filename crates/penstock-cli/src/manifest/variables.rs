@@ -52,6 +52,18 @@ impl Variables {
     }
 }
 
+/// The first variable in a string that has no value.
+pub fn first_missing(text: &str) -> Option<String> {
+    let starts = text.match_indices("${").filter(|(at, _)| !text[..*at].ends_with('$'));
+    let names = starts.filter_map(|(at, _)| Some(text[at + 2..].split_once('}')?.0));
+    names.filter(|name| is_name(name)).find(|name| value_of(name).is_err()).map(str::to_owned)
+}
+
+/// Writes text so that expanding it gives it back.
+pub fn escape(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
 fn is_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

@@ -55,8 +55,9 @@ const ROUTES: &[(&str, Open, &str)] = &[
     (
         "POST /v1/apply",
         Holding(Subscribe),
-        r#"{"subscriptions": {"s": {"topics": ["orders"]}}, "dry_run": true}"#,
+        r#"{"subscriptions": {"s": {"topics": ["orders"], "replay_rate": 1}}}"#,
     ),
+    ("GET /v1/export", ToAnyToken, ""),
     ("GET /v1/dead-letters", ToAnyToken, ""),
     ("GET /v1/dead-letters/causes", ToAnyToken, ""),
     ("GET /v1/dead-letters/{id}", Holding(Read), ""),

@@ -132,3 +132,25 @@ async fn a_count_may_be_written_with_a_point_but_an_object_not_as_an_array() {
     let pull = r#"{"max": 5.0, "wait": "0s"}"#;
     assert_eq!(server.request("POST", "/v1/subscriptions/s/pull", pull).await.status, 200);
 }
+
+#[tokio::test]
+async fn a_manifest_has_room_for_thousands_of_webhooks_and_names_the_one_at_fault() {
+    let server = Server::with_t().await;
+    let manifest = |count, settings: &Value| {
+        let all = (0..count).map(|n| (format!("n{n}"), settings.clone()));
+        json!({"dry_run": true, "subscriptions": serde_json::Map::from_iter(all)})
+    };
+    let webhook = json!({"url": server.url, "headers": {"a": "x".repeat(200)}});
+    let mut large = manifest(10_000, &json!({"topics": ["t"], "webhook": webhook}));
+    large["subscriptions"]["n9999"]["retry"] = json!({"attempts": 1});
+    server.send("POST /v1/apply", large).await.refused(400, "subscriptions.n9999.retry.attempts");
+    for (body, status, phrase) in [
+        (manifest(20_001, &json!({})), 413, "20000 subscriptions"),
+        (manifest(1, &json!({"after": vec![0; 200_001]})), 413, "200000 JSON values"),
+        (manifest(1, &json!([])), 400, "must be an object"),
+        (json!({"subscriptions": []}), 400, "subscriptions"),
+        (json!({"prun": true}), 400, "prun"),
+    ] {
+        server.send("POST /v1/apply", body).await.refused(status, phrase);
+    }
+}

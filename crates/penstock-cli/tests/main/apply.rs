@@ -10,7 +10,7 @@ use crate::fixtures::quick;
 use crate::harness::{Ended, Process, Server, penstock};
 use crate::receiver::Receiver;
 
-const SECRET: &str = "whsec_YSBzZWNyZXQgdGhhdCBhIHRlc3QgY2hvc2U=";
+pub const SECRET: &str = "whsec_YSBzZWNyZXQgdGhhdCBhIHRlc3QgY2hvc2U=";
 /// Each table names what comes only later, in the file and in the alphabet.
 const FLOW: &str = r#"
 [subscriptions.audit]
@@ -34,7 +34,12 @@ ordered = true
 max_bytes = "1GiB"
 "#;
 
-fn apply(server: &Server, text: impl AsRef<[u8]>, flags: &[&str], env: &[(&str, &str)]) -> Ended {
+pub fn apply(
+    server: &Server,
+    text: impl AsRef<[u8]>,
+    flags: &[&str],
+    env: &[(&str, &str)],
+) -> Ended {
     fs::write(server.path("bus.toml"), text).unwrap();
     let mut command = server.command(&["apply", "bus.toml"]);
     Process::spawn(command.args(flags).envs(env.iter().copied())).finish()

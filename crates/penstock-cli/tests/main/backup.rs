@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::fixtures::quick;
 use crate::folders::files;
-use crate::harness::{Server, eventually};
+use crate::harness::{Process, Server, eventually};
 
 const RESTORE: [&str; 6] = ["restore", "b", "--data", "new/data", "--key-file", "data/master.key"];
 
@@ -183,4 +183,27 @@ async fn a_rotated_key_opens_the_same_data_and_a_wrong_one_changes_nothing() {
     fs::copy(server.path("b"), server.path("data/master.key")).unwrap();
     server.restart();
     server.take(3).await;
+}
+
+#[tokio::test]
+async fn a_backup_goes_through_pipes_and_half_of_one_is_a_failure_at_either_end() {
+    let mut server = Server::start().with_orders(quick()).await;
+    server.publish_numbers(5000, None).await;
+    let back_up_to = |stdout: std::process::Stdio| {
+        Process::spawn_with(&mut server.command(&["backup", "-"]), |it| it.stdout(stdout)).finish()
+    };
+    let file = fs::File::create(server.path("b")).unwrap();
+    back_up_to(file.into()).failed(0, &["5000 messages", "to stdout"]);
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    back_up_to(writer.into()).failed(1, &["not a backup"]);
+
+    let backup = fs::read(server.path("b")).unwrap();
+    let restore = RESTORE.map(|word| if word == "b" { "-" } else { word });
+    server
+        .cli_with_input(&restore, &backup[..backup.len() / 2])
+        .failed(1, &["cannot restore stdin"]);
+    server.cli_with_input(&restore, &backup).succeeded();
+    server.switch_to("new/data");
+    assert_eq!(server.stored().await, 5000);
 }

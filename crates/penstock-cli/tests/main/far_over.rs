@@ -132,7 +132,8 @@ async fn a_body_with_no_end_or_a_huge_declared_length_is_413_on_every_route() {
     routes.push((PUBLISH, "ce-id: 1".to_owned(), MIB));
     routes.extend([ONE_EVENT, EVENTS].map(|it| (PUBLISH, format!("{}: {}", it.0, it.1), 32 * MIB)));
     routes.extend([BATCH, PULL, ACK].map(|line| (line, "accept: */*".to_owned(), 32 * MIB)));
-    routes.extend(SETTINGS.map(|(line, _)| (line, "accept: */*".to_owned(), 2 * MIB)));
+    let limit_of = |line| if line == "POST /v1/apply" { 4 * MIB } else { 2 * MIB };
+    routes.extend(SETTINGS.map(|(line, _)| (line, "accept: */*".to_owned(), limit_of(line))));
     for (line, header, limit) in routes {
         let server = Arc::clone(&crowd.server);
         requests.spawn(async move {

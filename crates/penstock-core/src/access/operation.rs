@@ -35,6 +35,8 @@ pub enum Operation {
     Skip,
     GetSubscriber,
     Apply,
+    DryRunApply,
+    Export,
 
     ListDeadLetters,
     ListCauses,
@@ -64,6 +66,8 @@ pub enum Need {
     Named(Action, Kind),
     /// The action on something. The bus finds what the request touches, and checks that.
     Touched(Action, Kind),
+    /// As `Touched`, or else `inspect` on something.
+    TouchedOrInspected(Action, Kind),
     /// The action on `*`.
     Everywhere(Action),
 }
@@ -71,7 +75,7 @@ pub enum Need {
 impl Operation {
     /// What it needs.
     pub const fn need(self) -> Need {
-        use Need::{Everywhere, Named, Token, Touched};
+        use Need::{Everywhere, Named, Token, Touched, TouchedOrInspected};
         match self {
             Self::ListTopics => Token,
             Self::GetTopic => Named(Inspect, Topic),
@@ -89,6 +93,8 @@ impl Operation {
             Self::Pull | Self::Settle => Named(Consume, Subscription),
             Self::GetSubscriber => Touched(Inspect, Subscription),
             Self::Apply => Touched(Subscribe, Subscription),
+            Self::DryRunApply => TouchedOrInspected(Subscribe, Subscription),
+            Self::Export => Token,
 
             Self::ListDeadLetters | Self::ListCauses => Token,
             Self::GetDeadLetter => Touched(Read, Subscription),
@@ -110,6 +116,13 @@ impl Rights {
             Need::Token => Ok(()),
             Need::Named(action, kind) => self.check(action, kind, name),
             Need::Touched(action, kind) => self.check_somewhere(action, kind),
+            Need::TouchedOrInspected(action, kind) => {
+                let may_inspect = |kind| self.check_somewhere(Inspect, kind).is_ok();
+                if may_inspect(Topic) || may_inspect(Subscription) {
+                    return Ok(());
+                }
+                self.check_somewhere(action, kind)
+            }
             Need::Everywhere(action) => self.check_everywhere(action),
         }
     }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
-use super::{SubscriptionSettings, TopicSettings};
+use super::{SubscriptionSettings, TopicSettings, WebhookSettings};
 
-/// Topics and subscriptions as they should be. Those that it does not name are left alone.
+/// Topics and subscriptions as they should be. Those that it does not name are its orphans.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -20,8 +20,12 @@ pub struct Manifest {
     pub subscriptions: BTreeMap<String, SubscriptionSettings>,
     /// Whether only to check it, and report what would change.
     pub dry_run: bool,
-    /// Whether to remove a prerequisite even while messages wait for it, which releases them.
+    /// Whether to remove a prerequisite even while messages wait for it, which releases them. It
+    /// also lets `prune` delete more than the manifest names, or a topic with unsettled messages.
     pub force: bool,
+    /// Whether to delete the orphans that the token may both inspect and delete, apart from those
+    /// that a remaining subscription names.
+    pub prune: bool,
 }
 
 impl Manifest {
@@ -39,7 +43,45 @@ impl Manifest {
         self
     }
 
-    setters!(dry_run: bool, force: bool);
+    setters!(dry_run: bool, force: bool, prune: bool);
+
+    /// Its JSON without whatever has its default, which is a fraction of the size.
+    #[doc(hidden)]
+    pub fn to_brief_json(&self) -> Value {
+        let blank_topic = json!(TopicSettings::default());
+        let blank_subscription = json!(SubscriptionSettings::default());
+        let blank_webhook = json!(WebhookSettings::default());
+        let mut brief = json!({"topics": {}, "subscriptions": {}});
+        for (name, settings) in &self.topics {
+            brief["topics"][name] = without_defaults(json!(settings), &blank_topic);
+        }
+        for (name, settings) in &self.subscriptions {
+            let mut settings = without_defaults(json!(settings), &blank_subscription);
+            if let Some(webhook) = settings.get_mut("webhook") {
+                *webhook = without_defaults(webhook.take(), &blank_webhook);
+            }
+            brief["subscriptions"][name] = settings;
+        }
+        let flags = [("dry_run", self.dry_run), ("force", self.force), ("prune", self.prune)];
+        for (flag, _) in flags.into_iter().filter(|(_, is_set)| *is_set) {
+            brief[flag] = true.into();
+        }
+        brief
+    }
+}
+
+fn without_defaults(value: Value, defaults: &Value) -> Value {
+    match (value, defaults) {
+        (Value::Object(members), Value::Object(defaults)) => {
+            let brief = |(name, value): (String, Value)| match defaults.get(&name) {
+                Some(default) if *default == value => None,
+                Some(default) => Some((name, without_defaults(value, default))),
+                None => Some((name, value)),
+            };
+            members.into_iter().filter_map(brief).collect::<Map<_, _>>().into()
+        }
+        (value, _) => value,
+    }
 }
 
 /// What applying a [`Manifest`] did, or in a dry run would do.
@@ -51,6 +93,42 @@ pub struct Applied {
     pub topics: Vec<Change>,
     /// One for each of its subscriptions, prerequisites first.
     pub subscriptions: Vec<Change>,
+    /// The topics that it leaves out, by name, of those that the token may inspect.
+    #[serde(default)]
+    pub orphaned_topics: Vec<Orphan>,
+    /// The subscriptions that it leaves out and the token may inspect, dependents first.
+    #[serde(default)]
+    pub orphaned_subscriptions: Vec<Orphan>,
+    /// What there is to say of the manifest as a whole.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// A topic or subscription that a [`Manifest`] leaves out.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Orphan {
+    /// Its name.
+    pub name: String,
+    /// Whether `prune` deleted it, or in a dry run would.
+    pub deleted: bool,
+    /// Its unsettled messages. A topic's are counted once for each subscription, and only if it is
+    /// to be deleted.
+    pub backlog: Option<u64>,
+    /// What goes with it, or why `prune` keeps it.
+    pub warnings: Vec<String>,
+}
+
+/// What went with a topic or subscription that was deleted.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Deleted {
+    /// The unsettled messages that were dropped. A topic's are counted once for each subscription.
+    pub backlog: u64,
+    /// A sentence, with its count, for the messages, the replays and the edges that were lost.
+    pub warnings: Vec<String>,
 }
 
 /// What became of one topic or subscription.
@@ -64,12 +142,15 @@ pub struct Change {
     pub action: ChangeAction,
     /// The settings that differ from what it had or, if it is new, from the defaults.
     pub differences: Vec<Difference>,
+    /// Settings that are probably not meant, and the edges and replays that the change ends.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 impl Change {
     #[doc(hidden)]
     pub fn new(name: String, action: ChangeAction, differences: Vec<Difference>) -> Self {
-        Self { name, action, differences }
+        Self { name, action, differences, warnings: Vec::new() }
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -28,8 +29,11 @@ pub struct Message {
     pub headers: Vec<(String, String)>,
     /// How long after publishing it is dead-lettered wherever it is still unsettled.
     pub ttl: Option<Duration>,
-    /// How long it is kept back. It cannot be combined with a key.
+    /// How long it is kept back. It cannot be combined with a key, and must end before the `ttl`.
     pub delay: Option<Duration>,
+    /// The time until which it is kept back, by the bus's clock, in place of `delay`. A time in the
+    /// past means now.
+    pub deliver_at: Option<Timestamp>,
     /// Publishing the same key and idempotency key again stores nothing.
     pub idempotency_key: Option<String>,
     /// A W3C trace context to carry to its deliveries. A malformed one is ignored.
@@ -47,6 +51,7 @@ impl Message {
             headers: Vec::new(),
             ttl: None,
             delay: None,
+            deliver_at: None,
             idempotency_key: None,
             traceparent: None,
         }
@@ -84,6 +89,7 @@ impl Message {
         event_type: impl Into<String> => Some,
         ttl: Duration => Some,
         delay: Duration => Some,
+        deliver_at: Timestamp => Some,
         idempotency_key: impl Into<String> => Some,
         traceparent: impl Into<String> => Some,
     );
@@ -141,12 +147,40 @@ impl Message {
 
     fn validate_times(&self) -> Result<()> {
         self.ttl.map_or(Ok(()), |ttl| limits::check_positive("ttl", ttl))?;
-        let Some(delay) = self.delay.filter(|delay| !delay.is_zero()) else { return Ok(()) };
-        limits::check_duration("delay", delay, Duration::ZERO, limits::DURATION)?;
-        if self.key.is_some() {
-            return Err(Error::invalid("delay cannot go with a key, whose order it would stall"));
+        if self.delay.is_some() && self.deliver_at.is_some() {
+            return Err(Error::invalid("a message has delay or deliver_at, not both"));
         }
-        Ok(())
+        let delay = self.delay.filter(|delay| !delay.is_zero());
+        // A time in the past is refused too, so that the answer does not depend on the clock.
+        if self.key.is_some() && (delay.is_some() || self.deliver_at.is_some()) {
+            let field = if delay.is_some() { "delay" } else { "deliver_at" };
+            let detail = format!("{field} cannot go with a key, whose order it would stall");
+            return Err(Error::invalid(detail));
+        }
+        let Some(delay) = delay else { return Ok(()) };
+        limits::check_duration("delay", delay, Duration::ZERO, limits::DURATION)?;
+        self.check_due_before_expiry("delay", delay)
+    }
+
+    fn check_due_before_expiry(&self, field: &str, delay: Duration) -> Result<()> {
+        let Some(ttl) = self.ttl.filter(|ttl| *ttl <= delay) else { return Ok(()) };
+        let [ttl, delay] = [ttl, delay].map(units::format_duration);
+        Err(Error::invalid(format!(
+            "{field} keeps the message back for {delay}, so its ttl of {ttl} would run out before \
+             it is delivered"
+        )))
+    }
+
+    /// Replaces `deliver_at` with the delay that it means at `now`.
+    #[doc(hidden)]
+    pub fn turn_time_into_delay(&mut self, now: Timestamp) -> Result<()> {
+        let Some(time) = self.deliver_at.take() else { return Ok(()) };
+        let delay = Duration::try_from(time.duration_since(now)).unwrap_or_default();
+        if delay > limits::DURATION {
+            return Err(Error::invalid(format!("deliver_at {time} is over 100 years away")));
+        }
+        self.delay = Some(delay);
+        self.check_due_before_expiry("deliver_at", delay)
     }
 
     fn validate_headers(&self) -> Result<()> {
@@ -192,6 +226,7 @@ impl Message {
         }
         let (ttl, delay) =
             (self.ttl.map(units::format_duration), self.delay.map(units::format_duration));
+        let deliver_at = self.deliver_at.map(|time| time.to_string());
         for (field, text) in [
             (
                 "content_type",
@@ -203,6 +238,7 @@ impl Message {
             ("traceparent", self.traceparent.as_deref()),
             ("ttl", ttl.as_deref()),
             ("delay", delay.as_deref()),
+            ("deliver_at", deliver_at.as_deref()),
         ] {
             text.into_iter().for_each(|text| put(out, &[",\"", field, "\":"], text));
         }

@@ -42,7 +42,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventFilter, EventType};
 pub use jiff::Timestamp;
 pub use list::{Browse, Page, Paging};
-pub use manifest::{Applied, Change, ChangeAction, Difference, Manifest};
+pub use manifest::{Applied, Change, ChangeAction, Deleted, Difference, Manifest, Orphan};
 pub use message::{Message, Published};
 pub use pressure::{Overflow, Pressure, PressureLevel};
 pub use raw_json::RawJson;

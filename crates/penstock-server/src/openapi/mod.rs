@@ -113,6 +113,10 @@ fn token_rule(need: Option<Need>) -> String {
         Need::Touched(action, kind) => {
             format!("Needs `{action}` on each {} that it touches.", noun(kind))
         }
+        Need::TouchedOrInspected(action, kind) => format!(
+            "Needs `{action}` on each {} that it touches. A dry run needs only `inspect`.",
+            noun(kind)
+        ),
         Need::Everywhere(action) => format!("Needs `{action}` on `*`."),
     }
 }

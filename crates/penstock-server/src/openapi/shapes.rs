@@ -132,8 +132,10 @@ struct BatchMessage {
     headers: Option<BTreeMap<String, String>>,
     /// How long until it is dead-lettered wherever it is still unsettled.
     ttl: Option<Duration>,
-    /// How long it is kept back. It cannot go with a key.
+    /// How long it is kept back. It cannot go with a key, and must end before the `ttl`.
     delay: Option<Duration>,
+    /// `delay` as a time, in its place. A time in the past means now.
+    deliver_at: Option<Time>,
     /// Publishing the same key and idempotency key again stores nothing.
     idempotency_key: Option<Label>,
     /// A W3C trace context. A malformed one is ignored.
@@ -213,6 +215,13 @@ pub(crate) struct Resolve {
 #[derive(JsonSchema)]
 pub(crate) struct Count {
     count: u64,
+}
+
+/// Settings by name. Those that have their defaults are left out.
+#[derive(JsonSchema)]
+pub(crate) struct Export {
+    topics: BTreeMap<String, BTreeMap<String, Value>>,
+    subscriptions: BTreeMap<String, BTreeMap<String, Value>>,
 }
 
 /// A subscription's signing secret.

@@ -6,6 +6,7 @@ mod consume;
 mod controls;
 mod dead_letters;
 mod events;
+mod manifest;
 mod messages;
 mod operations;
 mod publish;
@@ -65,7 +66,8 @@ pub(crate) fn all() -> Routes {
     r.add(POST, "/v1/subscriptions/{name}/ack", Settle, consume::settle, about::settle());
     r.add(POST, "/v1/subscriptions/{name}/skip", Skip, controls::skip, about::skip());
     r.add(GET, "/v1/subscribers/{name}", GetSubscriber, subs::subscriber, about::subscriber());
-    r.add(POST, "/v1/apply", Apply, settings::apply, about::apply());
+    r.add(POST, "/v1/apply", DryRunApply, manifest::apply, about::apply());
+    r.add(GET, "/v1/export", Export, manifest::export, about::export());
 
     r.add(GET, "/v1/dead-letters", ListDeadLetters, dead::list, about::list_dead_letters());
     r.add(GET, "/v1/dead-letters/causes", ListCauses, dead::causes, about::causes());

@@ -10,7 +10,7 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use penstock::{Error, ErrorKind, Message, Published, Purpose, Result};
+use penstock::{Error, ErrorKind, Message, Published, Purpose, Result, Timestamp};
 use penstock_core::payload::{JSON_TYPE, without_bom};
 use penstock_core::{limits, plain_batch, units};
 use serde::Deserialize;
@@ -57,6 +57,7 @@ pub(super) fn with_metadata(
     message.event_type = query.take("event_type")?;
     message.ttl = query.read("ttl", units::parse_duration)?;
     message.delay = query.read("delay", units::parse_duration)?;
+    message.deliver_at = query.time("deliver_at")?;
     query.finish()?;
     message.idempotency_key = header("idempotency-key")?.map(str::to_owned);
     message.traceparent = header("traceparent").ok().flatten().map(str::to_owned);
@@ -170,6 +171,7 @@ struct Item<'a> {
     ttl: Option<Duration>,
     #[serde(default, with = "units::optional_duration")]
     delay: Option<Duration>,
+    deliver_at: Option<Timestamp>,
     idempotency_key: Option<String>,
     traceparent: Option<String>,
 }
@@ -204,6 +206,7 @@ impl Item<'_> {
         message.event_type = self.event_type;
         message.ttl = self.ttl;
         message.delay = self.delay;
+        message.deliver_at = self.deliver_at;
         message.idempotency_key = self.idempotency_key;
         message.traceparent = self.traceparent;
         message.headers = self.headers.map(|headers| headers.0).unwrap_or_default();

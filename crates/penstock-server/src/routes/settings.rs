@@ -1,18 +1,17 @@
-//! What `PUT` and `PATCH` mean, for topics and subscriptions alike.
+//! What `PUT`, `PATCH` and `DELETE` mean, for topics and subscriptions alike.
 
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use penstock::{Error, Reservation, Result, SubscriptionSettings, TopicSettings};
+use penstock::{Deleted, Error, Reservation, Result, SubscriptionSettings, TopicSettings};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::body::read_settings;
 use crate::guard::Caller;
-use crate::problem::{Reply, json};
-use crate::request::{NoQuery, from_value, read_known};
+use crate::problem::json;
+use crate::request::{from_value, read_known};
 
 /// What replies add to the settings, so that a reply can be sent back.
 pub(crate) const READ_ONLY: [&str; 7] =
@@ -141,7 +140,12 @@ pub(super) fn saved((info, created): (impl Serialize, bool)) -> Response {
     (if created { StatusCode::CREATED } else { StatusCode::OK }, json(&info)).into_response()
 }
 
-pub(super) async fn apply(State(caller): State<Caller>, _: NoQuery, body: Body) -> Reply {
-    let (manifest, _memory) = read_settings(&caller, body).await?;
-    Ok(json(&caller.apply(from_value(manifest)?).await?))
+/// A deletion has a body only for those who ask, since other clients expect 204.
+pub(super) fn deleted(deleted: &Deleted, headers: &HeaderMap) -> Response {
+    let lines = headers.get_all("prefer").into_iter().filter_map(|line| line.to_str().ok());
+    let mut preferences = lines.flat_map(|line| line.split([',', ';']));
+    if preferences.any(|it| it.trim().eq_ignore_ascii_case("return=representation")) {
+        return json(deleted);
+    }
+    StatusCode::NO_CONTENT.into_response()
 }

@@ -2,11 +2,11 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use penstock::{PauseReply, Secret};
 
-use super::settings::{Edit, Mode, saved};
+use super::settings::{Edit, Mode, deleted, saved};
 use crate::body::read_settings;
 use crate::guard::Caller;
 use crate::problem::{Reply, json};
@@ -47,9 +47,13 @@ async fn save(caller: &Caller, name: &str, force: bool, mode: Mode, body: Body) 
     Ok(saved(caller.edit_subscription(name, force, edit).await?))
 }
 
-pub(super) async fn delete(State(caller): State<Caller>, Name(name): Name, query: Query) -> Reply {
-    caller.delete_subscription(&name, query.force()?).await?;
-    Ok(StatusCode::NO_CONTENT.into_response())
+pub(super) async fn delete(
+    State(caller): State<Caller>,
+    Name(name): Name,
+    query: Query,
+    headers: HeaderMap,
+) -> Reply {
+    Ok(deleted(&caller.delete_subscription(&name, query.force()?).await?, &headers))
 }
 
 pub(super) async fn pause(State(caller): State<Caller>, Name(name): Name, _: NoQuery) -> Reply {

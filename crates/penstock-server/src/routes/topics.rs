@@ -2,10 +2,9 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
+use axum::http::HeaderMap;
 
-use super::settings::{Edit, Mode, saved};
+use super::settings::{Edit, Mode, deleted, saved};
 use crate::guard::Caller;
 use crate::problem::{Reply, json};
 use crate::request::{Name, NoQuery, Query};
@@ -44,7 +43,11 @@ async fn save(caller: &Caller, name: &str, mode: Mode, body: Body) -> Reply {
     Ok(saved(caller.edit_topic(name, |existing| edit.apply(existing)).await?))
 }
 
-pub(super) async fn delete(State(caller): State<Caller>, Name(name): Name, query: Query) -> Reply {
-    caller.delete_topic(&name, query.force()?).await?;
-    Ok(StatusCode::NO_CONTENT.into_response())
+pub(super) async fn delete(
+    State(caller): State<Caller>,
+    Name(name): Name,
+    query: Query,
+    headers: HeaderMap,
+) -> Reply {
+    Ok(deleted(&caller.delete_topic(&name, query.force()?).await?, &headers))
 }

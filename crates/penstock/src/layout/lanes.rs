@@ -28,16 +28,8 @@ pub(crate) struct LaneDiff {
     pub finished: Vec<Arc<ReplayRun>>,
 }
 
-impl LaneDiff {
-    /// The subscriptions and replays that are over.
-    pub fn ended(&self) -> Vec<LaneId> {
-        self.deleted.iter().map(|it| it.id).chain(self.finished.iter().map(|it| it.id)).collect()
-    }
-}
-
 impl LayoutLock<'_> {
-    /// Returns the topics whose lanes have changed.
-    pub async fn update_lanes(&self, diff: &LaneDiff) -> Vec<Arc<Topic>> {
+    pub async fn update_lanes(&self, diff: &LaneDiff) {
         let catalog = &self.layout.catalog;
         let mut touched = HashMap::<TopicId, Vec<&Arc<Subscription>>>::new();
         for subscription in diff.changed.iter().chain(&diff.deleted) {
@@ -51,14 +43,11 @@ impl LayoutLock<'_> {
         for run in diff.started.iter().chain(&diff.finished) {
             run.topics().into_iter().for_each(|id| _ = touched.entry(id).or_default());
         }
-        let mut topics = Vec::new();
         for (id, subscriptions) in touched {
             let Some(topic) = catalog.topic_by_id(id) else { continue };
             let origins = origins(&topic, &subscriptions, diff).await;
             self.change_lanes(&topic, subscriptions, origins);
-            topics.push(topic);
         }
-        topics
     }
 
     /// Makes a topic's lanes for some subscriptions, and for all replays, what those are now.

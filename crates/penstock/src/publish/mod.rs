@@ -61,7 +61,7 @@ impl Publisher {
     pub async fn publish(
         self: &Arc<Self>,
         topic: &str,
-        messages: Vec<Message>,
+        mut messages: Vec<Message>,
         shape: Shape,
         reserved: Option<Reservation>,
     ) -> Result<Vec<Published>> {
@@ -80,6 +80,7 @@ impl Publisher {
                 memory
             }
         };
+        request::turn_times_into_delays(&mut messages, &self.services.clock, shape)?;
         let queue = self.queues.of(&topic, &self.catalog);
         let runs = self.router.placement.keyless_runs(messages.len());
         let runs = runs.min(topic.log.partitions.into());

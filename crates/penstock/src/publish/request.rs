@@ -1,9 +1,11 @@
 //! A publish that has passed its checks, on its way to the log.
 
+use penstock_core::api::Message;
 use penstock_core::delivery::Revision;
 use serde::{Deserialize, Serialize};
 
 use super::prepared::Prepared;
+use crate::base::clock::{Clock, timestamp};
 use crate::base::error::{Error, Result};
 use crate::base::intake::Reservation;
 use crate::base::message::Body;
@@ -20,6 +22,21 @@ impl Shape {
     pub(super) fn locate(self, index: usize, error: Error) -> Error {
         if self == Self::Batch { error.at(format_args!("messages[{index}]")) } else { error }
     }
+}
+
+/// The log and the other nodes know only delays, which no later step of the wall clock can move.
+pub(super) fn turn_times_into_delays(
+    messages: &mut [Message],
+    clock: &Clock,
+    shape: Shape,
+) -> Result<()> {
+    for (index, message) in messages.iter_mut().enumerate() {
+        if message.deliver_at.is_some() {
+            let turned = message.turn_time_into_delay(timestamp(clock.wall_ms()));
+            turned.map_err(|error| shape.locate(index, error.into()))?;
+        }
+    }
+    Ok(())
 }
 
 /// Stands for the settings that decide whether a topic takes a message.

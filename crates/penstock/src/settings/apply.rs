@@ -1,10 +1,11 @@
 //! Applying stored settings. A start, a change made here and a change made on another node all come
 //! this way.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use penstock_core::delivery::Revision;
+use penstock_core::delivery::{LaneId, Revision};
 use penstock_core::routing::Graph;
 use serde::de::DeserializeOwned;
 
@@ -19,7 +20,10 @@ use crate::runtime::selector::SubscriptionConfig;
 use crate::runtime::subscription::Subscription;
 use crate::runtime::tokens::Token;
 use crate::runtime::topic::{Topic, TopicConfig};
+use crate::store::TopicId;
 use crate::webhook::Targets;
+
+const FEW_REMOVALS: usize = 64;
 
 /// Records by id, ready to use; `None` for one that is gone.
 type Changed<T> = Vec<(u64, Option<T>)>;
@@ -60,7 +64,8 @@ impl Settings {
         let mut lanes = LaneDiff::default();
         self.update_subscriptions(diff.subscriptions, &mut lanes)?;
         self.update_replays(diff.replays, &mut lanes);
-        let touched = layout.update_lanes(&lanes).await;
+        let ended = ended_by_topics(&lanes);
+        layout.update_lanes(&lanes).await;
         for subscription in &lanes.changed {
             self.pusher.follow_webhook(subscription, Arc::<Self>::clone(self));
         }
@@ -72,9 +77,13 @@ impl Settings {
             self.add_topic(layout, config).await.map_err(|error| error.at(name))?;
         }
         self.catalog.set_revision(revision);
-        // Starting a partition does this if it fails now.
-        if let Err(error) = layout.clear_lanes(&lanes.ended(), &touched).await {
-            tracing::warn!("cannot free what a subscription or a replay had stored: {error}");
+        for (topics, ended) in ended {
+            let topics =
+                Vec::from_iter(topics.iter().filter_map(|id| self.catalog.topic_by_id(*id)));
+            // Starting a partition does this if it fails now.
+            if let Err(error) = layout.clear_lanes(&ended, &topics).await {
+                tracing::warn!("cannot free what a subscription or a replay had stored: {error}");
+            }
         }
         Ok(())
     }
@@ -176,7 +185,6 @@ impl Settings {
             if let Some(deleted) = catalog.subscriptions_by_id.remove(id) {
                 catalog.subscriptions.remove(&deleted.name);
                 catalog.list_by_topic(&deleted.config(), false);
-                catalog.graph.remove(&deleted.name);
                 deleted.mark_deleted();
                 self.pressure.note(*id);
                 lanes.deleted.push(deleted);
@@ -202,7 +210,15 @@ impl Settings {
             catalog.subscriptions.insert(subscription.name.clone(), Arc::clone(&subscription));
             lanes.changed.push(subscription);
         }
+        // Each removal is a pass over the graph, so for many it is quicker to build it again.
+        let has_few_removals = lanes.deleted.len() <= FEW_REMOVALS;
+        if has_few_removals {
+            for deleted in &lanes.deleted {
+                catalog.graph.remove(&deleted.name);
+            }
+        }
         let is_up_to_date = match &lanes.changed[..] {
+            _ if !has_few_removals => false,
             [] => true,
             [one] => catalog.graph.set(&one.name, &one.config().record.settings.after).is_ok(),
             _ => false,
@@ -241,6 +257,18 @@ impl Settings {
         catalog.topics_by_id.insert(topic.log.id, topic);
         Ok(())
     }
+}
+
+/// The lanes that end, by the topics that they are on. Clearing each lane on every topic that a
+/// change touches would take the square of its size.
+fn ended_by_topics(lanes: &LaneDiff) -> BTreeMap<Vec<TopicId>, Vec<LaneId>> {
+    let deleted = lanes.deleted.iter().map(|it| (it.totals.topics(), it.id));
+    let finished = lanes.finished.iter().map(|it| (it.topics(), it.id));
+    let mut ended = BTreeMap::<_, Vec<_>>::new();
+    for (topics, lane) in deleted.chain(finished) {
+        ended.entry(topics).or_default().push(lane);
+    }
+    ended
 }
 
 fn graph_of(mut configs: Vec<Arc<SubscriptionConfig>>) -> Result<Graph> {

@@ -43,20 +43,22 @@ impl SettingsLock<'_> {
 
     /// Stores a change of settings with its event, if it has one, and applies it.
     pub async fn commit_change(&mut self, batch: WriteBatch, event: Option<Event>) -> Result<()> {
-        self.commit_vetted_change(batch, event, &Targets::default()).await
+        self.commit_vetted_change(batch, event.into_iter().collect(), &Targets::default()).await
     }
 
-    /// The same, keeping the connections that were made to check a subscription's endpoints.
+    /// The same with any number of events, keeping the connections that were made to check a
+    /// subscription's endpoints.
     pub(super) async fn commit_vetted_change(
         &mut self,
         mut batch: WriteBatch,
-        event: Option<Event>,
+        events: Vec<Event>,
         vetted: &Targets,
     ) -> Result<()> {
         let settings = self.settings;
         let revision = self.next_revision();
         let writes: Vec<_> = batch.writes.iter().filter_map(setting_write).collect();
-        let event = event.map(|event| settings.events.put(event, &mut batch));
+        let events: Vec<_> =
+            events.into_iter().map(|event| settings.events.put(event, &mut batch)).collect();
         Meta { revision, epoch: settings.epoch }.put(&mut batch);
         if settings.services.is_shared {
             batch.put(keyspace::last_change().bytes(), pack(&(revision, &writes)));
@@ -67,7 +69,7 @@ impl SettingsLock<'_> {
         self.base = revision;
         let applied = settings.apply_stored(&layout, revision, writes, vetted).await;
         // Its notice goes to the endpoint that the change has set.
-        settings.events.announce(event);
+        settings.events.announce(events);
         applied
     }
 }

@@ -6,7 +6,7 @@ use penstock_core::delivery::{LaneId, Prerequisite, Revision};
 use penstock_core::routing::{Graph, GraphError};
 use serde::{Deserialize, Serialize};
 
-use super::Settings;
+use super::{Settings, warnings};
 use crate::base::error::{Error, Result};
 use crate::base::records::SubscriptionRecord;
 use crate::placement::{PartitionRpc, Work, caught_up};
@@ -67,21 +67,44 @@ impl Settings {
         dependents
     }
 
-    /// Refuses to remove edges that messages are waiting on, since that would release them.
-    pub(super) async fn refuse_if_waiting(
+    /// Checks the edges that a subscription would lose, and says what losing them does.
+    pub(super) async fn check_lost_edges(
+        &self,
+        record: &SubscriptionRecord,
+        after: &[String],
+        force: bool,
+    ) -> Result<Option<String>> {
+        let edges = record.settings.after.iter().zip(&record.edges);
+        let lost = edges.filter(|(name, _)| !after.contains(name));
+        let (names, lanes): (Vec<_>, Vec<_>) =
+            lost.map(|(name, edge)| (&**name, edge.lane)).unzip();
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let released = self.count_released(std::slice::from_ref(record), &lanes, force).await?;
+        Ok(Some(warnings::lost_prerequisites(&names, released)))
+    }
+
+    /// Counts the messages that removing some edges would release, and without `force` refuses if
+    /// there are any. With it, a partition that cannot be asked only leaves the count unknown.
+    pub(super) async fn count_released(
         &self,
         dependents: &[SubscriptionRecord],
         prerequisites: &[LaneId],
-    ) -> Result<()> {
+        force: bool,
+    ) -> Result<Option<u64>> {
         let mut total = 0;
         let mut names = Vec::new();
-        for dependent in dependents.iter().filter(|_| !prerequisites.is_empty()) {
-            let count = self.count_waiting(dependent.id, prerequisites).await?;
+        for dependent in dependents {
+            let count = match self.count_waiting(dependent.id, prerequisites).await {
+                Err(_) if force => return Ok(None),
+                count => count?,
+            };
             total += count;
             names.extend((count > 0).then_some(dependent.name.as_str()));
         }
-        if total == 0 {
-            return Ok(());
+        if total == 0 || force {
+            return Ok(Some(total));
         }
         let detail = |place: &str| {
             format!(

@@ -7,16 +7,19 @@ mod apply;
 mod change;
 mod differences;
 mod edges;
+mod export;
 mod manifest;
 mod removal;
 mod secrets;
 mod subscriptions;
 mod tokens;
 mod topics;
+mod warnings;
 
 use std::sync::Arc;
 
 pub(crate) use change::SettingsLock;
+pub(crate) use manifest::apply_manifest;
 
 use crate::base::services::Services;
 use crate::commit::Flusher;

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use penstock_core::api::{Event, EventType};
+use penstock_core::api::{Deleted, Event, EventType};
 use penstock_core::delivery::Millis;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Settings, SettingsLock};
+use super::{Settings, SettingsLock, warnings};
 use crate::base::error::{Error, Result};
 use crate::base::keyspace::{self, LaneRecord};
 use crate::base::records::TopicRecord;
@@ -23,24 +23,46 @@ use crate::store::{TopicId, Trim, WriteBatch};
 const CLOSED_FOR: Millis = 30_000;
 
 impl Settings {
-    pub async fn delete_topic(self: &Arc<Self>, name: &str, force: bool) -> Result<()> {
-        let mut lock = self.lock().await?;
-        let topic = self.catalog.topic(name)?;
+    pub async fn delete_topic(self: &Arc<Self>, name: &str, force: bool) -> Result<Deleted> {
+        let lock = self.lock().await?;
+        self.delete_found_topic(lock, &self.catalog.topic(name)?, force).await
+    }
+
+    /// Deletes a topic that was looked up under the lock.
+    pub(super) async fn delete_found_topic(
+        self: &Arc<Self>,
+        mut lock: SettingsLock<'_>,
+        topic: &Arc<Topic>,
+        force: bool,
+    ) -> Result<Deleted> {
+        let name = topic.name();
         let unsettled = if force {
-            self.count_unsettled(&topic).await?
+            self.count_unsettled(topic).await?
         } else {
-            self.close_if_settled(&mut lock, &topic).await?;
+            self.close_if_settled(&mut lock, topic).await?;
             0
         };
+        let loss = self.loss_of_topic(topic, unsettled).await?;
         let mut record = TopicRecord { deleted: true, ..topic.config().record.clone() };
         record.settings.schema = None;
         let event = Event::new(EventType::TopicDeleted, json!({"topic": name, "count": unsettled}));
         lock.commit_change(record.to_batch(&self.services.root), Some(event)).await?;
         drop(lock);
-        if let Err(error) = self.clear_deleted_topic(&topic).await {
+        if let Err(error) = self.clear_deleted_topic(topic).await {
             tracing::warn!(topic = name, "cannot free a deleted topic's storage yet: {error}");
         }
-        Ok(())
+        Ok(loss)
+    }
+
+    /// What deleting a topic would lose just now.
+    pub(super) async fn loss_of_topic(&self, topic: &Topic, unsettled: u64) -> Result<Deleted> {
+        let mut loss = Deleted::default();
+        loss.backlog = unsettled;
+        loss.warnings
+            .extend(warnings::dropped_messages(topic.current_extent().await?.usage.messages));
+        loss.warnings.extend(warnings::dropped_backlog(unsettled));
+        loss.warnings.extend(self.replays_cut_short(topic.log.id));
+        Ok(loss)
     }
 
     /// Stops publishes on every node, unless there are unsettled messages.
@@ -84,7 +106,7 @@ impl Settings {
         }
     }
 
-    async fn count_unsettled(&self, topic: &Arc<Topic>) -> Result<u64> {
+    pub(super) async fn count_unsettled(&self, topic: &Arc<Topic>) -> Result<u64> {
         let count = CountUnsettled(topic.log.id);
         let topics = std::slice::from_ref(topic);
         Ok(self.router.run_on_topics(&self.catalog, &count, topics).await?.into_iter().sum())

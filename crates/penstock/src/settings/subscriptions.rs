@@ -1,22 +1,24 @@
 //! Creating, changing, pausing and deleting subscriptions.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use penstock_core::access::{Kind, Rights};
-use penstock_core::api::{self, Action, Event, EventType, Secret, SubscriptionSettings};
+use penstock_core::api::{self, Action, Deleted, Event, EventType, Secret, SubscriptionSettings};
 use penstock_core::delivery::Revision;
 use penstock_core::limits::{SUBSCRIPTIONS, check_name, check_room};
 use penstock_core::routing::TopicPattern;
 use serde_json::json;
 
 use super::differences::changed_fields;
-use super::{Settings, SettingsLock, secrets};
+use super::{Settings, SettingsLock, secrets, warnings};
 use crate::base::clock::timestamp;
 use crate::base::error::Result;
 use crate::base::records::{Secrets, SelectorRecord, SubscriptionRecord};
 use crate::base::{keyspace, seal};
 use crate::push::Pauser;
+use crate::runtime::partition::catch_up;
 use crate::runtime::selector::SubscriptionConfig;
 use crate::runtime::subscription::Subscription;
 use crate::store::WriteBatch;
@@ -27,15 +29,23 @@ use crate::webhook::Targets;
 const FEW_VERSIONS: usize = 4;
 const MOST_VERSIONS: usize = 100;
 
+/// A subscription that has been saved.
+pub(crate) struct Saved {
+    pub subscription: Arc<Subscription>,
+    /// Its secret, if it was created.
+    pub secret: Option<Secret>,
+    /// What the change has ended or ignored.
+    pub warnings: Vec<String>,
+}
+
 impl Settings {
-    /// Returns the subscription and, if it was created, its secret.
     pub async fn edit_subscription(
         self: &Arc<Self>,
         name: &str,
         force: bool,
         rights: &Rights,
         mut edit: impl FnMut(Option<SubscriptionSettings>) -> api::Result<SubscriptionSettings>,
-    ) -> Result<(Arc<Subscription>, Option<Secret>)> {
+    ) -> Result<Saved> {
         check_name("subscription", name)?;
         let mut vetted = Targets::default();
         loop {
@@ -61,13 +71,16 @@ impl Settings {
                 self.services.tasks.unless_draining(targets.vet_new()).await??;
                 vetted = targets;
             } else if let Some(existing) = existing {
-                self.change_subscription(&mut lock, &existing, settings, targets, force).await?;
-                return Ok((existing, None));
+                let warnings = self
+                    .change_subscription(&mut lock, &existing, settings, targets, force)
+                    .await?;
+                return Ok(Saved { subscription: existing, secret: None, warnings });
             } else {
                 let secrets = Secrets::new(secret);
                 let secret = secrets.current.clone();
                 self.create_subscription(&mut lock, name, settings, secrets, targets).await?;
-                return Ok((self.catalog.subscription(name)?, Some(secret)));
+                let subscription = self.catalog.subscription(name)?;
+                return Ok(Saved { subscription, secret: Some(secret), warnings: Vec::new() });
             }
         }
     }
@@ -149,9 +162,10 @@ impl Settings {
         let config = SubscriptionConfig::compile(record, targets)?;
         let batch = config.record.to_batch(&self.services.root);
         let event = event.about(&config.record.name);
-        lock.commit_vetted_change(batch, Some(event), &config.targets).await
+        lock.commit_vetted_change(batch, vec![event], &config.targets).await
     }
 
+    /// Returns the warnings.
     async fn change_subscription(
         &self,
         lock: &mut SettingsLock<'_>,
@@ -159,19 +173,18 @@ impl Settings {
         mut settings: SubscriptionSettings,
         targets: Targets,
         force: bool,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let mut record = subscription.config().record.clone();
         let revision = lock.next_revision();
+        let mut warnings =
+            Vec::from_iter(warnings::ignored_start(record.settings.start, settings.start));
         settings.start = record.settings.start;
         if settings == record.settings {
-            return Ok(());
+            return Ok(warnings);
         }
         let edges = self.edges_for(&settings.after, &record.edges, revision)?;
-        if !force {
-            let lost = record.edges.iter().filter(|edge| !edges.contains(edge));
-            let lost = Vec::from_iter(lost.map(|edge| edge.lane));
-            self.refuse_if_waiting(std::slice::from_ref(&record), &lost).await?;
-        }
+        warnings.extend(self.check_lost_edges(&record, &settings.after, force).await?);
+        warnings.extend(self.replays_cancelled_by(subscription, &settings));
         if SelectorRecord::new(&settings, 0) != SelectorRecord::new(&record.settings, 0) {
             self.drop_old_versions(&mut record).await?;
             record.versions.push(SelectorRecord::new(&settings, revision));
@@ -180,7 +193,8 @@ impl Settings {
         let event = Event::new(EventType::SubscriptionUpdated, json!({"changed": changed}));
         record.settings = settings;
         record.edges = edges;
-        self.save_subscription(lock, record, targets, event).await
+        self.save_subscription(lock, record, targets, event).await?;
+        Ok(warnings)
     }
 
     async fn drop_old_versions(&self, record: &mut SubscriptionRecord) -> Result<()> {
@@ -236,24 +250,64 @@ impl Settings {
         name: &str,
         force: bool,
         rights: &Rights,
-    ) -> Result<()> {
+    ) -> Result<Deleted> {
         let mut lock = self.lock().await?;
         let subscription = self.catalog.subscription(name)?;
         self.check_control(&lock, &subscription, rights).await?;
         let dependents = self.dependents_without(&subscription);
-        if !force {
-            self.refuse_if_waiting(&dependents, &[subscription.id]).await?;
-        }
+        let released = self.count_released(&dependents, &[subscription.id], force).await?;
         let mut batch = WriteBatch::default();
-        batch.delete(keyspace::subscriptions().and(subscription.id).bytes());
         dependents.iter().for_each(|record| record.put(&self.services.root, &mut batch));
+        let subscriptions = std::slice::from_ref(&subscription);
+        let mut deleted =
+            self.commit_deletions(&mut lock, subscriptions, batch).await?.pop().unwrap_or_default();
+        if !dependents.is_empty() {
+            let names = dependents.iter().map(|record| record.name.as_str());
+            let shown =
+                names.filter(|name| rights.allows(Action::Inspect, Kind::Subscription, name));
+            let shown = Vec::from_iter(shown);
+            deleted.warnings.push(warnings::lost_dependents(dependents.len(), &shown, released));
+        }
+        Ok(deleted)
+    }
+
+    /// Deletes subscriptions in one change, with an event for each. `batch` must remove the edges
+    /// that any other subscription has to them.
+    pub(super) async fn commit_deletions(
+        &self,
+        lock: &mut SettingsLock<'_>,
+        subscriptions: &[Arc<Subscription>],
+        mut batch: WriteBatch,
+    ) -> Result<Vec<Deleted>> {
+        let losses = self.losses_of(subscriptions).await;
+        let mut events = Vec::with_capacity(subscriptions.len());
+        for (subscription, loss) in subscriptions.iter().zip(&losses) {
+            batch.delete(keyspace::subscriptions().and(subscription.id).bytes());
+            let event = Event::new(EventType::SubscriptionDeleted, json!({"count": loss.backlog}));
+            events.push(event.about(&subscription.name));
+        }
+        lock.commit_vetted_change(batch, events, &Targets::default()).await?;
+        Ok(losses)
+    }
+
+    /// What deleting each of some subscriptions would lose just now, edges aside.
+    pub(super) async fn losses_of(&self, subscriptions: &[Arc<Subscription>]) -> Vec<Deleted> {
+        if subscriptions.is_empty() {
+            return Vec::new();
+        }
+        let ids = BTreeSet::from_iter(subscriptions.iter().flat_map(|it| it.totals.topics()));
+        let topics = ids.into_iter().filter_map(|id| self.catalog.topic_by_id(id));
+        let partitions = Vec::from_iter(topics.flat_map(|topic| topic.partitions()));
+        catch_up(&partitions).await;
         self.stats.poll_peers().await;
-        let detail = json!({"count": subscription.totals.everywhere().backlog});
-        lock.commit_change(
-            batch,
-            Some(Event::new(EventType::SubscriptionDeleted, detail).about(name)),
-        )
-        .await
+        let loss = |subscription: &Arc<Subscription>| {
+            let mut loss = Deleted::default();
+            loss.backlog = subscription.totals.everywhere().backlog;
+            loss.warnings.extend(warnings::dropped_backlog(loss.backlog));
+            loss.warnings.extend(self.cancelled_replays(subscription.id));
+            loss
+        };
+        subscriptions.iter().map(loss).collect()
     }
 }
 

@@ -16,7 +16,7 @@ const ADMIN_TOKEN: &str = "the admin token";
 const OPEN: &[&str] = &["is_ready", "max_message_bytes"];
 
 /// The methods that give any valid token a list of what it may see.
-const LISTS: &[&str] = &["topics", "subscriptions", "dead_letters", "causes"];
+const LISTS: &[&str] = &["topics", "subscriptions", "export", "dead_letters", "causes"];
 
 /// All other methods, in an order in which each succeeds for an admin.
 const GUARDED: &[&str] = &[
@@ -124,6 +124,10 @@ impl Scene {
         match method {
             "topics" => return listed(caller.topics(paging).await?.items.len()),
             "subscriptions" => return listed(caller.subscriptions(paging).await?.items.len()),
+            "export" => {
+                let manifest = caller.export().await?;
+                return listed(manifest.topics.len() + manifest.subscriptions.len());
+            }
             "dead_letters" => return listed(caller.dead_letters(any, paging).await?.items.len()),
             "causes" => return listed(caller.causes(None, paging).await?.items.len()),
 
@@ -135,7 +139,7 @@ impl Scene {
 
             "topic" => _ = caller.topic("t").await?,
             "edit_topic" => _ = caller.edit_topic("t", |_| Ok(topic().retention(DAY))).await?,
-            "delete_topic" => caller.delete_topic("t", true).await?,
+            "delete_topic" => _ = caller.delete_topic("t", true).await?,
             "publish" => _ = caller.publish("t", number(4), memory).await?,
             "publish_batch" => _ = caller.publish_batch("t", vec![number(5)], memory).await?,
             "browse" => _ = caller.browse("t", &Browse::default(), paging).await?,
@@ -145,7 +149,7 @@ impl Scene {
             "edit_subscription" => {
                 caller.edit_subscription("s", false, |_| Ok(on_t().ack_timeout(2 * HOUR))).await?;
             }
-            "delete_subscription" => caller.delete_subscription("s", true).await?,
+            "delete_subscription" => _ = caller.delete_subscription("s", true).await?,
             "apply" => _ = caller.apply(Manifest::default().subscription("new", on_t())).await?,
             "pull" => _ = caller.pull("s", Pull::default().wait(Duration::ZERO)).await?,
             "settle" => _ = caller.settle("s", Settle::default().ack(&self.receipt)).await?,

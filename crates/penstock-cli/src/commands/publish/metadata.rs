@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use penstock_client::Message;
+use penstock_client::{Message, Timestamp};
 use penstock_core::limits;
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Outcome};
 use crate::input::FieldPath;
 use crate::input::parse_header;
+use crate::times::parse_time;
 use crate::units::parse_duration;
 
 #[derive(clap::Args)]
@@ -35,6 +36,10 @@ pub struct Metadata {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     #[arg(conflicts_with_all = ["key", "key_field"])]
     delay: Option<Duration>,
+    /// Keep each message back until this time: '2026-12-25 14:00' (local) or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = parse_delivery_time)]
+    #[arg(conflicts_with_all = ["key", "key_field", "delay"])]
+    deliver_at: Option<Timestamp>,
     /// Make the command safe to repeat: the messages get KEY, KEY#2, KEY#3 and so on
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -43,7 +48,15 @@ pub struct Metadata {
     idempotency_key_field: Option<FieldPath>,
 }
 
-/// Reads `NAME=VALUE`, or `NAME: VALUE` as curl has it.
+/// Other commands read `2h` as two hours ago, which here would deliver at once.
+fn parse_delivery_time(text: &str) -> Result<Timestamp, String> {
+    const FORMS: &str = "write '2026-12-25 14:00' or 2026-12-25T14:00:00Z";
+    if parse_duration(text.trim()).is_ok() {
+        return Err(format!("this is a duration: give it to --delay, or {FORMS}"));
+    }
+    parse_time(text).map_err(|problem| problem.replace("2h (ago), ", ""))
+}
+
 impl Metadata {
     pub fn has_key(&self) -> bool {
         self.key.is_some() || self.key_field.is_some()
@@ -55,8 +68,14 @@ impl Metadata {
         message.validate(limits::REQUEST_BYTES).map_err(Failure::usage)
     }
 
-    /// Completes and checks the input's `number`th message, from 1, whose payload is `json`.
-    pub fn add_to(&self, message: Message, json: &RawValue, number: u64) -> Outcome<Message> {
+    /// Completes and checks the input's `number`th message, from 1. `json` is its payload, if that
+    /// is JSON. A flag replaces what the message has.
+    pub fn add_to(
+        &self,
+        message: Message,
+        json: Option<&RawValue>,
+        number: u64,
+    ) -> Outcome<Message> {
         let mut message = self.add_fixed(message, number);
         for (label, path) in [
             (&mut message.key, &self.key_field),
@@ -64,6 +83,8 @@ impl Metadata {
             (&mut message.idempotency_key, &self.idempotency_key_field),
         ] {
             if let Some(path) = path {
+                let json = json
+                    .ok_or_else(|| Failure::new("the payload is not JSON, so it has no fields"))?;
                 *label = Some(path.text_in(json)?);
             }
         }
@@ -72,15 +93,21 @@ impl Metadata {
     }
 
     fn add_fixed(&self, mut message: Message, number: u64) -> Message {
-        message.key = self.key.clone();
-        message.event_type = self.event_type.clone();
-        message.headers = self.headers.clone();
-        message.ttl = self.ttl;
-        message.delay = self.delay;
+        message.key = self.key.clone().or(message.key);
+        message.event_type = self.event_type.clone().or(message.event_type);
+        let is_replaced =
+            |name: &str| self.headers.iter().any(|it| it.0.eq_ignore_ascii_case(name));
+        message.headers.retain(|(name, _)| !is_replaced(name));
+        message.headers.extend_from_slice(&self.headers);
+        message.ttl = self.ttl.or(message.ttl);
+        if self.delay.is_some() || self.deliver_at.is_some() {
+            message.delay = self.delay;
+            message.deliver_at = self.deliver_at;
+        }
         // With one key for all, every message after the first would be dropped as its duplicate.
         message.idempotency_key = match (&self.idempotency_key, number) {
             (Some(key), 2..) => Some(format!("{key}#{number}")),
-            (key, _) => key.clone(),
+            (key, _) => key.clone().or(message.idempotency_key),
         };
         message
     }

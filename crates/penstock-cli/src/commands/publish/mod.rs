@@ -4,6 +4,7 @@ mod metadata;
 mod queue;
 mod sender;
 mod source;
+mod whole;
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -30,7 +31,8 @@ use source::Source;
 #[command(after_help = r#"Examples:
   penstock publish orders '{"id": 7, "total": 19.90}' --key order-7
   penstock publish orders --file orders.jsonl --key-field customer.id
-  tail -f events.log | penstock publish events --event-type-field type"#)]
+  tail -f events.log | penstock publish events --event-type-field type
+  penstock tail orders --no-follow --json | penstock publish archive --messages"#)]
 pub struct Args {
     /// The topic to publish to
     topic: String,
@@ -40,6 +42,9 @@ pub struct Args {
     /// Read the messages from this file
     #[arg(long, short, conflicts_with = "payload")]
     file: Option<PathBuf>,
+    /// The input is whole messages, as `tail --json` writes them, and not only their payloads
+    #[arg(long)]
+    messages: bool,
     #[command(flatten)]
     metadata: Metadata,
     /// What a top-level array in a file or stdin is
@@ -76,8 +81,12 @@ async fn publish_argument(client: &Client, args: &Args, payload: &str) -> Outcom
         };
         Failure::new(format!("the payload is not JSON: {error}")).hint(hint)
     })?;
-    let message = Message::bytes(payload.to_owned(), JSON_TYPE)?;
-    let message = args.metadata.add_to(message, json, 1)?;
+    let message = if args.messages {
+        whole_message(args, json, 1)?
+    } else {
+        args.metadata.add_to(Message::bytes(payload.to_owned(), JSON_TYPE)?, Some(json), 1)?
+    };
+    let is_keyless = message.key.is_none();
     match client.publish_all(&args.topic, &[message]).await {
         Ok(published) => published.iter().try_for_each(|one| sender::show_single(one, args.json)),
         Err(partly) if partly.in_doubt > 0 => {
@@ -85,7 +94,8 @@ async fn publish_argument(client: &Client, args: &Args, payload: &str) -> Outcom
         }
         Err(partly) => {
             // Asked only after a refusal, so that a publish is one request.
-            if partly.error.kind() == ErrorKind::InvalidArgument && lacks_key(client, args).await? {
+            let is_invalid = partly.error.kind() == ErrorKind::InvalidArgument;
+            if is_invalid && is_keyless && lacks_key(client, args).await? {
                 return Err(Failure::new(partly.error).hint(KEY_HINT));
             }
             Err(partly.error.into())
@@ -118,8 +128,8 @@ async fn publish_stream(client: &Client, args: Arc<Args>) -> Outcome {
     sender::send(client, &args, &name, &queue, total).await
 }
 
-/// Whether the topic would refuse these messages for having no key. Asking also finds a wrong
-/// URL, token or topic before any input is read.
+/// Whether the topic needs a key that no flag gives. Asking also finds a wrong URL, token or topic
+/// before any input is read.
 async fn lacks_key(client: &Client, args: &Args) -> Outcome<bool> {
     match client.topic(&args.topic).await {
         Ok(topic) => Ok(topic.settings.ordered && !args.metadata.has_key()),
@@ -136,17 +146,41 @@ fn read_messages(
     lacks_key: bool,
     mut take: impl FnMut(u64, Message),
 ) -> Outcome<u64> {
-    let max_bytes = args.max_message.min(penstock_core::limits::REQUEST_BYTES as u64) as usize;
+    let max_bytes = max_payload_bytes(args);
+    let max_bytes = if args.messages { whole::most_bytes(max_bytes) } else { max_bytes };
     let mut values = Values::new(input, args.arrays, max_bytes);
     let mut count = 0;
     while let Some((line, json)) = values.next()? {
-        if lacks_key {
+        count += 1;
+        let message = if args.messages {
+            whole_message(args, &json, count)
+        } else {
+            args.metadata.add_to(Message::raw_json(&json), Some(&json), count)
+        };
+        let message = message.map_err(|failure| failure.on_line(line))?;
+        if lacks_key && message.key.is_none() {
             let problem = format!("topic {} is ordered, and the message has no key", args.topic);
             return Err(Failure::new(problem).on_line(line).hint(KEY_HINT));
         }
-        count += 1;
-        let message = args.metadata.add_to(Message::raw_json(&json), &json, count);
-        take(line, message.map_err(|failure| failure.on_line(line))?);
+        take(line, message);
     }
     Ok(count)
+}
+
+fn max_payload_bytes(args: &Args) -> usize {
+    args.max_message.min(penstock_core::limits::REQUEST_BYTES as u64) as usize
+}
+
+/// The `number`th message of input that has whole messages, with what the flags add.
+fn whole_message(args: &Args, json: &RawValue, number: u64) -> Outcome<Message> {
+    let message = whole::read(json)?;
+    let hint = "if the server's --max-message is higher, pass the same here";
+    message
+        .validate(max_payload_bytes(args))
+        .map_err(Failure::hinting(ErrorKind::TooLarge, hint))?;
+    let payload = message.is_json().then(|| serde_json::from_slice(message.payload()));
+    let payload: Option<Box<RawValue>> = payload.transpose().map_err(Failure::new)?;
+    let message = args.metadata.add_to(message, payload.as_deref(), number)?;
+    whole::warn_if_expiry_is_lost(json, &message);
+    Ok(message)
 }

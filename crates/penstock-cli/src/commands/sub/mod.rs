@@ -161,7 +161,12 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
             done(sub.map_err(suggest_force)?, "updated")
         }
         Action::Delete { name, force } => {
-            client.delete_subscription(&name, force).await.map_err(suggest_force)?;
+            let deleted = client.delete_subscription_reporting(&name, force).await;
+            deleted
+                .map_err(suggest_force)?
+                .iter()
+                .flat_map(|it| &it.warnings)
+                .for_each(output::warn);
             if json { Ok(()) } else { output::line(format!("Subscription {name} is deleted.")) }
         }
         Action::Pause { name } => done(client.pause(&name).await?, "paused"),

@@ -1,12 +1,12 @@
 //! Topics and subscriptions.
 
 use penstock::{
-    Applied, Checkpoint, Manifest, Page, Rotation, SubscriberInfo, SubscriptionInfo,
+    Applied, Checkpoint, Deleted, Manifest, Page, Rotation, SubscriberInfo, SubscriptionInfo,
     SubscriptionSettings, TopicInfo, TopicSettings,
 };
 
 use crate::openapi::About;
-use crate::openapi::shapes::{SigningSecret, SubscriptionOrPaused};
+use crate::openapi::shapes::{Export, SigningSecret, SubscriptionOrPaused};
 
 const REPLACES: &str = "An omitted setting takes its default. It is safe to repeat, and what `GET` \
     returns can be sent back.";
@@ -14,6 +14,7 @@ const MERGES: &str = "A JSON merge patch, except that a topic's `schema` is repl
     restores a default.";
 const CREATE_ONLY: &str =
     "With `*`, one that exists with other settings is 409, and stays as it is.";
+const REPORTS: &str = "With `return=representation`, the reply says what went with it.";
 const RELEASES: &str =
     "Remove a prerequisite even while messages wait for it, which releases them.";
 
@@ -48,6 +49,8 @@ pub fn delete_topic() -> About {
     About::new("deleteTopic", "Delete a topic")
         .details("Its messages go, and its dead letters stay.")
         .query::<bool>("force", "Delete it even if it has unsettled messages.")
+        .header::<String>("Prefer", REPORTS)
+        .gives::<Deleted>(200, "It was deleted, and a report was preferred.")
         .gives_nothing(204, "It was deleted.")
         .refuses(&[409])
 }
@@ -87,6 +90,8 @@ pub fn delete_subscription() -> About {
     About::new("deleteSubscription", "Delete a subscription")
         .details("Its backlog and every edge that names it go, and its dead letters stay.")
         .query::<bool>("force", RELEASES)
+        .header::<String>("Prefer", REPORTS)
+        .gives::<Deleted>(200, "It was deleted, and a report was preferred.")
         .gives_nothing(204, "It was deleted.")
         .refuses(&[409])
 }
@@ -127,11 +132,17 @@ pub fn subscriber() -> About {
 pub fn apply() -> About {
     About::new("apply", "Create or replace several topics and subscriptions")
         .details(
-            "All are checked before any is changed. Nothing is deleted, and it is safe to repeat. \
-             Each topic needs `admin`.",
+            "All are checked before any is changed. Nothing is deleted without `prune`, and it is \
+             safe to repeat. Each topic needs `admin`.",
         )
         .takes::<Manifest>()
         .optional_body()
         .gives::<Applied>(200, "What changed, or in a dry run would change.")
         .refuses(&[404, 409, 422])
+}
+
+pub fn export() -> About {
+    About::new("export", "Get all settings, as a body for `apply`")
+        .details("It has no signing secret, and a webhook's header values are redacted.")
+        .gives::<Export>(200, "Applying it would change nothing.")
 }

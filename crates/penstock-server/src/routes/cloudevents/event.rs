@@ -58,6 +58,7 @@ impl Event {
         message.event_type = self.agreed("type", "event_type", &request.event_type)?;
         message.ttl = request.ttl;
         message.delay = request.delay;
+        message.deliver_at = request.deliver_at;
         message.idempotency_key = Some(self.identity());
         let traceparent = self.get("traceparent").or(request.traceparent.as_deref());
         message.traceparent = traceparent.map(str::to_owned);

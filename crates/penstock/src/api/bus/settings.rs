@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use penstock_core::access::Rights;
 use penstock_core::api::{
-    Applied, Checkpoint, Manifest, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
+    Applied, Checkpoint, Deleted, Manifest, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
     SubscriptionInfo, SubscriptionSettings, TopicInfo, TopicSettings,
 };
 
 use super::Bus;
+use crate::settings::apply_manifest;
 
 /// Each change returns once it is on disk. A refused one changes nothing.
 impl Bus {
@@ -60,6 +61,11 @@ impl Bus {
     /// Deletes a topic and its messages; its dead letters stay. Without `force`, it is refused
     /// while a message is unsettled.
     pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
+        self.delete_topic_reporting(name, force).await.map(drop)
+    }
+
+    /// As [`Bus::delete_topic`], and says what went with it.
+    pub async fn delete_topic_reporting(&self, name: &str, force: bool) -> Result<Deleted> {
         let changes = Arc::clone(&self.parts().settings);
         let name = name.to_owned();
         self.change(async move { changes.delete_topic(&name, force).await }).await
@@ -76,7 +82,8 @@ impl Bus {
 
     /// As [`Bus::edit_topic`], for a subscription. Without `force`, removing a prerequisite is
     /// refused while a message waits for it. `edit` runs again after a new URL has been checked,
-    /// since other changes go on meanwhile.
+    /// since other changes go on meanwhile. The reply's `warnings` include the edges and replays
+    /// that the change has ended.
     pub async fn edit_subscription(
         &self,
         name: &str,
@@ -96,16 +103,17 @@ impl Bus {
         let changes = Arc::clone(&self.parts().settings);
         let name = name.to_owned();
         let edit = async move { changes.edit_subscription(&name, force, &rights, edit).await };
-        let (subscription, secret) = self.change(edit).await?;
-        let mut info = self.parts().stats.describe_subscription(subscription).await?;
-        let created = secret.is_some();
-        info.secret = secret;
+        let saved = self.change(edit).await?;
+        let mut info = self.parts().stats.describe_subscription(saved.subscription).await?;
+        let created = saved.secret.is_some();
+        info.secret = saved.secret;
+        info.warnings.extend(saved.warnings);
         Ok((info, created))
     }
 
     /// Creates or replaces a manifest's topics and subscriptions, once all of them have been
-    /// checked. It deletes nothing, and is safe to repeat. An error about one of them begins with
-    /// `topic NAME: ` or `subscription NAME: `.
+    /// checked. It deletes nothing without `prune`, and is safe to repeat. An error about one of
+    /// them begins with `topic NAME: ` or `subscription NAME: `.
     ///
     /// Should something fail after the checks, such as the disk, the error says so, and the changes
     /// before it stay.
@@ -119,7 +127,17 @@ impl Bus {
         manifest: Manifest,
     ) -> Result<Applied> {
         let changes = Arc::clone(&self.parts().settings);
-        self.change(async move { changes.apply_manifest(&manifest, &rights).await }).await
+        self.change(async move { apply_manifest(&changes, &manifest, &rights).await }).await
+    }
+
+    /// The present settings, as a manifest that would change nothing. It has no signing secret, and
+    /// a webhook's header values are redacted.
+    pub async fn export(&self) -> Result<Manifest> {
+        self.export_within(&Rights::all()).await
+    }
+
+    pub(super) async fn export_within(&self, rights: &Rights) -> Result<Manifest> {
+        Ok(self.parts().settings.export(rights).await?)
     }
 
     /// A subscription's settings and stats.
@@ -149,6 +167,11 @@ impl Bus {
     /// Deletes a subscription, its backlog and every edge that names it; its dead letters stay.
     /// Without `force`, it is refused while a message waits for it as a prerequisite.
     pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
+        self.delete_subscription_reporting(name, force).await.map(drop)
+    }
+
+    /// As [`Bus::delete_subscription`], and says what went with it.
+    pub async fn delete_subscription_reporting(&self, name: &str, force: bool) -> Result<Deleted> {
         self.delete_subscription_within(Rights::all().into(), name, force).await
     }
 
@@ -157,7 +180,7 @@ impl Bus {
         rights: Arc<Rights>,
         name: &str,
         force: bool,
-    ) -> Result<()> {
+    ) -> Result<Deleted> {
         let changes = Arc::clone(&self.parts().settings);
         let name = name.to_owned();
         self.change(async move { changes.delete_subscription(&name, force, &rights).await }).await

@@ -42,7 +42,8 @@ impl<R: Display> Caller<R> {
             Purpose::Publish => self.rights.check_somewhere(Action::Publish, Kind::Topic),
             Purpose::Request => on_a_subscription(Action::Consume),
             Purpose::Settings => {
-                on_a_subscription(Action::Subscribe).or_else(|_| on_a_subscription(Action::Operate))
+                let may_plan = self.rights.check_operation(Operation::DryRunApply, NO_NAME);
+                may_plan.or_else(|_| on_a_subscription(Action::Operate))
             }
         }
     }

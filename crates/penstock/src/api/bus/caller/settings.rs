@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use penstock_core::access::{Kind, Operation};
 use penstock_core::api::{
-    Applied, Checkpoint, Manifest, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
+    Applied, Checkpoint, Deleted, Manifest, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
     SubscriptionInfo, SubscriptionSettings, Timestamp, TopicInfo, TopicSettings,
 };
 
@@ -42,8 +42,9 @@ impl<R: Display> Caller<R> {
     }
 
     /// Deletes a topic.
-    pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
-        self.run(Operation::DeleteTopic, name, || self.bus.delete_topic(name, force)).await
+    pub async fn delete_topic(&self, name: &str, force: bool) -> Result<Deleted> {
+        self.run(Operation::DeleteTopic, name, || self.bus.delete_topic_reporting(name, force))
+            .await
     }
 
     /// Lists the subscriptions that the token may inspect.
@@ -75,15 +76,22 @@ impl<R: Display> Caller<R> {
     }
 
     /// Deletes a subscription that reaches no further than the token.
-    pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
+    pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<Deleted> {
         let work = || self.bus.delete_subscription_within(self.rights.clone(), name, force);
         self.run(Operation::DeleteSubscription, name, work).await
     }
 
-    /// Applies a manifest, if the token may make each of its changes.
+    /// Applies a manifest, if the token may make each of its changes. For a dry run it is enough
+    /// that it may inspect all that the manifest names.
     pub async fn apply(&self, manifest: Manifest) -> Result<Applied> {
+        let operation = if manifest.dry_run { Operation::DryRunApply } else { Operation::Apply };
         let work = || self.bus.apply_within(self.rights.clone(), manifest);
-        self.run(Operation::Apply, NO_NAME, work).await
+        self.run(operation, NO_NAME, work).await
+    }
+
+    /// The settings of all that the token may inspect, as a manifest.
+    pub async fn export(&self) -> Result<Manifest> {
+        self.run(Operation::Export, NO_NAME, || self.bus.export_within(&self.rights)).await
     }
 
     /// Stops new deliveries.

@@ -1,0 +1,36 @@
+//! Deletions that say what they dropped.
+
+use http::Method;
+
+use crate::request::Request;
+use crate::{Client, Deleted, ErrorKind, Result};
+
+impl Client {
+    /// As [`Client::delete_topic`], and says what went with it. That is `None` if a reply was lost,
+    /// or the server is too old to say.
+    pub async fn delete_topic_reporting(&self, name: &str, force: bool) -> Result<Option<Deleted>> {
+        self.delete_reporting(&["topics", name], force).await
+    }
+
+    /// As [`Client::delete_topic_reporting`], for a subscription.
+    pub async fn delete_subscription_reporting(
+        &self,
+        name: &str,
+        force: bool,
+    ) -> Result<Option<Deleted>> {
+        self.delete_reporting(&["subscriptions", name], force).await
+    }
+
+    async fn delete_reporting(&self, path: &[&str], force: bool) -> Result<Option<Deleted>> {
+        let request = Request::new(Method::DELETE, path)?.query("force", force.then_some(true));
+        match self.send(&Request { prefers_report: true, ..request }).await {
+            Ok(reply) if reply.is_empty() => Ok(None),
+            Ok(reply) => self.parse(&reply).map(Some),
+            // An attempt whose reply was lost has deleted it.
+            Err(failed) if failed.in_doubt && failed.error.kind() == ErrorKind::NotFound => {
+                Ok(None)
+            }
+            Err(failed) => Err(failed.error),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! `/v1/apply` and `/v1/export`
+
+use std::collections::BTreeMap;
+
+use axum::body::Body;
+use axum::extract::State;
+use penstock::{Error, ErrorKind, Manifest, Purpose, Result};
+use penstock_core::payload::{check_depth, without_bom};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::guard::Caller;
+use crate::problem::{Reply, json};
+use crate::request::{NoQuery, from_value, parse};
+use crate::{body, json_limits};
+
+const MOST_BYTES: usize = 4 << 20;
+const MOST_SUBSCRIPTIONS: usize = 20_000;
+const SUBSCRIPTIONS: &str = "subscriptions";
+
+type Members<'a> = BTreeMap<String, &'a RawValue>;
+
+pub(super) async fn apply(State(caller): State<Caller>, _: NoQuery, body: Body) -> Reply {
+    let (bytes, _memory) =
+        body::read(&caller, body, Purpose::Settings, "the request body", MOST_BYTES).await?;
+    let manifest = read(&without_bom(bytes))?;
+    Ok(json(&caller.apply(manifest).await?))
+}
+
+pub(super) async fn export(State(caller): State<Caller>, _: NoQuery) -> Reply {
+    Ok(json(&caller.export().await?.to_brief_json()))
+}
+
+/// Reads the subscriptions one at a time. As one tree, thousands of them would be over the limits
+/// that bound a request's memory.
+fn read(body: &[u8]) -> Result<Manifest> {
+    check_depth(body)?;
+    let mut members: Members = parse(body)?;
+    let listed = members.get(SUBSCRIPTIONS).map(|json| serde_json::from_str::<Members>(json.get()));
+    let mut subscriptions = Members::new();
+    // If it is not an object it stays among the rest, and is refused with them.
+    if let Some(Ok(listed)) = listed {
+        subscriptions = listed;
+        members.remove(SUBSCRIPTIONS);
+    }
+    if subscriptions.len() > MOST_SUBSCRIPTIONS {
+        let detail = format!("a manifest holds at most {MOST_SUBSCRIPTIONS} subscriptions");
+        return Err(Error::new(ErrorKind::TooLarge, detail));
+    }
+    let mut manifest = read_part(&members)?;
+    for (name, settings) in subscriptions {
+        let alone = BTreeMap::from([(SUBSCRIPTIONS, BTreeMap::from([(name, settings)]))]);
+        manifest.subscriptions.extend(read_part(&alone)?.subscriptions);
+    }
+    Ok(manifest)
+}
+
+fn read_part(part: &impl Serialize) -> Result<Manifest> {
+    let text = serde_json::to_vec(part).map_err(|error| Error::invalid(error.to_string()))?;
+    json_limits::check_counts(&text)?;
+    from_value(parse(&text)?)
+}
