@@ -172,7 +172,8 @@ async fn flags_reach_every_webhook_setting() {
         --clear notify-url,webhook-header,webhook-ca-pem,webhook-pins";
     let updated = run(update).succeeded().json();
     let expected = json!({"url": hook.url, "format": "envelope", "batch": 7, "headers": {},
-        "check_reachable": false, "breaker": false, "ca_pem": null, "pins": [], "min_tls": "1.2"});
+        "check_reachable": false, "breaker": false, "ca_pem": null, "pins": [], "min_tls": "1.2",
+        "keep_result": false});
     assert_eq!((&updated["webhook"], &updated["notify_url"]), (&expected, &Value::Null));
 
     assert_eq!(run("sub secret s").succeeded().stdout.trim(), CHOSEN);

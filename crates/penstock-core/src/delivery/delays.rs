@@ -10,10 +10,15 @@ const MOST_NOTED: usize = if cfg!(test) { 3 } else { 256 };
 const UNHURRIED: Millis = 250;
 
 impl Lane {
-    /// When to end delays next. One that is due already is a need.
+    /// When to end delays next. One that is due on a page that is not resident is a need.
     pub(super) fn next_delay(&self, now: Millis) -> Option<Millis> {
-        let at = self.ledger.delays.earliest().filter(|at| *at > now)?;
+        let at =
+            self.ledger.delays.earliest().filter(|_| self.page_due_for_delays(now).is_none())?;
         Some(if self.ready.is_empty() { at } else { at.max(now + UNHURRIED) })
+    }
+
+    pub(super) fn page_due_for_delays(&self, now: Millis) -> Option<PageNumber> {
+        self.ledger.delays.due(now).filter(|page| self.ledger.page(*page).is_none())
     }
 
     /// How many pages to keep in memory because delays are about to end on them.

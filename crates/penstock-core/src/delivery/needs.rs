@@ -65,7 +65,7 @@ impl Partition {
         match kind {
             0 => {
                 let stalled = lane.stalled.first().map(|(sequence, _)| page_of(*sequence));
-                let due = lane.ledger.retries.due(now).or(lane.ledger.delays.due(now));
+                let due = lane.ledger.retries.due(now).or(lane.page_due_for_delays(now));
                 let page = lane.leases.unloaded.first().copied().or(stalled).or(due);
                 page.map(|page| Need::Page(id, page))
             }

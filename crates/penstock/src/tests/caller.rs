@@ -29,11 +29,13 @@ const GUARDED: &[&str] = &[
     "publish_batch",
     "browse",
     "trace",
+    "cancel",
     "subscription",
     "edit_subscription",
     "apply",
     "pull",
     "settle",
+    "skip",
     "pause",
     "resume",
     "secret",
@@ -76,6 +78,7 @@ struct Scene {
     rig: Rig,
     gate: Gate,
     message_id: String,
+    delayed_id: String,
     receipt: String,
     dead_letter_id: String,
     replay_id: String,
@@ -87,6 +90,7 @@ impl Scene {
         let rig = Rig::on_disk(topic()).await.with("s", on_t()).await;
         let message_id = rig.send(number(0)).await;
         rig.send_all((1..4).map(number)).await;
+        let delayed_id = rig.send(number(9).delay(DAY)).await;
         rig.reject_next("s").await;
         let dead_letter_id = rig.dead("s", 1).await.remove(0).id;
         let receipt = rig.one("s").await.receipt();
@@ -94,7 +98,7 @@ impl Scene {
         let replay_id = rig.start_replay(replay_to_late()).await.unwrap().id;
         let token_id = rig.create_token(admin_settings()).await.unwrap().info.id;
         let gate = Gate::new(&rig, |token| token == ADMIN_TOKEN.as_bytes());
-        Self { rig, gate, message_id, receipt, dead_letter_id, replay_id, token_id }
+        Self { rig, gate, message_id, delayed_id, receipt, dead_letter_id, replay_id, token_id }
     }
 
     async fn token(&self, rule: Rule) -> NewToken {
@@ -153,6 +157,8 @@ impl Scene {
             "apply" => _ = caller.apply(Manifest::default().subscription("new", on_t())).await?,
             "pull" => _ = caller.pull("s", Pull::default().wait(Duration::ZERO)).await?,
             "settle" => _ = caller.settle("s", Settle::default().ack(&self.receipt)).await?,
+            "skip" => _ = caller.skip("s", &Skip::default().ids([&self.delayed_id])).await?,
+            "cancel" => caller.cancel(&self.delayed_id, false).await?,
             "pause" => _ = caller.pause("s").await?,
             "resume" => _ = caller.resume("s").await?,
             "secret" => _ = caller.secret("s").await?,
@@ -161,8 +167,8 @@ impl Scene {
             "subscriber" => _ = caller.subscriber("s").await?,
 
             "dead_letter" => _ = caller.dead_letter(&self.dead_letter_id).await?,
-            "retry_dead_letters" => _ = caller.retry_dead_letters(of_t).await?,
-            "resolve_dead_letters" => _ = caller.resolve_dead_letters(of_t).await?,
+            "retry_dead_letters" => _ = caller.retry_dead_letters(of_t, None).await?,
+            "resolve_dead_letters" => _ = caller.resolve_dead_letters(of_t, None).await?,
             "discard_dead_letters" => _ = caller.discard_dead_letters(of_t).await?,
             "redirect_dead_letters" => _ = caller.redirect_dead_letters(of_t, "t").await?,
 
