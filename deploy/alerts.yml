@@ -38,12 +38,25 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "A message has waited {{ $value | humanizeDuration }} at {{ $labels.subscription }}"
-      - alert: PenstockBreakerOpen
-        expr: penstock_breaker_open == 1
+      - alert: PenstockNotDelivering
+        expr: penstock_health{state=~"failing|stalled"} == 1
         for: 5m
         labels: {severity: page}
         annotations:
-          summary: "The receiver of {{ $labels.subscription }} is failing"
+          summary: "{{ $labels.subscription }} is {{ $labels.state }}; `penstock sub show` says why"
+      # What blocks a subscription has an alert of its own, which pages if it must.
+      - alert: PenstockNeedsAttention
+        expr: penstock_health{state=~"blocked|warning"} == 1
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.subscription }} is in the state {{ $labels.state }}; `penstock sub show` says why"
+      - alert: PenstockLeftPaused
+        expr: penstock_health{state="paused"} == 1
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.subscription }} is paused, by an operator or by its webhook's 410"
       - alert: PenstockPressureCritical
         expr: penstock_pressure_level == 2
         for: 2m

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::request::Request;
 use crate::{
-    Browse, Client, Page, Paging, Result, StoredMessage, TopicInfo, TopicSettings, Trace, TraceStep,
+    Browse, Client, Page, Paging, Result, StoredMessage, TopicInfo, TopicSettings, Trace,
+    TraceStep, Unmatched,
 };
 
 impl Client {
@@ -51,19 +52,35 @@ impl Client {
     ) -> Result<Page<StoredMessage>> {
         let request = Request::new(Method::GET, &["topics", topic, "messages"])?;
         let request = request.query("since", browse.since).query("key", browse.key.as_ref());
+        let request = request.query("filter", browse.filter.as_ref());
         self.call(request.query("follow", browse.follow.then_some(true)).paged(paging)).await
     }
 
     /// A message, and what became of it at each subscription.
     pub async fn trace(&self, id: &str) -> Result<Trace<StoredMessage>> {
+        self.read_trace(Request::new(Method::GET, &["messages", id])?).await
+    }
+
+    /// The same at one subscription, which has its step however many others did not match. It has
+    /// none if its `topics` do not cover the message.
+    pub async fn trace_at(&self, id: &str, subscription: &str) -> Result<Trace<StoredMessage>> {
+        let request = Request::new(Method::GET, &["messages", id])?;
+        self.read_trace(request.query("subscription", Some(subscription))).await
+    }
+
+    async fn read_trace(&self, request: Request) -> Result<Trace<StoredMessage>> {
         #[derive(Deserialize)]
         struct Steps {
             trace: Vec<TraceStep>,
+            #[serde(default)]
+            unmatched: Vec<Unmatched>,
         }
 
-        let request = Request::new(Method::GET, &["messages", id])?;
         let reply = self.send(&request).await.map_err(|failed| failed.error)?;
         // Read twice, because a flattened field cannot keep a payload's bytes.
-        Ok(Trace::new(self.parse(&reply)?, self.parse::<Steps>(&reply)?.trace))
+        let steps: Steps = self.parse(&reply)?;
+        let mut trace = Trace::new(self.parse(&reply)?, steps.trace);
+        trace.unmatched = steps.unmatched;
+        Ok(trace)
     }
 }

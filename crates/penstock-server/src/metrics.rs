@@ -1,7 +1,7 @@
 //! Prometheus metrics. Each scrape reads the bus afresh, so the series of a deleted topic or
 //! subscription go with it, and moving a message costs nothing here.
 //!
-//! Label values are names and categories, none of which can hold a character that needs escaping.
+//! Label values are names, states and categories, none of which can hold a character that needs escaping.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -37,7 +37,8 @@ const OF_SUBSCRIPTION: &[Metric<SubscriptionReading>] = &[
     ("ack_latency_mean_seconds", Gauge, "Recent mean time from delivery to ack", |it| Some(it.stats.latency_avg_ms / 1e3)),
     ("ack_latency_p99_seconds", Gauge, "Recent 99th percentile of that time", |it| Some(it.stats.latency_p99_ms / 1e3)),
     ("backlog_messages", Gauge, "Unsettled messages, dead letters aside", |it| Some(it.stats.backlog as f64)),
-    ("backlog_age_seconds", Gauge, "Age of the oldest unsettled message", |it| Some(it.backlog_age_seconds)),
+    ("delayed_messages", Gauge, "The part of the backlog that is not due yet", |it| Some(it.stats.delayed as f64)),
+    ("backlog_age_seconds", Gauge, "How long the oldest unsettled message has been due", |it| Some(it.backlog_age_seconds)),
     ("held_messages", Gauge, "Messages that wait for a dead letter", |it| Some(it.stats.held as f64)),
     ("in_flight_messages", Gauge, "Open leases", |it| Some(it.stats.in_flight as f64)),
     ("in_flight_limit", Gauge, "How many leases may be open now", |it| Some(it.stats.in_flight_limit.into())),
@@ -79,6 +80,7 @@ impl Collector for Scrape {
         let readings = &self.readings;
         table(out, OF_TOPIC, &readings.topics, |it| [("topic", &it.name)])?;
         table(out, OF_SUBSCRIPTION, &readings.subscriptions, |it| [("subscription", &it.name)])?;
+        health(out, &readings.subscriptions)?;
 
         let dead = readings.dead_letters.iter().map(|([subscription, topic, category], count)| {
             let labels = [("subscription", subscription), ("topic", topic), ("category", category)];
@@ -126,6 +128,14 @@ fn family<'a, const N: usize>(
         }
     }
     Ok(())
+}
+
+/// A reason can quote what a consumer said, so it stays out of the labels.
+fn health(out: &mut DescriptorEncoder, subscriptions: &[SubscriptionReading]) -> fmt::Result {
+    let states = Vec::from_iter(subscriptions.iter().map(|it| it.stats.health.state.to_string()));
+    let series = subscriptions.iter().zip(&states);
+    let series = series.map(|(it, state)| ([("subscription", &it.name), ("state", state)], 1.0));
+    family(out, "health", Gauge, "1 for the state that the subscription is in", series)
 }
 
 fn replays(out: &mut DescriptorEncoder, replays: &[ReplayInfo]) -> fmt::Result {

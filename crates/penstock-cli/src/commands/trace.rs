@@ -1,13 +1,16 @@
 //! `penstock trace`.
 
-use penstock_client::{Client, ErrorKind, StoredMessage, SubscriptionInfo, TraceState, TraceStep};
+use penstock_client::{
+    Client, ErrorKind, Paging, StoredMessage, SubscriptionInfo, Trace, TraceState, TraceStep,
+    Unmatched,
+};
 use serde::Serialize;
 
-use crate::connection::{Connection, all_pages};
+use crate::connection::Connection;
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, excerpt, printable};
 use crate::table::Table;
-use crate::units::{format_size, format_time};
+use crate::units::{format_count, format_size, format_time};
 
 /// How many of a subscription's failures fit the screen; `--json` has them all.
 const FAILURES_SHOWN: usize = 3;
@@ -19,6 +22,9 @@ pub struct Args {
     /// The message's id, as `publish` or `consume --json` prints it
     #[arg(allow_hyphen_values = true)]
     id: String,
+    /// Only this subscription, even if it is one of many that did not match
+    #[arg(long, value_name = "NAME")]
+    subscription: Option<String>,
     /// Print JSON, for scripts
     #[arg(long)]
     json: bool,
@@ -31,24 +37,48 @@ struct Traced<'a> {
     #[serde(flatten)]
     message: &'a StoredMessage,
     trace: &'a [TraceStep],
+    unmatched: &'a [Unmatched],
 }
 
 pub fn run(args: Args) -> Outcome {
     args.connection.run(async |client| {
-        let hint = "check the id; a message can be traced only while its topic retains it";
-        let trace = client.trace(args.id.trim()).await;
+        let id = args.id.trim();
+        let (trace, hint) = match &args.subscription {
+            Some(name) => {
+                (client.trace_at(id, name).await, "check the id and the subscription's name")
+            }
+            None => (
+                client.trace(id).await,
+                "check the id; a message can be traced only while its topic retains it",
+            ),
+        };
         let trace = trace.map_err(Failure::hinting(ErrorKind::NotFound, hint))?;
+        let Trace { message, steps, unmatched, .. } = &trace;
         if args.json {
-            return output::json(&Traced { message: &trace.message, trace: &trace.steps });
+            return output::json(&Traced { message, trace: steps, unmatched });
         }
-        show_message(&trace.message)?;
-        show_steps(&trace.message.topic, &trace.steps, &subscriptions(&client).await)
+        show_message(message)?;
+        output::line("")?;
+        if steps.is_empty() && unmatched.is_empty() {
+            let topic = &message.topic;
+            return output::line(printable(&match &args.subscription {
+                Some(name) => format!("The topics of {name} do not cover {topic}."),
+                None => format!("No subscription's topics cover {topic}."),
+            }));
+        }
+        show_steps(steps, unmatched)?;
+        if args.subscription.is_some() {
+            return Ok(());
+        }
+        show_others(&message.topic, &few_subscriptions(&client).await)
     })
 }
 
-/// They only add to the answer, so a token that may not list them still gets the trace.
-async fn subscriptions(client: &Client) -> Vec<SubscriptionInfo> {
-    all_pages(async |paging| client.subscriptions(paging).await).await.unwrap_or_default()
+/// Every subscription, if they fit a page. They only add to the answer, so a token that may not list
+/// them still gets the trace.
+async fn few_subscriptions(client: &Client) -> Vec<SubscriptionInfo> {
+    let page = client.subscriptions(&Paging::default()).await.ok();
+    page.filter(|page| page.next.is_none()).map(|page| page.items).unwrap_or_default()
 }
 
 pub(super) fn show_message(message: &StoredMessage) -> Outcome {
@@ -79,12 +109,10 @@ fn preview(message: &StoredMessage) -> String {
     }
 }
 
-fn show_steps(topic: &str, steps: &[TraceStep], subs: &[SubscriptionInfo]) -> Outcome {
-    output::line("")?;
+fn show_steps(steps: &[TraceStep], unmatched: &[Unmatched]) -> Outcome {
     let mut table = Table::new(&["SUBSCRIPTION", "STATE", "WHY"]);
     for step in steps {
-        let paused = subs.iter().any(|sub| sub.name == step.subscription && sub.paused);
-        table.row(&[&step.subscription, &step.state, &why(step, paused)]);
+        table.row(&[&step.subscription, &step.state, &why(step)]);
         let hidden = step.failures.len().saturating_sub(FAILURES_SHOWN);
         if hidden > 0 {
             table.row(&[&"", &"", &format!("(--json shows {hidden} earlier failed attempts)")]);
@@ -97,10 +125,19 @@ fn show_steps(topic: &str, steps: &[TraceStep], subs: &[SubscriptionInfo]) -> Ou
             ]);
         }
     }
-    if steps.is_empty() {
-        return output::line(printable(&format!("No subscription's topics cover {topic}.")));
+    for group in unmatched {
+        let count = format!("({} more)", format_count(group.count));
+        let why = format!("{}: such as {}", excerpt(&group.reason), group.examples.join(", "));
+        table.row(&[&count, &group.state, &why]);
     }
     table.print()?;
+    if unmatched.is_empty() {
+        return Ok(());
+    }
+    output::line("\n--subscription NAME shows any one of those that are summed up.")
+}
+
+fn show_others(topic: &str, subs: &[SubscriptionInfo]) -> Outcome {
     let is_elsewhere =
         |sub: &&SubscriptionInfo| !sub.matching_topics.iter().any(|name| name == topic);
     let others: Vec<_> = subs.iter().filter(is_elsewhere).map(|sub| sub.name.as_str()).collect();
@@ -111,12 +148,9 @@ fn show_steps(topic: &str, steps: &[TraceStep], subs: &[SubscriptionInfo]) -> Ou
     output::line(format!("\n{}", printable(&format!("Not subscribed to {topic}: {others}"))))
 }
 
-fn why(step: &TraceStep, paused: bool) -> String {
+fn why(step: &TraceStep) -> String {
     let reason = step.reason.as_deref().map(ending);
     match step.state {
-        TraceState::Ready if paused => {
-            format!("paused; `penstock sub resume {}` delivers it", step.subscription)
-        }
         TraceState::Ready => reason.unwrap_or("no consumer has pulled it yet".to_owned()),
         TraceState::InFlight => reason.unwrap_or("a consumer has it now".to_owned()),
         TraceState::BeforeStart => reason.unwrap_or("published before it began".to_owned()),

@@ -34,6 +34,7 @@ mod fixtures;
 mod floods;
 mod folders;
 mod harness;
+mod health;
 mod leases;
 mod load;
 mod memory_cap;

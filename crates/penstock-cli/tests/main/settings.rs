@@ -84,7 +84,7 @@ async fn deleting_what_is_still_needed_takes_force() {
 #[tokio::test]
 async fn pause_and_resume_show_in_the_list() {
     let server = Server::in_memory().with_orders(quick()).await;
-    for (action, state) in [("pause", "paused"), ("resume", "active")] {
+    for (action, state) in [("pause", "paused"), ("resume", " ok ")] {
         run(&server, &format!("sub {action} s")).succeeded();
         assert!(run(&server, "sub list").succeeded().stdout.contains(state));
     }

@@ -43,3 +43,23 @@ async fn it_can_begin_earlier_keep_to_a_key_and_stop_at_the_end() {
     assert_eq!(run(&["--no-follow", "--since", "2999-01-01"]).stdout, "");
     server.cli(&["tail", "missing"]).failed(1, &[r#"no topic "missing""#]);
 }
+
+#[tokio::test]
+async fn it_tries_a_filter_and_says_where_that_could_not_be_evaluated() {
+    let server = Server::in_memory().with_orders(quick()).await;
+    let mut following =
+        server.spawn(&["tail", "orders", "--filter", "payload > 7", "--count", "1"]);
+    eventually("it has found the end", async || following.stderr().contains("Waiting")).await;
+    let odd = Message::json("text").unwrap().key("k");
+    let odd = server.client.publish("orders", &odd).await.unwrap().id;
+    server.publish_numbers(10, Some("k")).await;
+    assert_eq!(numbers(&following.finish().succeeded().stdout), [8]);
+
+    let ended =
+        server.cli(&["tail", "orders", "--no-follow", "--filter", "payload > 7"]).succeeded();
+    assert_eq!(numbers(&ended.stdout), [8, 9]);
+    for words in [&odd, "matched 2 of 11, and could not be evaluated on 1."] {
+        assert!(ended.stderr.contains(words), "{}", ended.stderr);
+    }
+    server.cli(&["tail", "orders", "--filter", "payload >"]).failed(1, &["filter"]);
+}

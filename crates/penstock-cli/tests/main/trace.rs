@@ -43,3 +43,22 @@ async fn one_screen_says_why_each_subscription_lacks_a_message() {
     assert_eq!(whole.json()["trace"].as_array().unwrap().len(), 5);
     server.cli(&["trace", "unknown"]).failed(1, &["unknown", "check the id"]);
 }
+
+#[tokio::test]
+async fn many_that_did_not_match_take_one_line_and_one_can_be_asked_for() {
+    let server = Server::in_memory().with_orders(quick()).await;
+    for n in 0..30 {
+        let settings = quick().event_types([format!("type-{n}")]);
+        server.client.create_subscription(&format!("tenant-{n}"), &settings).await.unwrap();
+    }
+    let id = server.publish_numbers(1, None).await.remove(0);
+    let screen = server.cli(&["trace", &id]).succeeded().stdout;
+    assert!(screen.contains("(30 more)") && screen.lines().count() <= 12, "{screen}");
+    assert_eq!(
+        server.cli(&["trace", &id, "--json"]).succeeded().json()["unmatched"][0]["count"],
+        30
+    );
+    let one = server.cli(&["trace", &id, "--subscription", "tenant-29"]).succeeded().stdout;
+    assert!(one.lines().last().unwrap().starts_with("tenant-29"), "{one}");
+    server.cli(&["trace", &id, "--subscription", "nobody"]).failed(1, &["nobody"]);
+}

@@ -16,12 +16,29 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// The cursor of the next page, if there may be one. A page can be short and still have one.
     pub next: Option<String>,
+    /// What came of a [`Browse::filter`]. No other list has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "schemas", schemars(skip))]
+    pub filtered: Option<Filtered>,
+}
+
+/// What a filter met in the making of one page of messages.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Filtered {
+    /// How many messages it was tried on.
+    pub examined: u64,
+    /// On how many of those it could not be evaluated. They are left out, as a subscription would.
+    pub errors: u64,
+    /// The id of the first such message.
+    pub first_error_id: Option<String>,
 }
 
 impl<T> Page<T> {
     #[doc(hidden)]
     pub fn new(items: Vec<T>, next: Option<String>) -> Self {
-        Self { items, next }
+        Self { items, next, filtered: None }
     }
 }
 
@@ -71,8 +88,12 @@ pub struct Browse {
     pub key: Option<String>,
     /// Whether the last page has a `next` too, which leads to whatever is published after it.
     pub follow: bool,
+    /// Only those that this CEL filter matches, as a subscription's would. A request tries it on a
+    /// bounded number of messages, so a page can be empty and still have a `next`.
+    pub filter: Option<String>,
 }
 
 impl Browse {
     setters!(since: Timestamp => Some, key: impl Into<String> => Some, follow: bool);
+    setters!(filter: impl Into<String> => Some);
 }

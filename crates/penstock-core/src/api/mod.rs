@@ -18,6 +18,7 @@ mod controls;
 mod dead_letter;
 mod error;
 mod event;
+mod health;
 mod list;
 mod manifest;
 mod message;
@@ -40,8 +41,9 @@ pub use dead_letter::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventFilter, EventType};
+pub use health::{Health, HealthState};
 pub use jiff::Timestamp;
-pub use list::{Browse, Page, Paging};
+pub use list::{Browse, Filtered, Page, Paging};
 pub use manifest::{Applied, Change, ChangeAction, Deleted, Difference, Manifest, Orphan};
 pub use message::{Message, Published};
 pub use pressure::{Overflow, Pressure, PressureLevel};
@@ -54,7 +56,7 @@ pub use subscription_info::{
 };
 pub use token::{Action, Effect, NewToken, Rule, TokenInfo, TokenSettings};
 pub use topic::{TopicInfo, TopicSettings, TopicStats};
-pub use trace::{Failure, Trace, TraceState, TraceStep};
+pub use trace::{Failure, Trace, TraceState, TraceStep, Unmatched};
 pub use webhook::{TlsVersion, WebhookFormat, WebhookSettings};
 
 fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {

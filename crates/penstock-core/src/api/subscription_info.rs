@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Pressure, Secret, SubscriptionSettings};
+use super::{Health, Pressure, Secret, SubscriptionSettings};
 use crate::limits::quote;
 
 /// A subscription as it is now.
@@ -58,8 +58,12 @@ impl SubscriptionInfo {
 #[serde(default)]
 #[non_exhaustive]
 pub struct SubscriptionStats {
+    /// Whether it needs attention, and why.
+    pub health: Health,
     /// Unsettled messages, dead letters aside.
     pub backlog: u64,
+    /// The part of the backlog that is not due yet.
+    pub delayed: u64,
     /// Open leases.
     pub in_flight: u64,
     /// Messages that wait for a dead letter: their key's, or a prerequisite's.
@@ -74,7 +78,7 @@ pub struct SubscriptionStats {
     pub skipped: u64,
     /// Messages on which the filter could not be evaluated, and so did not match.
     pub filter_errors: u64,
-    /// When the oldest unsettled message was published.
+    /// When the oldest unsettled message was published. A delayed one counts only from when it is due.
     #[cfg_attr(feature = "schemas", schemars(with = "Option<crate::schemas::Time>"))]
     pub oldest_unsettled_at: Option<Timestamp>,
     /// The mean time from delivery to ack, lately.

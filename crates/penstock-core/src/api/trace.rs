@@ -11,14 +11,40 @@ use serde::{Deserialize, Serialize};
 pub struct Trace<M> {
     /// The message.
     pub message: M,
-    /// One step for each subscription whose `topics` cover it, prerequisites first.
+    /// One step for each subscription whose `topics` cover it, prerequisites first, apart from
+    /// those in `unmatched`.
     pub steps: Vec<TraceStep>,
+    /// If more than 20 subscriptions did not match it or began after it, they are summed up here and
+    /// have no steps.
+    pub unmatched: Vec<Unmatched>,
 }
 
 impl<M> Trace<M> {
     #[doc(hidden)]
     pub fn new(message: M, steps: Vec<TraceStep>) -> Self {
-        Self { message, steps }
+        Self { message, steps, unmatched: Vec::new() }
+    }
+}
+
+/// The subscriptions that a message was not for, for one reason.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Unmatched {
+    /// `not_matched` or `before_start`.
+    pub state: TraceState,
+    /// What decided that.
+    pub reason: String,
+    /// How many they are.
+    pub count: u64,
+    /// The names of up to three of them.
+    pub examples: Vec<String>,
+}
+
+impl Unmatched {
+    #[doc(hidden)]
+    pub fn new(state: TraceState, reason: String) -> Self {
+        Self { state, reason, count: 0, examples: Vec::new() }
     }
 }
 
@@ -31,7 +57,7 @@ pub struct TraceStep {
     pub subscription: String,
     /// Where the message stands.
     pub state: TraceState,
-    /// The test, prerequisite or event that decided that.
+    /// The test, prerequisite or event that decided that, or what the message waits for.
     pub reason: Option<String>,
     /// The last ten failed attempts, oldest first.
     pub failures: Vec<Failure>,

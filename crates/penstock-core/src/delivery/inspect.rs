@@ -106,6 +106,11 @@ impl Lane {
 }
 
 impl Partition {
+    /// The time that it was last advanced to.
+    pub fn now(&self) -> Millis {
+        self.cx.now
+    }
+
     /// The end of the durable log.
     pub fn head(&self) -> Sequence {
         self.head

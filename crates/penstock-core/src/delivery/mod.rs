@@ -49,6 +49,7 @@ mod states;
 #[cfg(test)]
 mod tests;
 mod types;
+mod waits;
 
 pub use controls::Skipping;
 pub use dispatch::Cursor;
@@ -67,3 +68,4 @@ pub use types::{
     LaneSpec, Meta, Millis, Need, NextTry, PageNumber, PageWrite, Policy, Prerequisite, ReplaySpec,
     Replayed, Revision, Sequence, Sequences, Tally, Terms, Verdict,
 };
+pub use waits::{KnownDelays, stored_due};

@@ -268,3 +268,34 @@ test("a topic's messages page from the newest to the oldest, each once", async (
   }
   assert.deepEqual(seen, all.toReversed());
 });
+
+test("the server's verdict and its reason are shown as they were given", async (t) => {
+  const { server, page, open, sees } = await setUp(t);
+  await server.createOrders();
+  await server.reject(1, "<img src=x onerror=alert(1)>");
+  const health = async (name) => (await server.api("GET", `subscriptions/${name}`)).stats.health;
+  await open("subscriptions");
+  for (const [name, word] of [
+    ["charge", "Warning"],
+    ["ship", "Blocked"],
+  ]) {
+    const row = page.getByRole("row").filter({ has: page.getByRole("link", { name, exact: true }) });
+    await row.getByText(word, { exact: true }).waitFor();
+    await row.getByText((await health(name)).reason).waitFor();
+  }
+  await open("subscriptions/charge");
+  await sees('The last failure was "<img src=x onerror=alert(1)>".');
+});
+
+test("a trace sums up many subscriptions that did not match, and shows one that is asked for", async (t) => {
+  const { server, page, open, button, sees } = await setUp(t);
+  await server.createOrders();
+  for (let n = 0; n < 25; n++)
+    await server.api("PUT", `subscriptions/tenant-${n}`, { topics: ["orders"], filter: `payload == ${n}` });
+  const { id } = await server.api("POST", "topics/orders/messages", 99);
+  await open(`messages/${id}`);
+  await sees("25 subscriptions");
+  await page.getByLabel("Subscription", { exact: true }).fill("tenant-24");
+  await button("Trace at this one").click();
+  await page.getByRole("row", { name: /tenant-24.*the filter is false/ }).waitFor();
+});

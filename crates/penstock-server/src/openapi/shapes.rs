@@ -105,8 +105,22 @@ pub(crate) struct Delivery {
 pub(crate) struct TracedMessage {
     #[schemars(flatten)]
     message: Message,
-    /// One step for each subscription whose `topics` cover it, prerequisites first.
+    /// One step for each subscription whose `topics` cover it, prerequisites first, apart from
+    /// those in `unmatched`.
     trace: Vec<TraceStep>,
+    /// If more than 20 subscriptions did not match it or began after it, they are summed up here and
+    /// have no steps.
+    unmatched: Vec<penstock::Unmatched>,
+}
+
+/// One page of a topic's messages.
+#[derive(JsonSchema)]
+pub(crate) struct MessagePage {
+    #[schemars(flatten)]
+    page: penstock::Page<Message>,
+    /// Present if a `filter` was given. A request tries it on at most 10,000 messages.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    filtered: Option<penstock::Filtered>,
 }
 
 /// Messages to publish, in order. One bad message refuses them all.

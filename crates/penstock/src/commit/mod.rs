@@ -153,6 +153,7 @@ impl Committer {
         }
         commit.has_effects |= !changes.effects.is_empty();
         for effect in changes.effects {
+            self.stats.record_effect(&effect);
             let position = log.position(partition.number, effect.sequence);
             let id = DeadLetterId { lane: effect.lane, position };
             if let EffectKind::Failed { number, reason, is_retry: false } = effect.kind {

@@ -64,6 +64,7 @@ impl Consumer {
         pull.validate()?;
         let subscription = self.catalog.subscription(name)?;
         refuse_if_pushed(&subscription.config())?;
+        subscription.vitals.note_worker(self.services.clock.now());
         let mut deadline = Instant::now() + pull.wait;
         let mut acks = Settle::default();
         acks.ack = pull.ack;

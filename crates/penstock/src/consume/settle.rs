@@ -52,6 +52,7 @@ impl Consumer {
         share_thread().await;
         settle.validate()?;
         let subscription = self.catalog.subscription(name)?;
+        subscription.vitals.note_worker(self.services.clock.now());
         let mut refused = 0;
         if self.services.space.is_short() {
             let results = std::mem::take(&mut settle.results);

@@ -128,6 +128,7 @@ impl Parts {
             router.clone(),
             dead_letters.clone(),
             pressure.clone(),
+            events.clone(),
         ));
         let committer = Arc::new(Committer {
             services: services.clone(),
@@ -218,6 +219,7 @@ impl Parts {
             services: services.clone(),
             catalog: catalog.clone(),
             router: router.clone(),
+            stats: stats.clone(),
         });
         let backups = Backups {
             services: services.clone(),

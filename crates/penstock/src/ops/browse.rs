@@ -7,6 +7,7 @@ use penstock_core::api::{Browse, Page, Paging};
 use penstock_core::delivery::{KeyHash, Sequence};
 use penstock_core::limits::check_label;
 
+use super::filter_trial::FilterTrial;
 use crate::base::clock::unix_ms;
 use crate::base::error::{Error, Result};
 use crate::base::ids::partition_of;
@@ -17,6 +18,8 @@ use crate::runtime::topic::Topic;
 
 /// A search for a key ends its page after this many messages, so that no request runs long.
 const SEARCH_LIMIT: u64 = 4_000_000;
+/// A filter is tried on every message, so this many of a partition are read together.
+const FILTER_STEP: u64 = 256;
 
 /// One partition's place in a listing.
 struct Scan {
@@ -33,6 +36,15 @@ struct Scan {
 impl Scan {
     fn next_unlisted(&self) -> Sequence {
         self.found.front().map_or(self.searched_to, |(_, sequence)| *sequence)
+    }
+
+    /// Brings a message into the cache, with those that will be asked for next.
+    async fn read_ahead(&self, topic: &Topic, sequence: Sequence) -> Result<()> {
+        let log = &topic.log;
+        if log.services.cache.get(log.position(self.partition, sequence)).is_none() {
+            log.batches(self.partition, sequence..self.searched_to).await?;
+        }
+        Ok(())
     }
 
     async fn fill(&mut self, topic: &Topic, key: Option<KeyHash>, step: u64) -> Result<()> {
@@ -65,35 +77,51 @@ pub(crate) async fn browse(
     paging.validate()?;
     browse.key.as_deref().map_or(Ok(()), |key| check_label("key", key))?;
     let topic = catalog.topic(name)?;
+    let mut trial = browse.filter.as_deref().map(FilterTrial::new).transpose()?;
     let mut scans = scans(&topic, browse, paging.cursor.as_deref()).await?;
     let heads: Vec<_> = scans.iter().map(|scan| scan.end).collect();
     let key = browse.key.as_deref().map(|key| topic.log.key_hash(key));
-    let step = if key.is_some() { 1 << 16 } else { paging.limit as u64 };
+    let step = match (key, &trial) {
+        (Some(_), _) => 1 << 16,
+        (None, Some(_)) => FILTER_STEP,
+        (None, None) => paging.limit as u64,
+    };
     if key.is_some() {
         scans.iter_mut().for_each(|scan| scan.end = scan.end.min(scan.searched_to + SEARCH_LIMIT));
     }
 
     let mut items = Vec::new();
     let mut bytes = 0;
-    while items.len() < paging.limit && bytes < topic.log.services.budget.reply_bytes() {
+    while items.len() < paging.limit
+        && bytes < topic.log.services.budget.reply_bytes()
+        && !trial.as_ref().is_some_and(FilterTrial::is_spent)
+    {
         for scan in &mut scans {
             scan.fill(&topic, key, step).await?;
         }
         let filled = scans.iter_mut().filter(|scan| !scan.found.is_empty());
         let Some(scan) = filled.min_by_key(|scan| scan.found[0].0) else { break };
         let Some((_, sequence)) = scan.found.pop_front() else { break };
+        if trial.is_some() && key.is_none() {
+            scan.read_ahead(&topic, sequence).await?;
+        }
         // Retention may have freed it since, and another key may share its hash.
         let message = topic.log.message(scan.partition, sequence).await?;
-        if let Some(message) =
-            message.filter(|it| key.is_none() || it.key() == browse.key.as_deref())
+        let message = message.filter(|it| key.is_none() || it.key() == browse.key.as_deref());
+        let Some(message) = message else { continue };
+        if let Some(trial) = &mut trial
+            && !trial.matches(&message).await
         {
-            bytes += message.stored_bytes();
-            items.push(message.detached());
+            continue;
         }
+        bytes += message.stored_bytes();
+        items.push(message.detached());
     }
     let places: Vec<_> = scans.iter().map(Scan::next_unlisted).collect();
     let more = browse.follow || places.iter().zip(heads).any(|(place, head)| *place < head);
-    Ok(Page::new(items, more.then(|| BASE64_URL_SAFE_NO_PAD.encode(pack(&places)))))
+    let mut page = Page::new(items, more.then(|| BASE64_URL_SAFE_NO_PAD.encode(pack(&places))));
+    page.filtered = trial.map(|trial| trial.outcome);
+    Ok(page)
 }
 
 async fn scans(topic: &Topic, browse: &Browse, cursor: Option<&str>) -> Result<Vec<Scan>> {

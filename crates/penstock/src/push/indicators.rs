@@ -54,6 +54,16 @@ impl Indicators {
         }
     }
 
+    /// Notes that requests have ended, which shows that the driver is at work.
+    pub fn note_activity(&self) {
+        self.subscription.vitals.note_worker(self.services.clock.now());
+    }
+
+    /// Notes a failed request. One that costs no attempt leaves no other record.
+    pub fn note_failure(&self, reason: &str) {
+        self.meters.record_failure(&self.subscription, self.services.clock.now(), reason);
+    }
+
     /// Returns whether this is a change.
     pub fn show_breaker(&mut self, is_open: bool) -> bool {
         if is_open == self.is_breaker_open {

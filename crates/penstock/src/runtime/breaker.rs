@@ -29,9 +29,18 @@ pub(crate) struct BreakerUpdate {
 }
 
 impl SharedBreakerState {
+    /// When the breaker last opened or closed, on any node.
+    pub fn changed_at(&self) -> Millis {
+        self.own.changed_at.max(self.heard.changed_at)
+    }
+
+    /// When the longest `Retry-After` that any node has had ends.
+    pub fn shut_until(&self) -> Millis {
+        self.own.shut_until.max(self.heard.shut_until)
+    }
+
     pub fn note_breaker(&mut self, now: Millis, is_open: bool) {
-        let latest = self.own.changed_at.max(self.heard.changed_at);
-        self.own.changed_at = now.max(latest + 1);
+        self.own.changed_at = now.max(self.changed_at() + 1);
         self.own.is_open = is_open;
     }
 

@@ -13,3 +13,4 @@ pub(crate) mod subscription;
 pub(crate) mod tokens;
 pub(crate) mod topic;
 pub(crate) mod topic_log;
+pub(crate) mod vitals;

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, watch};
 use super::breaker::SharedBreakerState;
 use super::partition::LaneTotals;
 use super::selector::SubscriptionConfig;
+use super::vitals::Vitals;
 use crate::base::error::{Error, Result};
 use crate::store::roster::NodeId;
 
@@ -36,6 +37,7 @@ pub(crate) struct Subscription {
     pub waiting_nodes: Mutex<BTreeSet<NodeId>>,
     /// Counts pulls, so that the nodes take turns at being asked first.
     pub pulls: AtomicUsize,
+    pub vitals: Vitals,
 }
 
 impl Subscription {
@@ -57,6 +59,7 @@ impl Subscription {
             ready_elsewhere: Notify::new(),
             waiting_nodes: Mutex::default(),
             pulls: 0.into(),
+            vitals: Vitals::new(),
         })
     }
 
@@ -65,6 +68,13 @@ impl Subscription {
     }
 
     pub fn set_config(&self, config: Arc<SubscriptionConfig>) {
+        let delivery = |config: &SubscriptionConfig| {
+            let webhook = config.record.settings.webhook.as_ref();
+            (config.record.paused, webhook.map(|webhook| webhook.url.clone()))
+        };
+        if delivery(&self.config()) != delivery(&config) {
+            self.vitals.begin_spell();
+        }
         *self.config.write() = config;
         self.wake_all();
     }

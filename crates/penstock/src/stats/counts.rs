@@ -45,6 +45,7 @@ impl Stats {
         let erring = erring.filter(|(lane, _)| self.catalog.subscription_by_id(lane.id).is_some());
         erring
             .map(|(lane, filter_errors)| {
+                self.record_filter_errors(&lane.matcher.config, filter_errors);
                 self.count(&lane, Tally { filter_errors, ..Tally::default() })
             })
             .count()

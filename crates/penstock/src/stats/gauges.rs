@@ -7,6 +7,7 @@ use penstock_core::delivery::{LaneId, Millis};
 use serde::{Deserialize, Serialize};
 
 use super::Stats;
+use super::backlog_age::Delays;
 use super::reports::LaneReport;
 use crate::base::error::Result;
 use crate::placement::NodeRpc;
@@ -33,9 +34,10 @@ impl NodeRpc for ReadGauges {
 
     async fn run(self, stats: &Arc<Stats>) -> Result<Vec<Gauges>> {
         let mut all = Vec::with_capacity(self.0.len());
+        let mut delays = Delays::default();
         for lane in self.0 {
             all.push(match stats.catalog.subscription_by_id(lane) {
-                Some(subscription) => stats.own_gauges(&subscription).await?,
+                Some(subscription) => stats.own_gauges(&subscription, &mut delays).await?,
                 None => Gauges::default(),
             });
         }
@@ -50,8 +52,9 @@ impl Stats {
         subscriptions: &[Arc<Subscription>],
     ) -> Result<Vec<Vec<Gauges>>> {
         let mut all = Vec::with_capacity(subscriptions.len());
+        let mut delays = Delays::default();
         for subscription in subscriptions {
-            all.push(vec![self.own_gauges(subscription).await?]);
+            all.push(vec![self.own_gauges(subscription, &mut delays).await?]);
         }
         let rpc = ReadGauges(subscriptions.iter().map(|it| it.id).collect());
         for (node, answer) in self.router.call_peers(&rpc).await {
@@ -63,10 +66,10 @@ impl Stats {
         Ok(all)
     }
 
-    async fn own_gauges(&self, subscription: &Subscription) -> Result<Gauges> {
+    async fn own_gauges(&self, subscription: &Subscription, delays: &mut Delays) -> Result<Gauges> {
         let mut gauges = Gauges { report: LaneReport::of(subscription), ..Gauges::default() };
         if gauges.report.status.backlog > 0 {
-            gauges.oldest_unsettled_ms = self.oldest_unsettled_ms(subscription.id).await?;
+            gauges.oldest_unsettled_ms = self.oldest_due_ms(subscription.id, delays).await?;
         }
         if let Some(meters) = self.existing_meters(subscription.id) {
             let limit = meters.push_limit.load(Ordering::Relaxed);
@@ -75,17 +78,5 @@ impl Stats {
             gauges.latencies = meters.latency.lock().counts();
         }
         Ok(gauges)
-    }
-
-    async fn oldest_unsettled_ms(&self, lane: LaneId) -> Result<Option<u64>> {
-        let mut times = Vec::new();
-        for topic in self.catalog.topics_of(lane) {
-            for partition in topic.partitions() {
-                if let Some(first) = partition.peek(|machine| machine.first_unsettled(lane)) {
-                    times.extend(topic.log.published_at_ms(partition.number, first).await?);
-                }
-            }
-        }
-        Ok(times.into_iter().min())
     }
 }

@@ -6,6 +6,9 @@ use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 use penstock_core::delivery::Millis;
 
+use super::runs::Runs;
+use crate::runtime::subscription::Subscription;
+
 /// One subscription on this node. The push drivers' figures are sums, as it can have several handlers.
 #[derive(Default)]
 pub(crate) struct SubscriptionMeters {
@@ -19,6 +22,15 @@ pub(crate) struct SubscriptionMeters {
     /// When its pressure last changed level, by the wall clock.
     pub pressure_changed_ms: Mutex<Option<u64>>,
     pub(super) latency: Mutex<LatencyMeter>,
+    pub(super) runs: Mutex<Runs>,
+}
+
+impl SubscriptionMeters {
+    /// Takes in an attempt that failed, whether or not it counts against its message.
+    pub fn record_failure(&self, subscription: &Subscription, at: Millis, reason: &str) {
+        let acked_at = self.latency.lock().last_at();
+        self.runs.lock().add_failure(subscription, at, reason, acked_at);
+    }
 }
 
 /// A rate in which the last few seconds count the most.
@@ -51,12 +63,14 @@ pub(super) struct LatencyMeter {
     /// of thousands of subscriptions would take too much memory.
     windows: [Vec<(Millis, u64)>; 2],
     rotate_at: Millis,
+    last_at: Option<Millis>,
 }
 
 impl LatencyMeter {
     const WINDOW_MS: Millis = 60_000;
 
     pub fn record(&mut self, now: Millis, latencies: &[Millis]) {
+        self.last_at = Some(now);
         if now >= self.rotate_at {
             self.rotate_at = now + Self::WINDOW_MS;
             self.windows = [std::mem::take(&mut self.windows[1]), Vec::new()];
@@ -71,6 +85,11 @@ impl LatencyMeter {
                 Err(place) => window.insert(place, (latency, run.len() as u64)),
             }
         }
+    }
+
+    /// When the last ack was.
+    pub fn last_at(&self) -> Option<Millis> {
+        self.last_at
     }
 
     /// Each latency, and how often it was seen.

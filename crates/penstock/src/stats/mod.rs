@@ -7,17 +7,28 @@
 //! | `meters` | Rates, latencies and the state of push drivers, which are not |
 //! | `reports` | What each node tells the others several times a second |
 //! | `gauges`, `progress` | What is gathered from the nodes when somebody asks |
+//! | `backlog_age` | How long the oldest message that is due has waited |
+//! | `runs`, `pauses`, `signs` | What a subscription's health is judged by, and gathering that from the nodes |
+//! | `health`, `verdict` | Judging subscriptions, prerequisites first, and wording the reasons |
+//! | `obstacles` | What keeps a ready message from being delivered |
 //! | `topics`, `subscriptions`, `nodes`, `readings` | The API's descriptions, and the metrics |
 
+mod backlog_age;
 mod counts;
 mod gauges;
+mod health;
 mod meters;
 mod nodes;
+mod obstacles;
+mod pauses;
 mod progress;
 mod readings;
 mod reports;
+mod runs;
+mod signs;
 mod subscriptions;
 mod topics;
+mod verdict;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -25,8 +36,10 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::{Mutex, RwLock};
 use penstock_core::delivery::{LaneId, Millis};
+use tokio::time::Instant;
 
 pub(crate) use meters::SubscriptionMeters;
+pub(crate) use obstacles::Obstacle;
 pub use readings::{Readings, SubscriptionReading, TopicReading};
 
 use counts::Counts;
@@ -37,6 +50,7 @@ use crate::base::services::Services;
 use crate::dead_letters::DeadLetters;
 use crate::placement::{Router, RpcTable};
 use crate::runtime::catalog::Catalog;
+use crate::runtime::events::Events;
 use crate::runtime::pressure_watch::PressureWatch;
 use crate::runtime::subscription::Subscription;
 use crate::store::roster::{NodeId, NodeSlot};
@@ -48,11 +62,14 @@ pub(crate) struct Stats {
     router: Router,
     dead_letters: Arc<DeadLetters>,
     pressure: Arc<PressureWatch>,
+    events: Arc<Events>,
     counts: Mutex<Counts>,
     /// A subscription gets these when something is first recorded of it.
     meters: RwLock<HashMap<LaneId, Arc<SubscriptionMeters>>>,
     byte_rates: Mutex<HashMap<TopicId, RateMeter>>,
     byte_rates_elsewhere: Mutex<BTreeMap<NodeId, BTreeMap<TopicId, f64>>>,
+    /// When the event log was last searched for pauses as far as it can be. One search runs at a time.
+    pauses_searched_at: tokio::sync::Mutex<Option<Instant>>,
 }
 
 impl Stats {
@@ -62,6 +79,7 @@ impl Stats {
         router: Router,
         dead_letters: Arc<DeadLetters>,
         pressure: Arc<PressureWatch>,
+        events: Arc<Events>,
     ) -> Self {
         Self {
             services,
@@ -69,16 +87,19 @@ impl Stats {
             router,
             dead_letters,
             pressure,
+            events,
             counts: Mutex::default(),
             meters: RwLock::default(),
             byte_rates: Mutex::default(),
             byte_rates_elsewhere: Mutex::default(),
+            pauses_searched_at: tokio::sync::Mutex::default(),
         }
     }
 
     pub fn add_rpcs(self: &Arc<Self>, table: &mut RpcTable) {
         table.add_node_rpc::<reports::GiveReport>(self);
         table.add_node_rpc::<gauges::ReadGauges>(self);
+        table.add_node_rpc::<signs::ReadSigns>(self);
         table.add_partition_rpc::<progress::AskProgress>(self);
     }
 

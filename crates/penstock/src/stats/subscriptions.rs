@@ -89,6 +89,11 @@ impl Stats {
         for ((subscription, count), gauges) in subscriptions.iter().zip(counts).zip(gauges) {
             all.push(self.add_up(subscription, count, &gauges));
         }
+        for (stats, assessment) in all.iter_mut().zip(self.assess(subscriptions).await) {
+            stats.health = assessment.health;
+            // The two are read a moment apart.
+            stats.delayed = assessment.delayed.min(stats.backlog);
+        }
         Ok(all)
     }
 

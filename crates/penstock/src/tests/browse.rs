@@ -51,3 +51,56 @@ async fn a_cursor_goes_on_past_what_retention_freed_meanwhile() {
     let next = Paging::default().cursor(first.next.unwrap());
     assert_eq!(payloads(&rig.browse("t", &Browse::default(), &next).await.unwrap().items), [5]);
 }
+
+#[tokio::test]
+async fn a_filter_lists_what_a_subscription_with_it_gets() {
+    const FILTER: &str = "payload % 3 == 0 && key != '4'";
+    let mut rig =
+        Rig::on_disk(TopicSettings::default()).await.with("s", on_t().filter(FILTER)).await;
+    rig.send_all((0..600).map(|n| keyed(&(n % 10).to_string(), n))).await;
+    let delivered = sorted(rig.complete("s", 180).await);
+    rig.nothing_for("s").await;
+    rig.restart().await;
+    let browse = Browse::default().filter(FILTER);
+    for limit in [1, 7, 1000] {
+        assert_eq!(sorted(payloads(&every_page(&rig, &browse, limit).await)), delivered);
+    }
+    let of_a_key = every_page(&rig, &browse.key("3"), 7).await;
+    assert_eq!(payloads(&of_a_key), Vec::from_iter((3..600).step_by(30)));
+    let broken = Browse::default().filter("payload >");
+    refused(
+        rig.browse("t", &broken, &Paging::default()).await,
+        ErrorKind::InvalidArgument,
+        "filter",
+    );
+}
+
+#[tokio::test]
+async fn a_filter_that_matches_nothing_moves_the_cursor_on_in_bounded_steps_and_counts_its_errors()
+{
+    let rig = Rig::new(topic()).await;
+    rig.send_all((0..25_000).map(number)).await;
+    let odd = rig.send(Message::json("text").unwrap()).await;
+    let (browse, mut paging) = (Browse::default().filter("payload < 0"), Paging::default());
+    let mut outcomes = Vec::new();
+    while outcomes.is_empty() || paging.cursor.is_some() {
+        let page = rig.browse("t", &browse, &paging).await.unwrap();
+        assert!(page.items.is_empty());
+        outcomes.push(page.filtered.unwrap());
+        paging.cursor = page.next;
+    }
+    assert!(outcomes.iter().all(|it| (1..=10_000).contains(&it.examined)));
+    assert_eq!(outcomes.iter().map(|it| it.examined).sum::<u64>(), 25_001);
+    assert_eq!(outcomes.iter().map(|it| it.errors).sum::<u64>(), 1);
+    assert_eq!(outcomes.pop().unwrap().first_error_id, Some(odd));
+}
+
+#[tokio::test]
+async fn a_costly_filter_ends_its_page_early() {
+    let rig = Rig::new(topic()).await;
+    let list = Vec::from_iter(0..1000);
+    rig.send_all((0..1000).map(|_| Message::json(&list).unwrap())).await;
+    let browse = Browse::default().filter("payload.exists(a, payload.exists(b, a + b < 0))");
+    let page = rig.browse("t", &browse, &Paging::default()).await.unwrap();
+    assert!(page.next.is_some() && (1..1000).contains(&page.filtered.unwrap().examined));
+}

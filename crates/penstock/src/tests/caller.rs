@@ -147,7 +147,7 @@ impl Scene {
             "publish" => _ = caller.publish("t", number(4), memory).await?,
             "publish_batch" => _ = caller.publish_batch("t", vec![number(5)], memory).await?,
             "browse" => _ = caller.browse("t", &Browse::default(), paging).await?,
-            "trace" => _ = caller.trace(&self.message_id).await?,
+            "trace" => _ = caller.trace(&self.message_id, None).await?,
 
             "subscription" => _ = caller.subscription("s").await?,
             "edit_subscription" => {

@@ -1,5 +1,6 @@
 //! The whole bus, on a simulated disk, with clocks that tests move.
 
+mod backlog_age;
 mod backpressure;
 mod browse;
 mod caller;
@@ -14,6 +15,7 @@ mod fixture;
 mod folder;
 mod full_disk;
 mod handlers;
+mod health;
 mod layers;
 mod leases;
 mod order;
@@ -32,3 +34,4 @@ mod subscriptions;
 mod supervision;
 mod tenants;
 mod time;
+mod traces;

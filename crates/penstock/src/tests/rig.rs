@@ -276,7 +276,7 @@ impl Rig {
     }
 
     pub async fn step(&self, id: &str, name: &str) -> TraceStep {
-        let steps = self.trace(id).await.unwrap().steps;
+        let steps = self.trace_at(id, name).await.unwrap().steps;
         steps.into_iter().find(|step| step.subscription == name).expect("a step for each")
     }
 

@@ -21,7 +21,8 @@ async fn each_of_many_tenants_gets_its_own_messages_and_a_trace_explains_the_mis
     }
     rig.nothing_for("s7").await;
     rig.traced(&id, "s8", TraceState::NotMatched, "the filter is false").await;
-    assert_eq!(rig.trace(&id).await.unwrap().steps.len(), 300);
+    let trace = rig.trace(&id).await.unwrap();
+    assert_eq!((trace.steps.len(), trace.unmatched[0].count), (1, 299));
 }
 
 #[tokio::test]

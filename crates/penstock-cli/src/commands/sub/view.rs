@@ -1,7 +1,7 @@
 //! Subscriptions as tables.
 
 use penstock_client::{
-    BreakerState, Overflow, Pressure, Secret, SubscriptionInfo, WebhookSettings,
+    BreakerState, HealthState, Overflow, Pressure, Secret, SubscriptionInfo, WebhookSettings,
 };
 use penstock_core::units::format_duration;
 
@@ -9,6 +9,9 @@ use crate::failure::Outcome;
 use crate::output;
 use crate::table::Table;
 use crate::units::{format_count, format_time};
+
+/// How many reasons are shown below a list.
+const REASONS_SHOWN: usize = 20;
 
 pub fn list(subs: &[SubscriptionInfo]) -> Outcome {
     if subs.is_empty() {
@@ -21,7 +24,7 @@ pub fn list(subs: &[SubscriptionInfo]) -> Outcome {
         "NAME",
         "TOPICS",
         "AFTER",
-        "STATE",
+        "HEALTH",
         "BACKLOG",
         "IN FLIGHT",
         "DEAD",
@@ -43,13 +46,40 @@ pub fn list(subs: &[SubscriptionInfo]) -> Outcome {
                 .map_or("-".to_owned(), |_| sub.stats.pressure.level.to_string()),
         ]);
     }
+    table.print()?;
+    list_reasons(subs)
+}
+
+fn list_reasons(subs: &[SubscriptionInfo]) -> Outcome {
+    let mut troubled =
+        Vec::from_iter(subs.iter().filter(|sub| sub.stats.health.state != HealthState::Ok));
+    if troubled.is_empty() {
+        return Ok(());
+    }
+    // Causes come before what they block, so that a long list does not push them out.
+    troubled.sort_by_key(|sub| sub.stats.health.state as u8);
+    let mut table = Table::fields();
+    for sub in troubled.iter().take(REASONS_SHOWN) {
+        table.field(&sub.name, &sub.stats.health.reason);
+    }
+    let more = troubled.len().saturating_sub(REASONS_SHOWN) as u64;
+    if more > 0 {
+        table.field(
+            &format!("({} more)", format_count(more)),
+            "`penstock sub show NAME` has each reason.",
+        );
+    }
+    output::line("")?;
     table.print()
 }
 
 pub fn show(sub: &SubscriptionInfo) -> Outcome {
     let mut table = Table::fields();
     table.field("Name", &sub.name);
-    table.field("State", state(sub));
+    let health = &sub.stats.health;
+    table.field("Health", state(sub));
+    table.optional("  Reason", (health.state != HealthState::Ok).then_some(&health.reason));
+    table.optional("  Since", health.since.map(format_time));
     table.field("Created", format_time(sub.created_at));
     add_settings(&mut table, sub);
     table.field("", "");
@@ -128,6 +158,7 @@ fn add_stats(table: &mut Table, sub: &SubscriptionInfo) {
     let stats = &sub.stats;
     for (name, count) in [
         ("Backlog", stats.backlog),
+        ("Delayed", stats.delayed),
         ("In flight", stats.in_flight),
         ("Held", stats.held),
         ("Dead letters", stats.dead_letters),
@@ -151,8 +182,13 @@ fn add_stats(table: &mut Table, sub: &SubscriptionInfo) {
     }
 }
 
-fn state(sub: &SubscriptionInfo) -> &'static str {
-    if sub.paused { "paused" } else { "active" }
+/// A server of the first release gives no verdict, and says only whether it is paused.
+fn state(sub: &SubscriptionInfo) -> String {
+    let health = &sub.stats.health;
+    if !health.reason.is_empty() {
+        return health.state.to_string();
+    }
+    if sub.paused { "paused" } else { "active" }.to_owned()
 }
 
 fn joined(items: &[String]) -> String {

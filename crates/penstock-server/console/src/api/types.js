@@ -46,7 +46,9 @@
 
 /**
  * @typedef {object} Stats
+ * @property {{state: string, reason: string, since: string | null}} health
  * @property {number} backlog
+ * @property {number} delayed
  * @property {number} in_flight
  * @property {number} in_flight_limit
  * @property {number} held
@@ -88,7 +90,9 @@
  * @property {{at: string, reason: string}[]} failures
  */
 
-/** @typedef {Message & {trace: Step[]}} Traced */
+/** @typedef {{state: string, reason: string, count: number, examples: string[]}} Unmatched */
+
+/** @typedef {Message & {trace: Step[], unmatched: Unmatched[]}} Traced */
 
 /**
  * @typedef {object} DeadLetter

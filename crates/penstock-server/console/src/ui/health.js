@@ -1,31 +1,29 @@
-// What a subscription's stats and a trace's states come to, in a word and a colour.
+// The colours of the server's verdict on a subscription, and of a trace's states.
 
 /** @import {Subscription} from "../api/types.js" */
 /** @import {Tone} from "./parts.js" */
 import { brief, label } from "./format.js";
 import { badge } from "./parts.js";
 
-/**
- * What needs attention, the gravest first.
- * @param {Subscription} subscription
- */
-export function troubles({ paused, stats }) {
-  const { breaker, pressure, dead_letters: dead, held } = stats;
-  /** @type {[Tone, string][]} */
-  const found = [];
-  if (breaker === "open") found.push(["bad", "Breaker open"]);
-  if (pressure.level === "critical") found.push(["bad", "Overflowing"]);
-  if (paused) found.push(["warn", "Paused"]);
-  if (pressure.level === "moderate") found.push(["warn", "Pressure"]);
-  if (dead > 0) found.push(["bad", `${brief(dead)} dead`]);
-  if (held > 0) found.push(["warn", `${brief(held)} held`]);
-  return found;
-}
+/** @type {Record<string, Tone | undefined>} */
+const HEALTH_TONES = { ok: "good", failing: "bad", stalled: "bad" };
 
 /** @param {Subscription} subscription */
+export const needsAttention = ({ stats }) => stats.health.state !== "ok";
+
+/** @param {Subscription} subscription */
+export const healthTone = ({ stats }) => HEALTH_TONES[stats.health.state] ?? "warn";
+
+/**
+ * The verdict, and beside it the count of dead letters if there are any.
+ * @param {Subscription} subscription
+ */
 export function healthBadges(subscription) {
-  const found = troubles(subscription);
-  return found.length > 0 ? found.map(([tone, text]) => badge(tone, text)) : badge("good", "Healthy");
+  const { health, dead_letters: dead } = subscription.stats;
+  return [
+    badge(healthTone(subscription), health.state === "ok" ? "OK" : label(health.state)),
+    dead > 0 && badge("quiet", `${brief(dead)} dead`),
+  ];
 }
 
 /** @type {Record<string, Tone | undefined>} */

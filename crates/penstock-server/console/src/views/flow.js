@@ -11,7 +11,7 @@ import { Canvas } from "../graph/canvas.js";
 import { readerId, wire } from "../graph/wiring.js";
 import { h } from "../ui/dom.js";
 import { brief, count, plural, rate } from "../ui/format.js";
-import { healthBadges, troubles } from "../ui/health.js";
+import { healthBadges, healthTone, needsAttention } from "../ui/health.js";
 import { remember, to } from "../ui/links.js";
 import { button, card, empty, loaded, pageHead, searchBox, tiles } from "../ui/parts.js";
 import { Pages } from "../ui/table.js";
@@ -125,7 +125,7 @@ function entries(live, text, onlyTroubled) {
   const readings = [...live.subscriptions.values()].flatMap((subscription) => {
     const isNamed = matches(subscription.name);
     const topics = isNamed ? subscription.matching_topics : subscription.matching_topics.filter(matches);
-    const isWanted = (isNamed || topics.length > 0) && (!onlyTroubled || troubles(subscription).length > 0);
+    const isWanted = (isNamed || topics.length > 0) && (!onlyTroubled || needsAttention(subscription));
     return isWanted ? [{ subscription, topics }] : [];
   });
   const first = (/** @type {Reading} */ { topics }) =>
@@ -244,7 +244,7 @@ function subscriptionNode(live, subscription) {
     name,
     href: to.subscription(name),
     symbol: webhook ? /** @type {const} */ ("webhook") : /** @type {const} */ ("subscription"),
-    class: troubles(subscription)[0]?.[0] ?? "",
+    class: needsAttention(subscription) ? healthTone(subscription) : "",
     height: 92,
     edges: isDown || paused ? "stopped" : acks ? "busy" : "",
     body: [

@@ -8,7 +8,7 @@ import { openReplay } from "../dialogs/replay.js";
 import { chart, Crosshair } from "../ui/chart.js";
 import { h } from "../ui/dom.js";
 import { brief, count, duration, label, plural, rate } from "../ui/format.js";
-import { healthBadges } from "../ui/health.js";
+import { healthBadges, healthTone, needsAttention } from "../ui/health.js";
 import { subscriptionLink, to, topicLink } from "../ui/links.js";
 import { ago, button, card, commas, empty, facts, loaded, notice, pageHead, tiles } from "../ui/parts.js";
 import { toast, toastFailure } from "../ui/toast.js";
@@ -64,7 +64,9 @@ export function subscriptionView({ live, name }) {
 }
 
 /** @param {Subscription} subscription */
-function notices({ stats, warnings, max_buffer: most, on_overflow: overflow }) {
+function notices(subscription) {
+  const { stats, warnings, max_buffer: most, on_overflow: overflow } = subscription;
+  const { reason, since } = stats.health;
   const { level, buffered, throttle_rate: pace } = stats.pressure;
   const effect =
     level === "critical"
@@ -73,21 +75,13 @@ function notices({ stats, warnings, max_buffer: most, on_overflow: overflow }) {
         : "New messages wait as dead letters until there is room."
       : pace !== null && `Pushes are paced to ${rate(pace)}.`;
   return [
-    stats.breaker === "open" &&
-      notice(
-        "bad",
-        "Its webhook is taken to be down. One message at a time probes it, at no cost in attempts.",
-      ),
-    level !== "normal" &&
-      notice(
-        level === "critical" ? "bad" : "warn",
-        `Its buffer holds ${count(buffered)} of ${count(most)}. `,
-        effect,
-      ),
+    needsAttention(subscription) &&
+      notice(healthTone(subscription), h("bdi", null, reason), since && [" This began ", ago(since), "."]),
+    level !== "normal" && notice("info", `Its buffer holds ${count(buffered)} of ${count(most)}. `, effect),
     stats.filter_errors > 0 &&
       notice(
-        "warn",
-        `Its filter could not be evaluated on ${plural(stats.filter_errors, "message")}, which did not match.`,
+        "info",
+        `In all, its filter could not be evaluated on ${plural(stats.filter_errors, "message")}, which did not match.`,
       ),
     warnings.map((text) => notice("warn", text)),
   ];
@@ -109,7 +103,10 @@ function figures(live, subscription) {
     {
       name: "Backlog",
       value: count(stats.backlog),
-      note: oldest ? ["oldest from ", ago(oldest)] : "nothing waits",
+      note: [
+        oldest ? ["oldest from ", ago(oldest)] : "nothing is due",
+        stats.delayed > 0 && `, ${count(stats.delayed)} delayed`,
+      ],
     },
     {
       name: "Failed attempts",

@@ -3,7 +3,7 @@
 /** @import {Column} from "../ui/table.js" */
 import { h, valueOf } from "../ui/dom.js";
 import { count, duration, plural, rate } from "../ui/format.js";
-import { healthBadges } from "../ui/health.js";
+import { healthBadges, needsAttention } from "../ui/health.js";
 import { remember, to } from "../ui/links.js";
 import { card, empty, loaded, pageHead, searchBox, select } from "../ui/parts.js";
 import { Pages, table } from "../ui/table.js";
@@ -29,11 +29,14 @@ export function subscriptionsView({ live, parameters }) {
   const columns = [
     {
       head: "Name",
-      class: "wide",
-      cell: ({ name }) => h("a.row-link.clip", { href: to.subscription(name) }, name),
+      class: "wide prose",
+      cell: (it) => [
+        h("a.row-link.clip", { href: to.subscription(it.name) }, it.name),
+        needsAttention(it) && h("small.muted", null, h("bdi", null, it.stats.health.reason)),
+      ],
     },
     { head: "Topics", class: "extra", cell: (it) => h("span.clip.short.muted", null, it.topics.join(", ")) },
-    { head: "State", class: "state", cell: (it) => h("span.badges", null, healthBadges(it)) },
+    { head: "Health", class: "state", cell: (it) => h("span.badges", null, healthBadges(it)) },
     { head: "Acked", class: "number extra", cell: (it) => rate(live.ackRate(it)) },
     { head: "Backlog", class: "number", cell: (it) => count(it.stats.backlog) },
     { head: "In flight", class: "number extra", cell: (it) => count(it.stats.in_flight) },

@@ -1,18 +1,18 @@
 // What became of a message, drawn on its part of the graph.
 
 /** @import {Live} from "../api/live.js" */
-/** @import {Step, Traced} from "../api/types.js" */
+/** @import {Step, Traced, Unmatched} from "../api/types.js" */
 /** @import {GraphNode} from "../graph/canvas.js" */
 /** @import {Column} from "../ui/table.js" */
 import { get, path } from "../api/client.js";
 import { Query } from "../api/query.js";
 import { Canvas } from "../graph/canvas.js";
 import { readerId, wire } from "../graph/wiring.js";
-import { h } from "../ui/dom.js";
-import { count } from "../ui/format.js";
+import { h, submitted } from "../ui/dom.js";
+import { count, plural } from "../ui/format.js";
 import { stateBadge, stateTone } from "../ui/health.js";
 import { subscriptionLink, to } from "../ui/links.js";
-import { card, empty, loaded, when } from "../ui/parts.js";
+import { card, commas, empty, input, loaded, notice, when } from "../ui/parts.js";
 import { Pages, table } from "../ui/table.js";
 
 /** @type {Column<Step>[]} */
@@ -29,7 +29,26 @@ const COLUMNS = [
   },
 ];
 
+/** @type {Column<Unmatched>[]} */
+const UNMATCHED_COLUMNS = [
+  { head: "Not for", cell: (it) => plural(it.count, "subscription") },
+  { head: "State", cell: (it) => stateBadge(it.state) },
+  {
+    head: "Why",
+    class: "wide prose",
+    cell: ({ reason, examples }) => [
+      h("div", null, h("bdi", null, reason)),
+      h("div.muted", null, "such as ", commas(examples.map((name) => subscriptionLink(name)))),
+    ],
+  },
+];
+
 export class Trace {
+  /**
+   * The step of a subscription that was asked for by name.
+   * @type {Query<Traced> | undefined}
+   */
+  #asked;
   #canvas = new Canvas();
   #pages = new Pages(30);
 
@@ -40,6 +59,8 @@ export class Trace {
    */
   constructor(live, signal, id) {
     this.live = live;
+    this.signal = signal;
+    this.id = id;
     /** @type {Query<Traced>} */
     this.query = new Query(signal, () => get(path`messages/${id}`), 1000);
   }
@@ -56,7 +77,7 @@ export class Trace {
       "Trace",
       this.query.value && this.#canvas.zoomControls(),
       loaded(this.query, (message) => {
-        if (message.trace.length === 0) {
+        if (message.trace.length === 0 && message.unmatched.length === 0) {
           return empty(
             "flow",
             "No subscription to show",
@@ -74,9 +95,40 @@ export class Trace {
               table(COLUMNS, told, (it) => it.subscription),
             ),
           controls,
+          message.unmatched.length > 0 && this.#summary(message.unmatched),
         ];
       }),
     );
+  }
+
+  /** @param {Unmatched[]} unmatched */
+  #summary(unmatched) {
+    const onsubmit = (/** @type {Event} */ event) => {
+      const subscription = submitted(event).text("subscription");
+      this.#asked = new Query(this.signal, () => get(path`messages/${this.id}`, { subscription }));
+    };
+    const answer = (/** @type {Traced} */ { trace }) =>
+      trace.length > 0
+        ? h(
+            "div.stacks",
+            null,
+            table(COLUMNS, trace, (it) => it.subscription),
+          )
+        : notice("info", "Its topics do not cover this message.");
+    return [
+      h(
+        "div.stacks",
+        null,
+        table(UNMATCHED_COLUMNS, unmatched, (it) => it.reason),
+      ),
+      h(
+        "form.row.ask",
+        { onsubmit },
+        input("subscription", { placeholder: "Subscription", "aria-label": "Subscription", required: true }),
+        h("button.button", null, "Trace at this one"),
+      ),
+      this.#asked && loaded(this.#asked, answer),
+    ];
   }
 
   /**

@@ -1,11 +1,11 @@
 //! Publishing, reading and consuming.
 
-use penstock::{Page, Pull, Pulled, Settle, Settled};
+use penstock::{Pull, Pulled, Settle, Settled};
 use serde_json::Value;
 
 use crate::openapi::About;
 use crate::openapi::shapes::{
-    Batch, BatchPublished, Binary, CloudEvent, Delivery, Duration, Label, Message,
+    Batch, BatchPublished, Binary, CloudEvent, Delivery, Duration, Label, MessagePage, Name,
     OneOrBatchPublished, Time, TracedMessage,
 };
 use crate::routes::cloudevents::{BATCH_TYPE, STRUCTURED_TYPE};
@@ -45,12 +45,17 @@ pub fn browse() -> About {
         .query::<Time>("since", "Only those published at or after this time.")
         .query::<Label>("key", "Only those with this key.")
         .query::<bool>("follow", "Give the last page a `next` too, for what is published later.")
+        .query::<String>(
+            "filter",
+            "Only those that this CEL filter matches, as a subscription's would.",
+        )
         .paged()
-        .gives::<Page<Message>>(200, "Oldest first.")
+        .gives::<MessagePage>(200, "Oldest first.")
 }
 
 pub fn trace() -> About {
     About::new("traceMessage", "Get a message, and what became of it")
+        .query::<Name>("subscription", "Only this subscription's step, which is never summed up.")
         .gives::<TracedMessage>(200, "The message and its trace.")
 }
 

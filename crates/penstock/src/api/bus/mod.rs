@@ -113,7 +113,17 @@ impl Bus {
 
     /// Says what became of a retained message at each subscription, and why.
     pub async fn trace(&self, message_id: &str) -> Result<Trace<StoredMessage>> {
-        Ok(self.parts().tracer.trace(message_id).await?)
+        Ok(self.parts().tracer.trace(message_id, |_| true).await?)
+    }
+
+    /// The same at one subscription, which has its step however many others did not match. It has
+    /// none if its `topics` do not cover the message.
+    pub async fn trace_at(
+        &self,
+        message_id: &str,
+        subscription: &str,
+    ) -> Result<Trace<StoredMessage>> {
+        Ok(self.parts().tracer.trace_at(message_id, subscription).await?)
     }
 
     /// Leases messages, waiting for the first. Dropping the future leases nothing. Unlike those of a

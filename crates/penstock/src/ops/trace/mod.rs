@@ -1,6 +1,8 @@
 //! Reads back what became of one message, and says why in words.
 
 mod standing;
+mod summary;
+mod waits;
 
 use std::sync::Arc;
 
@@ -21,6 +23,7 @@ use crate::placement::{PartitionQuery, Router, RpcTable};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::partition::{Lane, Partition};
 use crate::runtime::topic::Topic;
+use crate::stats::Stats;
 
 const LANES_AT_ONCE: usize = 256;
 
@@ -28,6 +31,7 @@ pub(crate) struct Tracer {
     pub services: Arc<Services>,
     pub catalog: Arc<Catalog>,
     pub router: Router,
+    pub stats: Arc<Stats>,
 }
 
 /// Asks a message's owner where it stands.
@@ -49,7 +53,12 @@ impl Tracer {
         table.add_partition_rpc::<Explain>(self);
     }
 
-    pub async fn trace(self: &Arc<Self>, text: &str) -> Result<Trace<StoredMessage>> {
+    /// Traces a message at the subscriptions that are shown. No other is counted either.
+    pub async fn trace(
+        self: &Arc<Self>,
+        text: &str,
+        is_shown: impl Fn(&str) -> bool,
+    ) -> Result<Trace<StoredMessage>> {
         let missing = || Error::not_found("retained message", text);
         let id = MessageId::parse(text).ok_or_else(missing)?;
         let Position { partition: number, sequence, .. } = id.position;
@@ -66,8 +75,22 @@ impl Tracer {
 
         let items = vec![(id.position.partition_id(), ())];
         let explained = self.router.run_at_owners(self, &Explain(sequence), items).await.pop();
-        let (_, AsJson(steps)) = explained.ok_or_else(missing)??.pop().ok_or_else(missing)?;
-        Ok(Trace::new(message, steps))
+        let (_, AsJson(mut steps)) = explained.ok_or_else(missing)??.pop().ok_or_else(missing)?;
+        steps.retain(|step| is_shown(&step.subscription));
+        self.explain_waits(&mut steps).await;
+        let mut trace = Trace::new(message, steps);
+        trace.unmatched = summary::take_misses(&mut trace.steps);
+        Ok(trace)
+    }
+
+    /// Traces a message at one subscription, which must exist.
+    pub async fn trace_at(
+        self: &Arc<Self>,
+        text: &str,
+        name: &str,
+    ) -> Result<Trace<StoredMessage>> {
+        self.catalog.subscription(name)?;
+        self.trace(text, |subscription| subscription == name).await
     }
 
     async fn steps(&self, partition: &Partition, sequence: Sequence) -> Result<Vec<TraceStep>> {
@@ -141,6 +164,8 @@ impl Tracer {
             return (Waiting, Some("it is being routed".into()));
         };
         let prerequisite = || self.describe_prerequisite(lane, standing);
+        let not_before = message.meta().not_before;
+        let delay = || format!("its delay ends at {}", self.wall_time(not_before));
         let (state, reason): (_, String) = match state {
             State::Acked => return (Acked, None),
             State::Open | State::Retrying => return self.describe_open(lane, standing),
@@ -157,7 +182,8 @@ impl Tracer {
             State::FilteredOut => (NotMatched, "the filter is false".into()),
             State::FilterFailed => (NotMatched, "the filter could not be evaluated: a header or field is missing, or has another type".into()),
             State::BodyMismatch => (NotMatched, "body_pattern does not match the payload".into()),
-            State::Delayed => (Waiting, format!("its delay ends at {}", self.wall_time(message.meta().not_before))),
+            State::Delayed => (Waiting, delay()),
+            State::Waiting if not_before > self.services.clock.now() => (Waiting, format!("{}; and {}", delay(), prerequisite())),
             State::Waiting | State::RetryWaiting => (Waiting, prerequisite()),
             State::Held | State::HeldAside => (Held, prerequisite()),
             State::Skipped => (Skipped, prerequisite()),

@@ -53,6 +53,7 @@ impl Driver {
         let mut settlement = Settlement::default();
         let mut next = Some(first);
         let now = self.now();
+        self.indicators.note_activity();
         while let Some(joined) = next {
             // A request is cancelled only when the runtime shuts down.
             if let Ok(completion) = joined {
@@ -120,6 +121,7 @@ impl Driver {
         let messages = sent.iter().map(|it| (it.position(), it.attempt));
         // The clock is read again, so that no `Retry-After` counts from before its reply came.
         let charges = self.flow.failed(self.now(), setback, messages);
+        self.indicators.note_failure(&refusal.reason);
         self.indicators.set_breaker(self.flow.is_breaker_open(), &refusal.reason);
         let fail = |counted, next_try| {
             let reason = refusal.reason.clone();

@@ -4,6 +4,7 @@
 //! Others wait here for the commit task's next write.
 
 mod list;
+mod look_back;
 mod outboxes;
 mod running;
 

@@ -84,6 +84,7 @@ impl Partition {
     /// Tells the subscriptions' totals of the lanes that have changed.
     pub(super) fn report_to_totals(&self, inner: &mut Inner) {
         let Inner { machine, awake, phase, .. } = inner;
+        let now = machine.now();
         machine.report(|id, status| {
             let Some(mut status) = status else {
                 return awake.remove(&id).into_iter().for_each(Awake::withdraw);
@@ -94,7 +95,7 @@ impl Partition {
             if !to_list && status == *reported {
                 return;
             }
-            lane.totals.lane_changed(*reported, status, to_list.then(|| self.me.clone()));
+            lane.totals.lane_changed(*reported, status, to_list.then(|| self.me.clone()), now);
             let subscription = lane.subscription();
             let has_buffer = subscription.settings.max_buffer.is_some() || status.overflowed > 0;
             let has_buffer_changed =

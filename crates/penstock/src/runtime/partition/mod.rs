@@ -128,7 +128,7 @@ impl Awake {
     }
 
     fn withdraw(self) {
-        self.lane.totals.lane_changed(self.reported, LaneStatus::default(), None);
+        self.lane.totals.lane_gone(self.reported);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use penstock_core::delivery::LaneStatus;
+use penstock_core::delivery::{LaneStatus, Millis};
 use tokio::sync::Notify;
 
 use super::Partition;
@@ -35,6 +35,31 @@ struct Here {
     ready: VecDeque<Weak<Partition>>,
     /// Starts a push driver that had nothing to do, and so has no task.
     resume: Option<Resume>,
+    /// How many lanes have something ready. A partition stays in `ready` until the next lease, though
+    /// its messages may have expired meanwhile.
+    ready_lanes: u64,
+    onsets: Onsets,
+}
+
+/// Since when this node has had messages of each kind without a break, if it has any.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Onsets {
+    pub ready: Option<Millis>,
+    pub buffered: Option<Millis>,
+    pub held: Option<Millis>,
+    pub dead_letters: Option<Millis>,
+}
+
+impl Here {
+    fn update_onsets(&mut self, now: Millis) {
+        let onset = |old: Option<Millis>, count: u64| (count > 0).then(|| old.unwrap_or(now));
+        self.onsets = Onsets {
+            ready: onset(self.onsets.ready, self.ready_lanes),
+            buffered: onset(self.onsets.buffered, self.total.buffered),
+            held: onset(self.onsets.held, self.total.held),
+            dead_letters: onset(self.onsets.dead_letters, self.total.dead_letters),
+        };
+    }
 }
 
 impl LaneTotals {
@@ -42,6 +67,10 @@ impl LaneTotals {
     pub fn here(&self) -> LaneStatus {
         let here = self.here.lock();
         LaneStatus { has_ready: !here.ready.is_empty(), ..here.total }
+    }
+
+    pub fn onsets(&self) -> Onsets {
+        self.here.lock().onsets
     }
 
     /// The sum over the other nodes.
@@ -66,12 +95,19 @@ impl LaneTotals {
         elsewhere.insert(node, status).unwrap_or_default()
     }
 
+    /// Takes out the counts of a lane that has left its partition.
+    pub(super) fn lane_gone(&self, old: LaneStatus) {
+        // No count rises, so the time is never used.
+        self.lane_changed(old, LaneStatus::default(), None, 0);
+    }
+
     /// Takes in a change to one lane's counts, and its partition if that has become ready.
     pub(super) fn lane_changed(
         &self,
         old: LaneStatus,
         new: LaneStatus,
         ready: Option<Weak<Partition>>,
+        now: Millis,
     ) {
         let mut here = self.here.lock();
         let total = &mut here.total;
@@ -81,6 +117,8 @@ impl LaneTotals {
         total.dead_letters = total.dead_letters + new.dead_letters - old.dead_letters;
         total.buffered = total.buffered + new.buffered - old.buffered;
         total.overflowed = total.overflowed + new.overflowed - old.overflowed;
+        here.ready_lanes = here.ready_lanes + u64::from(new.has_ready) - u64::from(old.has_ready);
+        here.update_onsets(now);
         let opens_up = ready.is_some() || new.in_flight < old.in_flight;
         here.ready.extend(ready);
         if opens_up && !here.ready.is_empty() {

@@ -1,4 +1,4 @@
-//! Finding messages by their age.
+//! Messages' ages, and finding messages by them.
 //!
 //! Ages go by the monotonic stamps in the sealed indexes, so that no step of the wall clock makes a
 //! message look older or younger. The store's search by wall time only gives the first guess.
@@ -9,9 +9,62 @@ use penstock_core::delivery::{Millis, Sequence};
 
 use super::TopicLog;
 use crate::base::error::{Error, Result};
+use crate::base::message::Index;
 use crate::store::{Part, PartitionExtent};
 
+/// When a message was published, and when it is due.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Timing {
+    pub published_ms: u64,
+    /// The wall time at which its delay ends, or else that of its publishing.
+    pub due_ms: u64,
+    /// The monotonic time at which its delay ends, or 0.
+    pub not_before: Millis,
+}
+
+impl Timing {
+    fn of(index: &Index, place: u64, published_ms: u64) -> Option<Self> {
+        let not_before = index.metas.get(place as usize)?.not_before;
+        let due_ms = published_ms.saturating_add(not_before.saturating_sub(index.stamp.at));
+        Some(Self { published_ms, due_ms, not_before })
+    }
+}
+
 impl TopicLog {
+    /// The timings of the first of some ascending sequences, and of as many more as one read gives.
+    /// A message that is not retained has `None`.
+    pub async fn timings(
+        &self,
+        partition: u16,
+        sequences: &[Sequence],
+    ) -> Result<Vec<Option<Timing>>> {
+        let cached = sequences.iter().map_while(|at| {
+            let batch = self.services.cache.get(self.position(partition, *at))?;
+            Some(Timing::of(&batch.index, at - batch.first, batch.published_at_ms))
+        });
+        let cached = Vec::from_iter(cached);
+        let (true, Some(first), Some(last)) =
+            (cached.is_empty(), sequences.first(), sequences.last())
+        else {
+            return Ok(cached);
+        };
+        let records = match self.indexes(partition, *first..last + 1).await {
+            // The stats must still be readable, and the store has the time outside the sealed index.
+            Err(Error::Damaged(_)) => {
+                let records = self.read(partition, *first..first + 1, Part::Index).await?;
+                let undelayed = |ms| Timing { published_ms: ms, due_ms: ms, not_before: 0 };
+                return Ok(vec![records.first().map(|record| undelayed(record.published_at_ms))]);
+            }
+            records => records?,
+        };
+        let end = records.last().map_or(last + 1, |record| record.end().max(first + 1));
+        let timing = |at: &Sequence| {
+            let record = records.get(records.partition_point(|record| record.end() <= *at))?;
+            Timing::of(&record.index, at.checked_sub(record.first)?, record.published_at_ms)
+        };
+        Ok(sequences.iter().take_while(|at| **at < end).map(timing).collect())
+    }
+
     /// The first sequence from `from` on that was stamped at or after a monotonic time, or else the
     /// extent's end.
     pub async fn first_since(

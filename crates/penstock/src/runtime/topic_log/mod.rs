@@ -263,15 +263,6 @@ impl TopicLog {
             .map(|batch| StoredMessage::new(batch, sequence)))
     }
 
-    /// When a message was published, if it is retained.
-    pub async fn published_at_ms(&self, partition: u16, sequence: Sequence) -> Result<Option<u64>> {
-        if let Some(batch) = self.services.cache.get(self.position(partition, sequence)) {
-            return Ok(Some(batch.published_at_ms));
-        }
-        let records = self.read(partition, sequence..sequence + 1, Part::Index).await?;
-        Ok(records.first().map(|record| record.published_at_ms))
-    }
-
     /// Where the first record from a sequence on begins that was published at or after a time.
     pub async fn seek(&self, partition: u16, from: Sequence, since_ms: u64) -> Result<Sequence> {
         Ok(self.services.log()?.seek(self.id, partition, from, since_ms).await?)

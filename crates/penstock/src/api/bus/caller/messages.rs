@@ -110,13 +110,22 @@ impl<R: Display> Caller<R> {
         self.run(Operation::Browse, topic, || self.bus.browse(topic, browse, paging)).await
     }
 
-    /// Says what became of a message at each subscription that the token may inspect.
-    pub async fn trace(&self, message_id: &str) -> Result<Trace<StoredMessage>> {
+    /// Says what became of a message at one subscription, or else at each that the token may inspect.
+    pub async fn trace(
+        &self,
+        message_id: &str,
+        subscription: Option<&str>,
+    ) -> Result<Trace<StoredMessage>> {
         let work = || async {
-            let mut trace = self.bus.trace(message_id).await?;
+            let trace = if let Some(name) = subscription {
+                self.rights.check(Action::Inspect, Kind::Subscription, name)?;
+                self.bus.trace_at(message_id, name).await?
+            } else {
+                let is_shown = |name: &str| self.may_inspect(Kind::Subscription, name);
+                self.bus.parts().tracer.trace(message_id, is_shown).await?
+            };
             let topic = trace.message.topic();
             self.rights.check_unnamed(Action::Read, Kind::Topic, topic, "this message's topic")?;
-            trace.steps.retain(|step| self.may_inspect(Kind::Subscription, &step.subscription));
             Ok(trace)
         };
         self.run(Operation::Trace, NO_NAME, work).await

@@ -118,6 +118,7 @@ impl<R: Display> Caller<R> {
 
     fn redact(&self, mut info: SubscriptionInfo) -> SubscriptionInfo {
         info.matching_topics.retain(|topic| self.may_inspect(Kind::Topic, topic));
+        info.stats.health.redact(|action, on| self.rights.allows(action, Kind::Subscription, on));
         info
     }
 
