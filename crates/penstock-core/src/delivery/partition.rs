@@ -28,6 +28,8 @@ pub struct Partition {
     /// The lanes that have become dormant since the last report.
     pub(super) retired: Vec<LaneId>,
     next_rank: u64,
+    /// Whether its topic is deleted. A lane that wakes must then drop its stored backlog too.
+    is_abandoned: bool,
     pub(super) durable_generation: u64,
 }
 
@@ -62,6 +64,7 @@ impl Partition {
             written_families: Default::default(),
             retired: Vec::new(),
             next_rank: 0,
+            is_abandoned: false,
             durable_generation: 0,
         }
     }
@@ -100,6 +103,9 @@ impl Partition {
     }
 
     fn link(&mut self, mut lane: Box<Lane>, spec: &LaneSpec) {
+        if self.is_abandoned {
+            lane.ledger.abandon();
+        }
         lane.configure(spec);
         lane.resume_deferred(&mut self.cx);
         lane.rank = self.next_rank;
@@ -130,7 +136,7 @@ impl Partition {
 
     /// Drops every unsettled message, as the topic is deleted. Dead letters can still be retried.
     pub fn abandon(&mut self) {
-        self.cursor.dispatched = self.head;
+        (self.cursor.dispatched, self.is_abandoned) = (self.head, true);
         for index in self.lanes.indexes() {
             self.set_routed(index, self.head);
             let lane = &mut self.lanes[index];

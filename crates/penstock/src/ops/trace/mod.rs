@@ -173,7 +173,7 @@ impl Tracer {
             State::Outside if was_tested_by_a_dropped_version(lane, message) => (NotMatched, "it did not match the tests that the subscription had then, which are no longer kept".into()),
             State::Outside => (BeforeStart, "it was published before the subscription read this topic".into()),
             State::Resolved => (Acked, "its dead letter was resolved".into()),
-            State::Discarded => (Discarded, "its dead letter was discarded".into()),
+            State::Discarded => (Discarded, "it was skipped or cancelled, or its dead letter was discarded".into()),
             State::Redirected => (Discarded, "its dead letter was redirected to another topic".into()),
             State::WrongType => match message.event_type() {
                 Some(name) => (NotMatched, format!("event_types does not list {name:?}")),
@@ -227,7 +227,7 @@ impl Tracer {
                 "did not match it"
             }
             State::Skipped => "skipped it",
-            State::Discarded => "had its dead letter discarded",
+            State::Discarded => "had it discarded",
             State::Redirected => "had its dead letter redirected",
             State::Expired => "let it expire",
             State::Held | State::HeldAside => "holds it for a prerequisite's dead letter",
