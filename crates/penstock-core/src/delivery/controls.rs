@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::page::{Detail, Source};
 use super::state::Signal;
 use super::{
     Action, Effect, EffectKind, LaneId, Meta, PageNumber, Partition, Sequence, Sequences, State,
@@ -135,7 +136,7 @@ impl Partition {
             && heir.prerequisites.iter().all(has_acked)
     }
 
-    /// Moves such a dead letter to the lane, and retries it there.
+    /// Moves such a dead letter to the lane, with any copy of its message, and retries it there.
     pub fn inherit(
         &mut self,
         lane: LaneId,
@@ -143,6 +144,7 @@ impl Partition {
         meta: &Meta,
         from: LaneId,
         cause: (Category, String),
+        copy: Option<Vec<u8>>,
     ) -> bool {
         let Some(index) = self.index_of(lane).filter(|_| self.can_inherit(lane, sequence)) else {
             return false;
@@ -158,6 +160,14 @@ impl Partition {
         };
         heir.emit(&mut self.cx, sequence, kind);
         heir.emit(&mut self.cx, sequence, EffectKind::Retrying);
+        if let Some(copy) = copy {
+            // The log may no longer have the message, and so its key.
+            let detail =
+                Detail { key: meta.key, source: Source::LiveUnlogged, ..Detail::default() };
+            heir.ledger.set_detail(sequence, detail, self.cx.generation);
+            heir.ledger.change(page_of(sequence), self.cx.generation).has_corrections = true;
+            heir.emit(&mut self.cx, sequence, EffectKind::Corrected(copy));
+        }
         heir.transition(&mut self.cx, sequence, meta.key, State::Retrying);
         self.cx.effects.push(Effect {
             lane: from,

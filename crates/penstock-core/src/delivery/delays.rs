@@ -6,15 +6,20 @@ use super::{Millis, PageNumber, Partition, Sequence, State};
 
 /// The most that are noted of a page.
 const MOST_NOTED: usize = if cfg!(test) { 3 } else { 256 };
-/// While a lane has messages ready, no worker waits for a delay, so they are ended this far apart.
-const UNHURRIED: Millis = 250;
+/// While a lane has messages ready, no worker waits for a delay, so they are ended this far apart,
+/// unless their count decides what overflows.
+pub(super) const UNHURRIED: Millis = 250;
 
 impl Lane {
     /// When to end delays next. One that is due on a page that is not resident is a need.
     pub(super) fn next_delay(&self, now: Millis) -> Option<Millis> {
         let at =
             self.ledger.delays.earliest().filter(|_| self.page_due_for_delays(now).is_none())?;
-        Some(if self.ready.is_empty() { at } else { at.max(now + UNHURRIED) })
+        Some(if self.ready.is_empty() || self.policy.exact_buffer {
+            at
+        } else {
+            at.max(now + UNHURRIED)
+        })
     }
 
     pub(super) fn page_due_for_delays(&self, now: Millis) -> Option<PageNumber> {

@@ -40,7 +40,7 @@ impl Leases {
         recorded.map(stored).collect()
     }
 
-    /// Takes in a stored page's leases. They do not run until the page is resident.
+    /// Takes in a stored page's leases. They do not run until all such pages are resident.
     pub fn restore(&mut self, page: PageNumber, recorded: &[Recorded]) {
         for &Recorded { offset, token, key, term } in recorded {
             let lease = Lease {
@@ -76,13 +76,14 @@ impl Lane {
         self.leases.keys().for_each(|key| self.keys.with(key, |queue, _| queue.leased += 1));
     }
 
-    /// Starts the terms of a page's restored leases, now that their workers can reach them.
+    /// Starts the terms of restored leases once the last of their pages is in, since a run can span
+    /// pages.
     pub fn resume_leases(&mut self, now: Millis, page: PageNumber) {
-        if !self.leases.unloaded.remove(&page) {
+        if !self.leases.unloaded.remove(&page) || !self.leases.unloaded.is_empty() {
             return;
         }
-        let on_page = self.leases.open.range(page_range(page)).map(|(at, _)| at);
-        for sequence in Vec::from_iter(on_page) {
+        let restored = self.leases.open.iter().filter(|(_, lease)| lease.ends_at == Millis::MAX);
+        for sequence in Vec::from_iter(restored.map(|(at, _)| at)) {
             let Some(lease) = self.leases.open.get_mut(sequence) else { continue };
             let ends_at = now + lease.term.map_or(self.policy.ack_timeout, Millis::from) + 1;
             (lease.began_at, lease.ends_at) = (now, ends_at);

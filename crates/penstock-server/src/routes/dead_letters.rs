@@ -61,12 +61,12 @@ pub(super) async fn causes(State(caller): State<Caller>, mut query: Query) -> Re
     Ok(json(&caller.causes(subscription.as_deref(), &paging).await?))
 }
 
-/// Takes one field as it was written, and reads the others as a filter.
+/// Takes one field as it was written, and reads the others as a filter. `null` means that it is unset.
 fn filter_and(
     mut fields: BTreeMap<String, RawJson>,
     name: &str,
 ) -> Result<(DeadLetterFilter, Option<RawJson>)> {
-    let json = fields.remove(name);
+    let json = fields.remove(name).filter(|json| json.text() != "null");
     let others = fields.into_iter().map(|(name, value)| Ok((name, value.json()?)));
     Ok((from_value(others.collect::<Result<Map<_, _>>>()?.into())?, json))
 }

@@ -86,6 +86,9 @@ impl Shares {
             };
             let shares = allot(limit, &owners.iter().map(demand).collect::<Vec<_>>(), turn);
             let target = owners.iter().position(|it| *it == view.me).map_or(0, |at| shares[at]);
+            // Leases that came with a partition can be more than their node's share.
+            let elsewhere = subscription.totals.elsewhere().in_flight.min(limit.into()) as u32;
+            let target = target.min(limit - elsewhere);
             let wanted = target.max(subscription.lower_share(target));
             match granted.get(&lane).copied().unwrap_or(Some(0)) {
                 Some(share) if share == wanted => subscription.set_share(target),

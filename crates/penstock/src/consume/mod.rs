@@ -16,6 +16,7 @@ use std::time::Duration;
 use penstock_core::delivery::{LaneId, Terms};
 use penstock_core::units::millis;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 pub(crate) use leased::Leased;
 pub(crate) use pull::WorkerPlace;
@@ -52,6 +53,8 @@ pub(crate) struct Consumer {
     pub replies: Arc<FairPool>,
     /// The memory for the messages that other nodes have been asked for.
     pub takes: Arc<FairPool>,
+    /// What push drivers have said of leases that have moved, on its way to the new owners.
+    pub forwarding: TaskTracker,
 }
 
 pub(crate) fn refuse_if_pushed(config: &SubscriptionConfig) -> Result<()> {

@@ -119,10 +119,11 @@ impl Consumer {
         let AppliedSteps { stale, elsewhere, .. } = self.apply_here(subscription, steps);
         if !elsewhere.is_empty() {
             let (consumer, lane) = (Arc::clone(self), subscription.id);
-            self.services.tasks.spawn("the settling of leases that have moved", async move {
+            let send = self.forwarding.track_future(async move {
                 // If this fails, they run out at no cost.
                 let _ = consumer.send_to_owners(lane, elsewhere).await;
             });
+            self.services.tasks.spawn("the settling of leases that have moved", send);
         }
         stale
     }

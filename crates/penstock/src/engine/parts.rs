@@ -154,6 +154,7 @@ impl Parts {
             stats: stats.clone(),
             replies: FairPool::new(budget.replies_bytes(), budget.replies_bytes() / 4),
             takes: FairPool::new(budget.takes_bytes(), 0),
+            forwarding: Default::default(),
         });
         let pusher = Arc::new(Pusher::new(consumer.clone(), commits.clone(), events.clone()));
         let settings = Arc::new(Settings {

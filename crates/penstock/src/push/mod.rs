@@ -142,6 +142,8 @@ impl Pusher {
     pub async fn until_drained(&self) {
         self.drivers.close();
         self.drivers.wait().await;
+        self.consumer.forwarding.close();
+        self.consumer.forwarding.wait().await;
     }
 
     fn run_webhook(self: &Arc<Self>, mut driver: Box<Driver>, stop: CancellationToken) {

@@ -320,10 +320,10 @@ async fn a_token_with_every_right_to_other_names_is_refused_everything() {
 async fn each_action_on_everything_allows_only_its_own_methods() {
     use Action::{Consume, Inspect, Operate, Publish, Read, Subscribe};
     let by_action = [
-        (Publish, "authorize reserve publish publish_batch"),
+        (Publish, "authorize reserve publish publish_batch cancel"),
         (Subscribe, "edit_subscription apply secret rotate_secret delete_subscription"),
         (Consume, "pull settle"),
-        (Operate, "pause resume resolve_dead_letters discard_dead_letters retry_dead_letters"),
+        (Operate, "skip pause resume resolve_dead_letters discard_dead_letters retry_dead_letters"),
         (Inspect, "topic subscription checkpoints subscriber cluster readings"),
         (Read, "browse trace dead_letter"),
     ];

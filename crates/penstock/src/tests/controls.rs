@@ -128,6 +128,9 @@ async fn a_subscription_that_is_made_again_retries_the_dead_letters_of_the_old_o
     for _ in 0..3 {
         rig.reject_next("s").await;
     }
+    let second = only(&rig.dead("s", 3).await[1]);
+    rig.retry_dead_letter_with(&second, RawJson::of(&10).unwrap()).await.unwrap();
+    rig.reject_next("s").await;
     rig.delete_subscription("s", false).await.unwrap();
     let of_key = every_dead_letter_of("s").key("k");
     refused(rig.retry_dead_letters(&of_key).await, ErrorKind::Conflict, "was deleted");
@@ -140,7 +143,7 @@ async fn a_subscription_that_is_made_again_retries_the_dead_letters_of_the_old_o
     assert_eq!(rig.retry_dead_letters(&of_key.clone().dry_run(true)).await.unwrap(), 2);
     assert_eq!(rig.retry_dead_letters(&of_key).await.unwrap(), 2);
     rig.cut_power(1).await;
-    assert_eq!(rig.complete("s", 3).await, [0, 1, 3]);
+    assert_eq!(rig.complete("s", 3).await, [0, 10, 3]);
     assert_eq!(rig.dead("s", 1).await[0].message.key(), Some("other"));
 }
 
@@ -177,4 +180,21 @@ async fn a_handlers_result_is_sealed_and_is_freed_with_its_message() {
     assert!(!stored().await.unwrap().windows(4).any(|it| it == b"4242"));
     rig.pass(2 * HOUR).await;
     rig.while_time_passes("the result is freed", async || stored().await.is_none()).await;
+}
+
+#[tokio::test]
+async fn a_dead_letter_keeps_its_results_past_retention() {
+    let rig = charge_then_ship().await;
+    rig.put_topic("t", topic().retention(HOUR).dedup_window(MINUTE)).await.unwrap();
+    rig.send_all((0..100).map(number)).await;
+    let (paid, result) = (rig.one("charge").await, RawJson::of("pay_1").unwrap());
+    rig.apply("charge", Settle::default().ack_with(paid.receipt(), result.clone())).await;
+    rig.reject_next("ship").await;
+    rig.complete("charge", 99).await;
+    rig.complete("ship", 99).await;
+    rig.pass(2 * HOUR).await;
+    rig.until_retained(0).await;
+    rig.pass(HOUR).await;
+    rig.retry_dead_letters(&every_dead_letter_of("ship")).await.unwrap();
+    assert_eq!(rig.one("ship").await.result("charge"), Some(&result));
 }

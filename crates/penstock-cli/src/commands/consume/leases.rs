@@ -19,7 +19,7 @@ const PULL_WAIT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A lease outlives a restart of the server, so its ack is worth trying for as long as one takes.
 const SETTLE_RETRY_FOR: Duration = Duration::from_secs(60);
-const SETTLE_ROUND: Duration = Duration::from_secs(5);
+const SETTLE_PAUSE: Duration = Duration::from_millis(200);
 /// Frequent enough for an ack timeout that is unknown, or is lowered later.
 const LONGEST_BETWEEN_EXTENSIONS: Duration = Duration::from_secs(1);
 
@@ -98,14 +98,21 @@ impl Leases {
     }
 
     async fn send(&self, settle: &Settle) -> penstock_client::Result<Settled> {
-        let (client, began) = (self.client.retry_for(SETTLE_ROUND), Instant::now());
+        let (began, mut is_first) = (Instant::now(), true);
         loop {
-            let settled = client.settle(&self.subscription, settle).await;
-            let has_time = began.elapsed() < SETTLE_RETRY_FOR && !self.is_stopping();
-            if !(has_time && settled.as_ref().is_err_and(|error| error.is_transient())) {
-                return settled;
+            let mut settled = self.client.settle(&self.subscription, settle).await;
+            let patience = if self.is_stopping() { PATIENCE } else { SETTLE_RETRY_FOR };
+            match &mut settled {
+                // If nothing was sent before, the ack that the server has is another worker's.
+                Ok(settled) if is_first => settled.already_acked.clear(),
+                Err(error) if error.is_transient() && began.elapsed() < patience => {
+                    is_first = false;
+                    sleep(SETTLE_PAUSE).await;
+                    continue;
+                }
+                _ => {}
             }
-            sleep(PULL_WAIT).await;
+            return settled;
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::driver::Driver;
 use super::model::TIMED_OUT;
+use crate::delivery::delays::UNHURRIED;
 use crate::delivery::lane::Lane;
 use crate::delivery::{
     Effect, EffectKind, KeyWait, LaneId, LaneStatus, PageNumber, Sequence, State, page_of,
@@ -124,7 +125,10 @@ impl Driver {
             self.catch_up();
         };
         let model = &self.model;
-        if !(standing.state == Some(State::Delayed) && model.may_still_be_delayed(at)) {
+        let is_unhurried = !self.machine.lane(lane).unwrap().ready.is_empty()
+            && self.now < model.messages[at as usize].meta.not_before + UNHURRIED;
+        let may_lag = is_unhurried || model.may_still_be_delayed(at);
+        if !(standing.state == Some(State::Delayed) && may_lag) {
             assert_eq!(standing.state, model.state(lane, at), "the state of {lane}/{at}");
         }
         assert_eq!(standing.leased, model.is_leased(lane, at));

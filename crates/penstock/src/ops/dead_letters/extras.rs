@@ -65,36 +65,34 @@ impl Extra {
         progress: &mut Progress<'_>,
     ) -> Result<()> {
         let (log, sequence) = (&partition.log, id.position.sequence);
-        let meta = log.metas(partition.number, sequence..sequence + 1).await?[0];
-        let (lane, cause) = match self {
+        let mut meta = log.metas(partition.number, sequence..sequence + 1).await?[0];
+        let (lane, cause, copy) = match self {
             Self::Heir { lane, .. } => {
-                // A copy belongs to the old dead letter, and may be all that there is of the message.
-                let record = read::record(log, id).await?;
-                let has_copy = read::copy(log, id).await?.is_some();
-                let Some(record) = record.filter(|_| !has_copy) else { return Ok(()) };
-                (*lane, (record.category, record.reason))
+                let Some(record) = read::record(log, id).await? else { return Ok(()) };
+                let copy = read::copy(log, id).await?;
+                meta = copy.as_ref().map_or(meta, |copy| *copy.meta());
+                (*lane, (record.category, record.reason), copy.map(|copy| copy.to_copy()))
             }
-            _ => (id.lane, (Category::Rejected, String::new())),
+            _ => (id.lane, (Category::Rejected, String::new()), None),
         };
-        let act = |machine: &mut Machine| match self {
-            Self::Heir { dry_run: true, .. } => {
-                progress.count += u64::from(machine.can_inherit(lane, sequence));
-                None
-            }
-            Self::Heir { .. } => {
-                progress.add(machine.inherit(lane, sequence, &meta, id.lane, cause).into())
-            }
-            Self::Copy(copy) => {
-                progress.add(machine.retry_corrected(lane, sequence, &meta, copy.clone()).into())
-            }
-            Self::Result(result) => {
-                let is_done = machine.act(lane, sequence, &meta, Action::Resolve);
-                if is_done {
-                    machine.keep_result(lane, sequence, result.clone());
+        let act =
+            |machine: &mut Machine| match self {
+                Self::Heir { dry_run: true, .. } => {
+                    progress.count += u64::from(machine.can_inherit(lane, sequence));
+                    None
                 }
-                progress.add(is_done.into())
-            }
-        };
+                Self::Heir { .. } => progress
+                    .add(machine.inherit(lane, sequence, &meta, id.lane, cause, copy).into()),
+                Self::Copy(copy) => progress
+                    .add(machine.retry_corrected(lane, sequence, &meta, copy.clone()).into()),
+                Self::Result(result) => {
+                    let is_done = machine.act(lane, sequence, &meta, Action::Resolve);
+                    if is_done {
+                        machine.keep_result(lane, sequence, result.clone());
+                    }
+                    progress.add(is_done.into())
+                }
+            };
         partition.update_and_record(&[lane], page_of(sequence), act).await
     }
 }

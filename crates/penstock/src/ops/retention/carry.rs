@@ -373,9 +373,10 @@ fn gaps(partition: u16, sequences: Range<Sequence>, time_ms: u64) -> impl Iterat
     })
 }
 
+/// A dead letter is no part of a gap, since its retry needs the results of its prerequisites.
 fn longest_gaps(span: &Range<Sequence>, needs: &Needs) -> Vec<Range<Sequence>> {
     let (mut longest, mut from) = (Vec::new(), span.start);
-    for retained in needs.retained.iter().chain([span.end]) {
+    for retained in needs.all.iter().chain([span.end]) {
         if from < retained {
             longest.push(from..retained);
             longest.sort_by_key(|gap| Reverse(gap.end - gap.start));
