@@ -38,19 +38,20 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "A message has waited {{ $value | humanizeDuration }} at {{ $labels.subscription }}"
+      # A label that changes would start `for` again, so these two rules leave out the state.
       - alert: PenstockNotDelivering
-        expr: penstock_health{state=~"failing|stalled"} == 1
+        expr: max without (state) (penstock_health{state=~"failing|stalled"}) == 1
         for: 5m
         labels: {severity: page}
         annotations:
-          summary: "{{ $labels.subscription }} is {{ $labels.state }}; `penstock sub show` says why"
+          summary: "{{ $labels.subscription }} is failing or stalled; `penstock sub show` says why"
       # What blocks a subscription has an alert of its own, which pages if it must.
       - alert: PenstockNeedsAttention
-        expr: penstock_health{state=~"blocked|warning"} == 1
+        expr: max without (state) (penstock_health{state=~"blocked|warning"}) == 1
         for: 15m
         labels: {severity: ticket}
         annotations:
-          summary: "{{ $labels.subscription }} is in the state {{ $labels.state }}; `penstock sub show` says why"
+          summary: "{{ $labels.subscription }} is blocked or has a warning; `penstock sub show` says why"
       - alert: PenstockLeftPaused
         expr: penstock_health{state="paused"} == 1
         for: 1h

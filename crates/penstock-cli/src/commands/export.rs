@@ -4,11 +4,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use penstock_client::Manifest;
+use serde_json::Value;
 
 use crate::connection::Connection;
 use crate::failure::{Failure, Outcome};
 use crate::manifest::to_toml;
 use crate::output;
+
+/// These are the server's limits on one request to `/v1/apply`.
+const MOST_SUBSCRIPTIONS: usize = 20_000;
+const MOST_MIB: usize = 4;
+const MOST_OBJECTS: usize = 20_000;
 
 /// Write the present topics and subscriptions as a file for `apply`
 #[derive(clap::Args)]
@@ -46,11 +52,39 @@ fn warn(manifest: &Manifest) {
     if *manifest == Manifest::default() {
         output::warn("there is no topic or subscription that this token may inspect");
     }
+    if let Some(limit) = limit_exceeded(manifest) {
+        output::warn(format_args!(
+            "apply takes at most {limit}, and this export has more; split it to apply it, and do \
+             not prune with a part"
+        ));
+    }
     let mut subscriptions = manifest.subscriptions.values();
     if subscriptions.any(|it| it.webhook.is_some() || it.notify_url.is_some()) {
         output::warn(
             "URLs are written in full; if one holds a secret, put a variable in its place",
         );
+    }
+}
+
+/// The limit of `apply` that a manifest is over, if there is one.
+fn limit_exceeded(manifest: &Manifest) -> Option<String> {
+    if manifest.subscriptions.len() > MOST_SUBSCRIPTIONS {
+        return Some(format!("{MOST_SUBSCRIPTIONS} subscriptions"));
+    }
+    let request = manifest.to_brief_json();
+    if request.to_string().len() > MOST_MIB << 20 {
+        return Some(format!("{MOST_MIB} MiB of JSON"));
+    }
+    // The request itself is one more object.
+    (count_objects(&request["topics"]) >= MOST_OBJECTS)
+        .then(|| format!("{MOST_OBJECTS} JSON objects in topics and their schemas"))
+}
+
+fn count_objects(value: &Value) -> usize {
+    match value {
+        Value::Object(members) => 1 + members.values().map(count_objects).sum::<usize>(),
+        Value::Array(items) => items.iter().map(count_objects).sum(),
+        _ => 0,
     }
 }
 
@@ -63,4 +97,32 @@ fn save(text: &str, file: &Path) -> io::Result<()> {
     }
     draft.as_file().sync_all()?;
     draft.persist(file).map(drop).map_err(|error| error.error)
+}
+
+#[cfg(test)]
+mod tests {
+    use penstock_client::{SubscriptionSettings, TopicSettings};
+
+    use super::*;
+
+    #[test]
+    fn an_export_that_apply_would_refuse_for_its_size_is_noticed() {
+        let plain = || SubscriptionSettings::new(["t"]);
+        let add = |all: Manifest, n: usize| all.subscription(format!("s{n}"), plain());
+        let full = (0..MOST_SUBSCRIPTIONS).fold(Manifest::default(), add);
+        assert_eq!(limit_exceeded(&full), None);
+        assert_eq!(
+            limit_exceeded(&full.subscription("more", plain())).unwrap(),
+            "20000 subscriptions"
+        );
+
+        let mut long = plain();
+        long.filter = Some("x".repeat(MOST_MIB << 20));
+        let large = Manifest::default().subscription("s", long);
+        assert_eq!(limit_exceeded(&large).unwrap(), "4 MiB of JSON");
+
+        let add = |all: Manifest, n: usize| all.topic(format!("t{n}"), TopicSettings::default());
+        let wide = (0..MOST_OBJECTS).fold(Manifest::default(), add);
+        assert!(limit_exceeded(&wide).unwrap().contains("objects"));
+    }
 }

@@ -151,7 +151,7 @@ impl ManifestFile {
 fn stand_in_for_secret(keys: &[String]) -> Option<Value> {
     match Vec::from_iter(keys.iter().map(String::as_str))[..] {
         [SUBSCRIPTIONS, _, "secret"] => Some(Value::Null),
-        [SUBSCRIPTIONS, _, "webhook", "headers", _] => Some(WebhookSettings::REDACTED.into()),
+        [SUBSCRIPTIONS, _, "webhook", "headers", _] => Some(Manifest::NOT_GIVEN.into()),
         _ => None,
     }
 }

@@ -91,6 +91,23 @@ async fn a_token_that_only_inspects_finds_drift_and_learns_no_secret() {
     assert_eq!(real.unwrap_err().kind(), ErrorKind::Forbidden);
 }
 
+#[tokio::test]
+async fn a_header_whose_variable_is_unset_does_not_turn_drift_into_a_refusal() {
+    let (server, hook, other) = (Server::in_memory(), Receiver::start(), Receiver::start());
+    let bare = |url: &str| {
+        format!("[topics.orders]\n[subscriptions.s]\ntopics = ['orders']\nwebhook.url = '{url}'\n")
+    };
+    let full = |url: &str| bare(url) + "webhook.headers.Authorization = 'Bearer ${HOOK_TOKEN}'";
+    let unset = ["HOOK_TOKEN is not set"];
+
+    apply(&server, full(&hook.url), &CHECK, &[]).failed(3, &unset);
+    apply(&server, bare(&hook.url), &[], &[]).succeeded();
+    apply(&server, full(&hook.url), &CHECK, &[]).failed(3, &unset);
+    apply(&server, full(&hook.url), &[], &[("HOOK_TOKEN", "hunter1")]).succeeded();
+    apply(&server, full(&hook.url), &CHECK, &[]).failed(0, &unset);
+    apply(&server, full(&other.url), &CHECK, &[]).failed(3, &unset);
+}
+
 fn awkward_settings(url: &str) -> Value {
     let text = "$ $$ ${HOME} $${HOME} $$${ ${ 'a' \"b\" \\ \r\n\t\u{1b}\u{7f}\u{202e} Zoë";
     json!({

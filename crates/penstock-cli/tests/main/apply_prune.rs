@@ -96,6 +96,40 @@ async fn a_topic_is_pruned_without_force_only_if_its_backlog_is_pruned_too() {
 }
 
 #[tokio::test]
+async fn a_refusal_tells_of_all_that_force_would_override_and_of_backlogs_first() {
+    let server = Server::in_memory().with_orders(quick()).await;
+    let all = SubscriptionSettings::new(["**"]).after(["s"]);
+    server.client.create_subscription("all", &all).await.unwrap();
+    server.publish_numbers(2, None).await;
+    let file = "[subscriptions.all]\ntopics = ['**']";
+    let phrases = ["wait for a prerequisite", "4 unsettled", "would delete 2"];
+    let refusal = apply(&server, file, &["--prune"], &[]).failed(1, &phrases).stderr;
+    assert!(phrases.map(|phrase| refusal.find(phrase)).is_sorted(), "{refusal}");
+    assert_eq!(names(&server).await, ["orders", "all", "s"]);
+}
+
+#[tokio::test]
+async fn a_topic_whose_messages_a_new_subscription_starts_with_is_not_pruned_without_force() {
+    let server = Server::in_memory().with_orders(quick()).await;
+    server.publish_numbers(2, None).await;
+    server.take(2).await;
+    let file = |start: &str| {
+        format!("[topics.new]\n[subscriptions.all]\ntopics = ['**']\nstart = '{start}'")
+    };
+    let refusal = ["topic orders: ", "new subscription all", "force"];
+    for start in ["earliest", "2020-01-01T00:00:00Z"] {
+        apply(&server, file(start), &["--prune", "--dry-run"], &[]).failed(1, &refusal);
+        apply(&server, file(start), &["--prune"], &[]).failed(1, &refusal);
+    }
+    for start in ["latest", "2200-01-01T00:00:00Z"] {
+        apply(&server, file(start), &["--prune", "--dry-run"], &[]).succeeded();
+    }
+    assert_eq!(names(&server).await, ["orders", "s"]);
+    apply(&server, file("earliest"), &["--prune", "--force"], &[]).succeeded();
+    assert_eq!(names(&server).await, ["new", "all"]);
+}
+
+#[tokio::test]
 async fn an_empty_or_truncated_file_prunes_nothing() {
     let server = Server::in_memory().with_orders(quick()).await;
     server.client.create_subscription("z", &quick()).await.unwrap();

@@ -29,6 +29,11 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// In a dry run, this stands for a header's value that the caller lacks. Unlike a redacted one,
+    /// it needs no stored value.
+    #[doc(hidden)]
+    pub const NOT_GIVEN: &'static str = "[not given]";
+
     /// Adds to `topics`.
     #[must_use]
     pub fn topic(mut self, name: impl Into<String>, settings: TopicSettings) -> Self {

@@ -1,6 +1,5 @@
 //! Creating, changing, pausing and deleting subscriptions.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,7 +17,6 @@ use crate::base::error::Result;
 use crate::base::records::{Secrets, SelectorRecord, SubscriptionRecord};
 use crate::base::{keyspace, seal};
 use crate::push::Pauser;
-use crate::runtime::partition::catch_up;
 use crate::runtime::selector::SubscriptionConfig;
 use crate::runtime::subscription::Subscription;
 use crate::store::WriteBatch;
@@ -258,9 +256,10 @@ impl Settings {
         let released = self.count_released(&dependents, &[subscription.id], force).await?;
         let mut batch = WriteBatch::default();
         dependents.iter().for_each(|record| record.put(&self.services.root, &mut batch));
+        let mut deleted = self.estimate_loss(&subscription).await;
         let subscriptions = std::slice::from_ref(&subscription);
-        let mut deleted =
-            self.commit_deletions(&mut lock, subscriptions, batch).await?.pop().unwrap_or_default();
+        let losses = std::slice::from_ref(&deleted);
+        self.commit_deletions(&mut lock, subscriptions, losses, batch).await?;
         if !dependents.is_empty() {
             let names = dependents.iter().map(|record| record.name.as_str());
             let shown =
@@ -277,37 +276,49 @@ impl Settings {
         &self,
         lock: &mut SettingsLock<'_>,
         subscriptions: &[Arc<Subscription>],
+        losses: &[Deleted],
         mut batch: WriteBatch,
-    ) -> Result<Vec<Deleted>> {
-        let losses = self.losses_of(subscriptions).await;
+    ) -> Result<()> {
         let mut events = Vec::with_capacity(subscriptions.len());
-        for (subscription, loss) in subscriptions.iter().zip(&losses) {
+        for (subscription, loss) in subscriptions.iter().zip(losses) {
             batch.delete(keyspace::subscriptions().and(subscription.id).bytes());
             let event = Event::new(EventType::SubscriptionDeleted, json!({"count": loss.backlog}));
             events.push(event.about(&subscription.name));
         }
-        lock.commit_vetted_change(batch, events, &Targets::default()).await?;
-        Ok(losses)
+        lock.commit_vetted_change(batch, events, &Targets::default()).await
     }
 
-    /// What deleting each of some subscriptions would lose just now, edges aside.
-    pub(super) async fn losses_of(&self, subscriptions: &[Arc<Subscription>]) -> Vec<Deleted> {
-        if subscriptions.is_empty() {
-            return Vec::new();
+    /// What deleting each of some subscriptions would lose just now, edges aside. It fails rather
+    /// than count too little, since a prune is decided on by these counts.
+    pub(super) async fn losses_of(
+        &self,
+        subscriptions: &[Arc<Subscription>],
+    ) -> Result<Vec<Deleted>> {
+        let backlogs = self.stats.count_backlogs(subscriptions).await;
+        let backlogs = backlogs.map_err(|error| error.at("the backlogs cannot be counted"))?;
+        Ok(subscriptions.iter().zip(backlogs).map(|(it, backlog)| self.loss(it, backlog)).collect())
+    }
+
+    /// The same for a subscription that is deleted by name, which a lost node must not prevent.
+    async fn estimate_loss(&self, subscription: &Arc<Subscription>) -> Deleted {
+        let counted = self.stats.try_count_backlogs(std::slice::from_ref(subscription)).await;
+        if let Some(backlog) = counted.and_then(|mut backlogs| backlogs.pop()) {
+            return self.loss(subscription, backlog);
         }
-        let ids = BTreeSet::from_iter(subscriptions.iter().flat_map(|it| it.totals.topics()));
-        let topics = ids.into_iter().filter_map(|id| self.catalog.topic_by_id(id));
-        let partitions = Vec::from_iter(topics.flat_map(|topic| topic.partitions()));
-        catch_up(&partitions).await;
         self.stats.poll_peers().await;
-        let loss = |subscription: &Arc<Subscription>| {
-            let mut loss = Deleted::default();
-            loss.backlog = subscription.totals.everywhere().backlog;
-            loss.warnings.extend(warnings::dropped_backlog(loss.backlog));
-            loss.warnings.extend(self.cancelled_replays(subscription.id));
-            loss
-        };
-        subscriptions.iter().map(loss).collect()
+        let mut loss = self.loss(subscription, subscription.totals.everywhere().backlog);
+        let doubt =
+            "a partition's owner did not answer, so the backlog may be more than was counted";
+        loss.warnings.push(doubt.into());
+        loss
+    }
+
+    fn loss(&self, subscription: &Subscription, backlog: u64) -> Deleted {
+        let mut loss = Deleted::default();
+        loss.backlog = backlog;
+        loss.warnings.extend(warnings::dropped_backlog(backlog));
+        loss.warnings.extend(self.cancelled_replays(subscription.id));
+        loss
     }
 }
 

@@ -26,10 +26,10 @@ pub(crate) struct SubscriptionMeters {
 }
 
 impl SubscriptionMeters {
-    /// Takes in an attempt that failed, whether or not it counts against its message.
+    /// Takes in a request that failed, whether or not it counts against its message.
     pub fn record_failure(&self, subscription: &Subscription, at: Millis, reason: &str) {
         let acked_at = self.latency.lock().last_at();
-        self.runs.lock().add_failure(subscription, at, reason, acked_at);
+        self.runs.lock().add_failed_request(subscription, at, reason, acked_at);
     }
 }
 

@@ -7,6 +7,7 @@
 //! | `meters` | Rates, latencies and the state of push drivers, which are not |
 //! | `reports` | What each node tells the others several times a second |
 //! | `gauges`, `progress` | What is gathered from the nodes when somebody asks |
+//! | `backlogs` | What deleting subscriptions would drop, counted at the partitions' owners |
 //! | `backlog_age` | How long the oldest message that is due has waited |
 //! | `runs`, `pauses`, `signs` | What a subscription's health is judged by, and gathering that from the nodes |
 //! | `health`, `verdict` | Judging subscriptions, prerequisites first, and wording the reasons |
@@ -14,6 +15,7 @@
 //! | `topics`, `subscriptions`, `nodes`, `readings` | The API's descriptions, and the metrics |
 
 mod backlog_age;
+mod backlogs;
 mod counts;
 mod gauges;
 mod health;
@@ -101,6 +103,7 @@ impl Stats {
         table.add_node_rpc::<gauges::ReadGauges>(self);
         table.add_node_rpc::<signs::ReadSigns>(self);
         table.add_partition_rpc::<progress::AskProgress>(self);
+        table.add_partition_rpc::<backlogs::CountBacklogs>(&self.catalog);
     }
 
     /// Goes on counting from what is stored under a slot.

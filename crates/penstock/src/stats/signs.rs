@@ -28,7 +28,7 @@ pub(super) struct Signs {
     pub pressure_changed_ms: Option<u64>,
     pub heard_at: Option<Millis>,
     pub acked_at: Option<Millis>,
-    /// Each node's latest run, and whether that node may have one of its messages left to try.
+    /// Each node's latest run, and whether that node expects it to go on.
     pub failures: Vec<(Failures, bool)>,
     pub filter_errors: u64,
     pub filter_errors_since: Option<Millis>,
@@ -166,7 +166,7 @@ impl Stats {
         let runs = meters.runs.lock();
         if let Some(mut run) = runs.failures.clone().filter(|run| run.last_at + 1 >= spell_began) {
             run.first_at = run.first_at.max(spell_began);
-            let is_unfinished = run.is_unfinished(onsets.buffered);
+            let is_unfinished = runs.is_unfinished(onsets.buffered, now);
             signs.failures.push((run, is_unfinished));
         }
         if let Some(run) = runs.filter_errors.filter(|run| run.is_current(&config, now)) {

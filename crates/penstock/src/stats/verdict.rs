@@ -125,18 +125,18 @@ impl<'a> Case<'a> {
     fn failing_since(&self) -> Option<Millis> {
         let Signs { failures, acked_at, is_partial, .. } = self.signs;
         let now = self.clock.now();
-        let (mut first_at, mut last_at, mut has_message_left) = (None, 0, false);
+        let (mut first_at, mut last_at, mut goes_on) = (None, 0, false);
         for (run, is_unfinished) in failures {
             if *acked_at < Some(run.last_at) && (*is_unfinished || run.is_recent(now)) {
                 first_at = earlier(first_at, Some(run.first_at));
                 last_at = last_at.max(run.last_at);
-                has_message_left |= is_unfinished;
+                goes_on |= is_unfinished;
             }
         }
         // Another node's ack may have come in the middle of a run.
         let since = first_at?.max(acked_at.unwrap_or(0));
         // One message that became a dead letter, and then silence, is no run of failures.
-        let until = if has_message_left { now } else { last_at };
+        let until = if goes_on { now } else { last_at };
         (!is_partial && until >= since + FAILING_AFTER_MS).then_some(since)
     }
 

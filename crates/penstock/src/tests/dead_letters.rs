@@ -140,18 +140,18 @@ async fn a_deleted_topics_dead_letters_can_be_retried_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_deleted_subscriptions_dead_letters_stay_and_go_to_no_namesake() {
+async fn a_deleted_subscriptions_dead_letters_stay_and_hold_no_key_of_a_namesake() {
     let mut rig = Rig::on_disk(topic()).await.with("s", on_t()).await;
     rig.send(keyed("k", 0)).await;
     rig.reject_next("s").await;
     rig.delete_subscription("s", false).await.unwrap();
-    rig.put_subscription("s", on_t()).await.unwrap();
     rig.cut_power(1).await;
 
     let by_id = DeadLetterFilter::default().ids([rig.dead("s", 1).await.remove(0).id]);
     for filter in [&by_id, &every_dead_letter_of("s")] {
         refused(rig.retry_dead_letters(filter).await, ErrorKind::Conflict, "was deleted");
     }
+    rig.put_subscription("s", on_t()).await.unwrap();
     rig.send(keyed("k", 1)).await;
     assert_eq!(rig.complete("s", 1).await, [1]);
     assert_eq!(rig.discard_dead_letters(&by_id).await, Ok(1));

@@ -170,6 +170,49 @@ async fn a_lone_dead_letter_is_a_warning_and_a_stream_of_them_is_failing() {
 }
 
 #[tokio::test]
+async fn a_failure_that_became_a_dead_letter_does_not_make_long_jobs_failing() {
+    let rig = Rig::new(topic()).await.with("s", on_t().retry(attempts(2))).await;
+    rig.send_all((0..3).map(number)).await;
+    let job = rig.one("s").await;
+    rig.reject_next("s").await;
+    for _ in 0..2 {
+        rig.nack("s", &rig.one("s").await, "no good").await;
+    }
+    rig.dead("s", 2).await;
+    for wait in [45 * SECOND, 10 * MINUTE] {
+        rig.pass(wait).await;
+        rig.apply("s", Settle::default().extend(job.receipt())).await;
+        assert_eq!(state(&rig, "s").await, HealthState::Warning);
+    }
+}
+
+#[tokio::test]
+async fn a_dead_letter_does_not_hide_a_failed_message_that_is_left_to_retry() {
+    let rig = Rig::new(topic()).await.with("s", patient()).await;
+    rig.send_all((0..2).map(number)).await;
+    let first = rig.one("s").await;
+    rig.reject_next("s").await;
+    rig.nack("s", &first, "not yet").await;
+    rig.pass(10 * MINUTE).await;
+    assert_eq!(state(&rig, "s").await, HealthState::Failing);
+}
+
+#[tokio::test]
+async fn long_jobs_that_all_become_dead_letters_are_failing_while_they_keep_their_pace() {
+    let rig = Rig::new(topic()).await.with("s", on_t()).await;
+    rig.send_all((0..4).map(number)).await;
+    rig.reject_next("s").await;
+    rig.pass(10 * MINUTE).await;
+    for _ in 0..2 {
+        rig.reject_next("s").await;
+        rig.pass(10 * MINUTE).await;
+        assert_eq!(state(&rig, "s").await, HealthState::Failing);
+    }
+    rig.pass(15 * MINUTE).await;
+    assert_eq!(state(&rig, "s").await, HealthState::Warning);
+}
+
+#[tokio::test]
 async fn dead_letters_block_their_key_and_their_dependents() {
     let rig = Rig::new(topic()).await.with("charge", on_t()).await;
     let rig = rig.with("ship", on_t().after(["charge"])).await;

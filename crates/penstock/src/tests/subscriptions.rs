@@ -116,3 +116,43 @@ async fn a_change_whose_caller_is_dropped_is_made_whole() {
     rig.send(number(1)).await;
     assert_eq!(rig.complete("s", 2).await, [0, 1]);
 }
+
+#[tokio::test]
+async fn a_prune_counts_messages_that_are_not_routed_yet() {
+    let rig = Rig::new(topic()).await.with("old", on_t()).await;
+    rig.parts().catalog.topic("t").unwrap().partition(0).unwrap().pause();
+    rig.send_all((0..2).map(number)).await;
+    let manifest = Manifest::default().topic("t", topic()).prune(true).dry_run(true);
+    let report = rig.bus.apply(manifest).await.unwrap();
+    assert_eq!(report.orphaned_subscriptions[0].backlog, Some(2));
+}
+
+#[tokio::test]
+async fn a_partition_with_no_owner_stops_a_prune_but_not_an_apply_or_a_delete() {
+    let rig = Rig::new(topic()).await.with("old", on_t()).await;
+    let _unowned = rig.parts().catalog.topic("t").unwrap().remove_partition(0).unwrap();
+    let manifest = Manifest::default().topic("t", topic());
+    for dry_run in [true, false] {
+        let outcome = rig.bus.apply(manifest.clone().prune(true).dry_run(dry_run)).await;
+        refused(outcome, ErrorKind::Unavailable, "prune: the backlogs cannot be counted");
+    }
+    let report = rig.bus.apply(manifest).await.unwrap();
+    assert_eq!(report.orphaned_subscriptions[0].backlog, None);
+    let deleted = rig.delete_subscription_reporting("old", false).await.unwrap();
+    assert!(deleted.warnings.iter().any(|it| it.contains("did not answer")), "{deleted:?}");
+}
+
+#[tokio::test]
+async fn a_dry_run_that_only_inspects_takes_no_settings_lock() {
+    let rig = Rig::new(topic()).await.with("s", on_t()).await;
+    let rule = Rule::allow([Action::Inspect], ["topic:t", "subscription:s"]);
+    let token = rig.create_token(TokenSettings::new("viewer", [rule])).await.unwrap();
+    let gate = Gate::new(&rig.bus, |_| false);
+    let caller = gate.caller(token.token.as_bytes(), "route", "request").unwrap();
+    let manifest = Manifest::default().subscription("s", on_t().filter("payload > 1"));
+
+    let _lock = rig.parts().settings.lock().await.unwrap();
+    let dry_run = caller.apply(manifest.prune(true).dry_run(true));
+    let report = tokio::time::timeout(PATIENCE, dry_run).await.unwrap().unwrap();
+    assert_eq!(report.subscriptions[0].action, ChangeAction::Update);
+}

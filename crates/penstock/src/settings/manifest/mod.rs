@@ -8,10 +8,12 @@
 //! |---|---|
 //! | `plan` | Makes the checks, and works out the changes |
 //! | `advice` | Warns of settings that are probably not meant |
+//! | `objections` | Gathers what only `force` allows into one refusal |
 //! | `orphans` | Finds what the manifest leaves out, and which of that may go |
 //! | `prune` | Deletes it |
 
 mod advice;
+mod objections;
 mod orphans;
 mod plan;
 mod prune;

@@ -7,11 +7,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use penstock_core::access::{Kind, Rights};
-use penstock_core::api::{Action, Applied, ErrorKind, Manifest, Orphan, SubscriptionSettings};
+use penstock_core::api::{
+    Action, Applied, ErrorKind, Manifest, Orphan, Start, SubscriptionSettings,
+};
 use penstock_core::delivery::LaneId;
-use penstock_core::routing::Graph;
+use penstock_core::routing::{Graph, TopicPattern};
 
 use super::about;
+use super::objections::Objections;
+use crate::base::clock::unix_ms;
 use crate::base::error::{Error, Result};
 use crate::runtime::subscription::Subscription;
 use crate::runtime::topic::Topic;
@@ -26,11 +30,11 @@ pub(super) struct Doomed {
 
 pub(super) struct Search<'a> {
     pub settings: &'a Settings,
-    pub lock: &'a SettingsLock<'a>,
+    /// A dry run that only inspects has none, and is answered as if the token might delete whatever
+    /// it may inspect.
+    pub lock: Option<&'a SettingsLock<'a>>,
     pub manifest: &'a Manifest,
     pub rights: &'a Rights,
-    /// Whether to answer as if the token might delete whatever it may inspect.
-    pub only_inspects: bool,
 }
 
 /// What the subscriptions that stay name.
@@ -47,24 +51,37 @@ impl Needed {
     }
 }
 
+/// One pattern of a subscription that the manifest creates, and that reads stored messages too.
+struct Newcomer<'a> {
+    name: &'a str,
+    pattern: TopicPattern,
+    since_ms: u64,
+}
+
 impl Search<'_> {
     /// Adds the orphans to a report. `graph` is as the manifest leaves it.
-    pub async fn run(&self, graph: &Graph, report: &mut Applied) -> Result<Doomed> {
+    pub async fn run(
+        &self,
+        graph: &Graph,
+        report: &mut Applied,
+        objections: &mut Objections,
+    ) -> Result<Doomed> {
         let mut doomed = Doomed::default();
         let mut needed = Needed::default();
         self.manifest.subscriptions.values().for_each(|settings| needed.add(settings));
         report.orphaned_subscriptions = self.subscriptions(graph, &mut needed, &mut doomed).await?;
         report.orphaned_topics = self.topics(&needed, &mut doomed);
-        self.refuse_to_delete_most(&doomed)?;
 
         let pruned = HashSet::from_iter(doomed.subscriptions.iter().map(|(_, it)| it.id));
+        let newcomers = self.newcomers()?;
         for (place, topic) in &doomed.topics {
-            let unsettled = self.check_unsettled(topic, &pruned).await;
-            let unsettled = unsettled.map_err(about("topic", topic.name()))?;
+            let checked = self.check_unsettled(topic, &pruned, &newcomers, objections).await;
+            let unsettled = checked.map_err(about("topic", topic.name()))?;
             let loss = self.settings.loss_of_topic(topic, unsettled).await?;
             report.orphaned_topics[*place].backlog = Some(loss.backlog);
             report.orphaned_topics[*place].warnings = loss.warnings;
         }
+        self.object_to_deleting_most(&doomed, objections);
         Ok(doomed)
     }
 
@@ -77,10 +94,11 @@ impl Search<'_> {
         let mut left_out = Vec::from_iter(graph.order());
         left_out.retain(|name| !self.manifest.subscriptions.contains_key(*name));
         let mut orphans = Vec::new();
-        let mut shown = Vec::new();
+        let (mut kept_places, mut kept) = (Vec::new(), Vec::new());
         // Dependents come first, so that all that needs a subscription is known by its turn.
         for name in left_out.into_iter().rev() {
-            let subscription = self.settings.catalog.subscription(name)?;
+            // Without the lock, it may have been deleted since the graph was read.
+            let Ok(subscription) = self.settings.catalog.subscription(name) else { continue };
             let mut stays = true;
             if self.rights.allows(Action::Inspect, Kind::Subscription, name) {
                 let may_go = self.manifest.prune && self.may_delete(&subscription).await?;
@@ -88,31 +106,37 @@ impl Search<'_> {
                 if orphan.deleted {
                     stays = false;
                     doomed.subscriptions.push((orphans.len(), Arc::clone(&subscription)));
+                } else {
+                    kept_places.push(orphans.len());
+                    kept.push(Arc::clone(&subscription));
                 }
                 orphans.push(orphan);
-                shown.push(Arc::clone(&subscription));
             }
             if stays && self.manifest.prune {
                 needed.add(&subscription.config().record.settings);
             }
         }
-        for (orphan, loss) in orphans.iter_mut().zip(self.settings.losses_of(&shown).await) {
-            orphan.backlog = Some(loss.backlog);
-            if orphan.deleted {
-                orphan.warnings = loss.warnings;
-            }
+        let (places, going): (Vec<usize>, Vec<Arc<Subscription>>) =
+            doomed.subscriptions.iter().cloned().unzip();
+        let losses = self.settings.losses_of(&going).await.map_err(|error| error.at("prune"))?;
+        for (place, loss) in places.into_iter().zip(losses) {
+            orphans[place].backlog = Some(loss.backlog);
+            orphans[place].warnings = loss.warnings;
+        }
+        // These lose nothing, so a backlog that cannot be counted is only left unknown.
+        let backlogs = self.settings.stats.try_count_backlogs(&kept).await.unwrap_or_default();
+        for (place, backlog) in kept_places.into_iter().zip(backlogs) {
+            orphans[place].backlog = Some(backlog);
         }
         Ok(orphans)
     }
 
     async fn may_delete(&self, subscription: &Subscription) -> Result<bool> {
-        if self.only_inspects {
-            return Ok(true);
-        }
+        let Some(lock) = self.lock else { return Ok(true) };
         if !self.rights.allows(Action::Subscribe, Kind::Subscription, &subscription.name) {
             return Ok(false);
         }
-        match self.settings.check_control(self.lock, subscription, self.rights).await {
+        match self.settings.check_control(lock, subscription, self.rights).await {
             Err(error) if error.kind() == ErrorKind::Forbidden => Ok(false),
             outcome => outcome.map(|()| true),
         }
@@ -125,7 +149,7 @@ impl Search<'_> {
             if self.manifest.topics.contains_key(name) || !allows(Action::Inspect) {
                 continue;
             }
-            let may_go = self.manifest.prune && (self.only_inspects || allows(Action::Admin));
+            let may_go = self.manifest.prune && (self.lock.is_none() || allows(Action::Admin));
             let orphan = orphan(name, may_go, &needed.topics);
             if orphan.deleted {
                 doomed.topics.push((orphans.len(), Arc::clone(topic)));
@@ -136,38 +160,104 @@ impl Search<'_> {
     }
 
     /// A file that was cut short is still valid, and shows only by how much it leaves out.
-    fn refuse_to_delete_most(&self, doomed: &Doomed) -> Result<()> {
+    fn object_to_deleting_most(&self, doomed: &Doomed, objections: &mut Objections) {
         let count = doomed.topics.len() + doomed.subscriptions.len();
         let named = self.manifest.topics.len() + self.manifest.subscriptions.len();
-        if count <= named || self.manifest.force {
-            return Ok(());
+        if count > named && !self.manifest.force {
+            objections.add(Error::conflict(format!(
+                "prune would delete {count} topics and subscriptions, and only {named} would be \
+                 kept by name; if the list is complete, use force"
+            )));
         }
-        Err(Error::conflict(format!(
-            "prune would delete {count} topics and subscriptions, and only {named} would be kept \
-             by name; if the list is complete, use force"
-        )))
     }
 
-    /// Counts a topic's unsettled messages. Without `force`, only pruned subscriptions may have any.
-    async fn check_unsettled(&self, topic: &Arc<Topic>, pruned: &HashSet<LaneId>) -> Result<u64> {
+    /// Only wildcards matter, since a topic that a subscription names is not pruned.
+    fn newcomers(&self) -> Result<Vec<Newcomer<'_>>> {
+        let mut newcomers = Vec::new();
+        for (name, settings) in &self.manifest.subscriptions {
+            let since_ms = match settings.start {
+                Start::Earliest => 0,
+                Start::At(time) => unix_ms(time),
+                _ => continue,
+            };
+            // A `start` counts at creation only.
+            if self.settings.catalog.subscription(name).is_ok() {
+                continue;
+            }
+            for text in &settings.topics {
+                let pattern = TopicPattern::parse(text)?;
+                if pattern.literal().is_none() {
+                    newcomers.push(Newcomer { name: name.as_str(), pattern, since_ms });
+                }
+            }
+        }
+        Ok(newcomers)
+    }
+
+    /// Counts a topic's unsettled messages. Without `force`, only pruned subscriptions may have any
+    /// once the manifest's own have been created.
+    async fn check_unsettled(
+        &self,
+        topic: &Arc<Topic>,
+        pruned: &HashSet<LaneId>,
+        newcomers: &[Newcomer<'_>],
+        objections: &mut Objections,
+    ) -> Result<u64> {
         let unsettled = self.settings.count_unsettled(topic).await?;
-        if unsettled == 0 || self.manifest.force {
+        if self.manifest.force {
             return Ok(unsettled);
         }
+        let mut object = |detail: String| {
+            objections.add(about("topic", topic.name())(Error::conflict(detail)));
+        };
+        if unsettled > 0 && self.is_awaited(topic, pruned).await? {
+            object(format!(
+                "prune would drop {unsettled} unsettled messages, and a subscription that stays \
+                 has some of them; use force to drop them"
+            ));
+        }
+        if let Some(Newcomer { name, since_ms, .. }) = earliest_reader(newcomers, topic.name())
+            && has_messages_since(topic, *since_ms).await?
+        {
+            object(format!(
+                "prune would drop stored messages that the new subscription {name} starts with; \
+                 use force to drop them"
+            ));
+        }
+        Ok(unsettled)
+    }
+
+    /// Whether a subscription that stays may have unsettled messages of a topic.
+    async fn is_awaited(&self, topic: &Arc<Topic>, pruned: &HashSet<LaneId>) -> Result<bool> {
         let mut staying = topic.lanes.all();
         staying.retain(|lane| lane.replay.is_none() && !pruned.contains(&lane.id));
         for lane in staying {
             let progress =
                 self.settings.stats.progress(lane.id, std::slice::from_ref(topic)).await?;
             if progress.iter().any(|(_, it)| it.has_unsettled || it.routed < it.head) {
-                return Err(Error::conflict(format!(
-                    "prune would drop {unsettled} unsettled messages, and a subscription that \
-                     stays has some of them; use force to drop them"
-                )));
+                return Ok(true);
             }
         }
-        Ok(unsettled)
+        Ok(false)
     }
+}
+
+fn earliest_reader<'a>(newcomers: &'a [Newcomer<'a>], topic: &str) -> Option<&'a Newcomer<'a>> {
+    newcomers.iter().filter(|it| it.pattern.matches(topic)).min_by_key(|it| it.since_ms)
+}
+
+async fn has_messages_since(topic: &Topic, since_ms: u64) -> Result<bool> {
+    let extent = topic.current_extent().await?;
+    if extent.usage.messages == 0 {
+        return Ok(false);
+    }
+    for (number, partition) in (0..).zip(extent.partitions) {
+        let stored = partition.sequences;
+        if !stored.is_empty() && topic.log.seek(number, 0, since_ms).await? < stored.end {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn orphan(name: &str, may_go: bool, needed: &HashSet<String>) -> Orphan {

@@ -6,15 +6,18 @@ use std::sync::Arc;
 use penstock_core::access::{Kind, Operation, Rights};
 use penstock_core::api::{
     Action, Applied, Change, ErrorKind, Manifest, SubscriptionSettings, TopicSettings,
+    WebhookSettings,
 };
 use penstock_core::limits::check_name;
 use penstock_core::routing::{Graph, Schema, TopicPattern};
 
 use super::about;
 use super::advice::Advisor;
+use super::objections::Objections;
 use super::orphans::{Doomed, Search};
 use crate::base::error::{Error, Result};
 use crate::base::records::{SelectorRecord, SubscriptionRecord};
+use crate::base::tasks::share_thread;
 use crate::runtime::selector::Selector;
 use crate::settings::differences::change;
 use crate::settings::topics::check_partitions;
@@ -57,7 +60,8 @@ struct Planner<'a> {
     manifest: &'a Manifest,
     rights: &'a Rights,
     /// Whether this is a dry run by the right `inspect`. It must tell no more than reading the
-    /// settings would, so it confirms no guess at a secret, and connects to nothing.
+    /// settings would, so it confirms no guess at a secret, and connects to nothing. Nor may it
+    /// hold up changes, so it takes no lock.
     only_inspects: bool,
 }
 
@@ -65,26 +69,37 @@ impl<'a> Planner<'a> {
     async fn plan(&self) -> Result<Plan<'a>> {
         let Self { settings, manifest, rights, only_inspects } = *self;
         self.check_names()?;
-        let lock = settings.lock().await?;
+        self.compile().await?;
+        let lock = if only_inspects {
+            settings.services.tasks.ensure_not_failed()?;
+            settings.follow().await?;
+            None
+        } else {
+            Some(settings.lock().await?)
+        };
+        let mut objections = Objections::default();
         let mut report = Applied::default();
         let mut new_targets = Vec::new();
         for (name, topic) in &manifest.topics {
             report.topics.push(self.plan_topic(name, topic).map_err(about("topic", name))?);
+            share_thread().await;
         }
         let advisor = Advisor::new(&settings.catalog, manifest, rights);
         for name in manifest.subscriptions.keys() {
-            let planned = self.plan_subscription(&lock, name).await;
+            let planned = self.plan_subscription(lock.as_ref(), name, &mut objections).await;
             let (mut change, targets) = planned.map_err(about("subscription", name))?;
             change.warnings.extend(advisor.advise(&manifest.subscriptions[name]));
             report.subscriptions.push(change);
             if targets.has_new() && !only_inspects {
                 new_targets.push((name.as_str(), targets));
             }
+            share_thread().await;
         }
         let graph = self.graph_after()?;
         report.subscriptions.sort_by_cached_key(|change| graph.position(&change.name));
-        let search = Search { settings, lock: &lock, manifest, rights, only_inspects };
-        let doomed = search.run(&graph, &mut report).await?;
+        let search = Search { settings, lock: lock.as_ref(), manifest, rights };
+        let doomed = search.run(&graph, &mut report, &mut objections).await?;
+        objections.refuse_if_any()?;
         Ok(Plan { report, new_targets, doomed })
     }
 
@@ -120,9 +135,25 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
+    /// This is the slow part, and needs nothing of the bus, so it comes before the lock.
+    async fn compile(&self) -> Result<()> {
+        for (name, settings) in &self.manifest.topics {
+            check_topic(settings).map_err(about("topic", name))?;
+            if settings.schema.is_some() {
+                tokio::task::yield_now().await;
+            }
+        }
+        for (name, settings) in &self.manifest.subscriptions {
+            Selector::compile(&SelectorRecord::new(settings, 0))
+                .map_err(about("subscription", name))?;
+            if settings.filter.is_some() || settings.body_pattern.is_some() {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
     fn plan_topic(&self, name: &str, settings: &TopicSettings) -> Result<Change> {
-        settings.validate()?;
-        settings.schema.as_ref().map(Schema::compile).transpose()?;
         let config = self.settings.catalog.topic(name).ok().map(|topic| topic.config());
         let record = config.as_ref().map(|config| &config.record);
         record.map(|record| check_partitions(record, settings)).transpose()?;
@@ -131,12 +162,13 @@ impl<'a> Planner<'a> {
 
     async fn plan_subscription(
         &self,
-        lock: &SettingsLock<'_>,
+        lock: Option<&SettingsLock<'_>>,
         name: &str,
+        objections: &mut Objections,
     ) -> Result<(Change, Targets)> {
         let Self { settings: bus, manifest, rights, only_inspects } = *self;
         let existing = bus.catalog.subscription(name).ok();
-        if let Some(existing) = existing.as_ref().filter(|_| !only_inspects) {
+        if let Some((existing, lock)) = existing.as_ref().zip(lock) {
             bus.check_control(lock, existing, rights).await?;
         }
         let config = existing.as_ref().map(|it| it.config());
@@ -144,6 +176,9 @@ impl<'a> Planner<'a> {
         let old = record.map(|record| &record.settings);
 
         let mut settings = manifest.subscriptions[name].clone();
+        if manifest.dry_run {
+            keep_headers_not_given(&mut settings, old);
+        }
         let secret = if only_inspects {
             self.check_visible(&settings, old)?;
             assume_same_secrets(&mut settings, record);
@@ -161,7 +196,6 @@ impl<'a> Planner<'a> {
             }
             None => settings.secret = secret,
         }
-        Selector::compile(&SelectorRecord::new(&settings, 0))?;
         for topic in newly_named_topics(&settings, old)? {
             if !manifest.topics.contains_key(topic) {
                 bus.catalog.topic(topic).map_err(|error| error.at("topics"))?;
@@ -169,7 +203,13 @@ impl<'a> Planner<'a> {
         }
         if let Some((existing, record)) = existing.as_ref().zip(record) {
             let lost = bus.check_lost_edges(record, &settings.after, manifest.force).await;
-            let lost = lost.map_err(|error| error.at("after"))?;
+            let lost = match lost.map_err(|error| error.at("after")) {
+                Err(refusal) if refusal.kind() == ErrorKind::Conflict => {
+                    objections.add(about("subscription", name)(refusal));
+                    None
+                }
+                lost => lost?,
+            };
             // A change that is made reports what it finds at that moment instead.
             if manifest.dry_run {
                 warnings.extend(lost);
@@ -209,6 +249,29 @@ impl<'a> Planner<'a> {
             edges::set(&mut graph, name, after).map_err(about("subscription", name))?;
         }
         Ok(graph)
+    }
+}
+
+fn check_topic(settings: &TopicSettings) -> Result<()> {
+    settings.validate()?;
+    settings.schema.as_ref().map(Schema::compile).transpose()?;
+    Ok(())
+}
+
+/// Lets each header whose value was not given keep the stored one, where a redacted header could.
+/// Any other is new or goes to another host, so it is a difference whatever its value.
+fn keep_headers_not_given(settings: &mut SubscriptionSettings, old: Option<&SubscriptionSettings>) {
+    let Some(webhook) = &mut settings.webhook else { return };
+    let stored = old.and_then(|old| old.webhook.as_ref());
+    for (name, value) in &mut webhook.headers {
+        if value.as_str() == Manifest::NOT_GIVEN {
+            let mut alone = WebhookSettings::default();
+            alone.url.clone_from(&webhook.url);
+            alone.headers.insert(name.clone(), WebhookSettings::REDACTED.to_owned());
+            if alone.unredact(stored).is_ok() {
+                *value = WebhookSettings::REDACTED.to_owned();
+            }
+        }
     }
 }
 

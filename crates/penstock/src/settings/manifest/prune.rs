@@ -64,8 +64,8 @@ async fn delete_subscriptions(
         settings.check_control(&lock, subscription, rights).await?;
     }
     refuse_if_needed(settings, &subscriptions)?;
-    let losses =
-        settings.commit_deletions(&mut lock, &subscriptions, WriteBatch::default()).await?;
+    let losses = settings.losses_of(&subscriptions).await?;
+    settings.commit_deletions(&mut lock, &subscriptions, &losses, WriteBatch::default()).await?;
     for (place, loss) in places.into_iter().zip(losses) {
         orphans[place].backlog = Some(loss.backlog);
         orphans[place].warnings = loss.warnings;
