@@ -51,6 +51,10 @@ pub enum Scenario {
     Idempotency,
     /// A chain of three subscriptions, against three independent ones
     Chain,
+    /// Durable leases, against plain ones
+    Durable,
+    /// A chain of two whose first gives results, against one that gives none
+    Results,
     /// Webhooks, against a bare hyper loop
     Webhooks,
     /// Publish through one node and through three on PostgreSQL, against bare inserts
@@ -163,6 +167,15 @@ impl Scenario {
                 let chained = trial(3, Features { chain: true, ..plain });
                 ("A chain of three (deliveries)", Some(0.7), [chained, trial(3, plain)])
             }
+            Self::Durable => {
+                let durable = trial(1, Features { durable_leases: true, ..plain });
+                ("Durable leases", None, [durable, trial(1, plain)])
+            }
+            Self::Results => {
+                let chain = Features { chain: true, ..plain };
+                let giving = trial(2, Features { results: true, ..chain });
+                ("A result for each message (deliveries)", None, [giving, trial(2, chain)])
+            }
             Self::Topics => {
                 let crowded = trial(1, Features { idle_topics: limits::IDLE_TOPICS, ..plain });
                 (
@@ -179,6 +192,8 @@ impl Scenario {
         let baseline = match self {
             Self::Keys | Self::Idempotency => "No keys",
             Self::Chain => "Three independent",
+            Self::Durable => "Plain leases",
+            Self::Results => "No results",
             Self::Webhooks => "A bare hyper loop",
             _ => "One topic",
         };

@@ -33,6 +33,9 @@ pub struct Features {
     pub idempotency_keys: bool,
     /// Each subscription comes after the one before it.
     pub chain: bool,
+    pub durable_leases: bool,
+    /// The first subscription gives a result with each ack.
+    pub results: bool,
     /// This many other topics, each with a subscription.
     pub idle_topics: usize,
     /// Single messages go in rotation to `bench` and to this many other topics.
@@ -106,6 +109,9 @@ impl Penstock {
         for index in 0..self.subscriptions {
             let mut settings =
                 json!({"topics": ["bench"], "max_in_flight": PULLERS * PULL_MESSAGES});
+            if self.features.durable_leases {
+                settings["durable_leases"] = true.into();
+            }
             if self.features.chain && index > 0 {
                 settings["after"] = json!([format!("s{}", index - 1)]);
             }
@@ -134,6 +140,7 @@ impl Penstock {
                 wait.as_millis()
             ),
             receipts: Vec::new(),
+            gives_results: self.features.results && subscription == "s0",
         };
         puller.turn_to(subscription);
         Ok(puller)
@@ -265,6 +272,7 @@ pub struct Puller {
     pull_head: String,
     /// The receipts to ack, each quoted and followed by a comma.
     receipts: Vec<u8>,
+    gives_results: bool,
 }
 
 impl Puller {
@@ -284,7 +292,16 @@ impl Puller {
     /// Ends a body that is open at its list of acks.
     fn put_receipts(&mut self) {
         self.receipts.pop();
-        self.http.put(&self.receipts).put(b"]}");
+        self.http.put(&self.receipts).put(b"]");
+        if self.gives_results && !self.receipts.is_empty() {
+            self.http.put(br#","results":{"#);
+            for receipt in self.receipts.split(|byte| *byte == b',') {
+                self.http.put(receipt).put(br#":{"payment":"pay_0123456789abcdef"},"#);
+            }
+            self.http.body.pop();
+            self.http.put(b"}");
+        }
+        self.http.put(b"}");
         self.receipts.clear();
     }
 }
@@ -296,6 +313,10 @@ fn check_none_stale(reply: &[u8]) -> Result<()> {
 
 impl Consumer for Puller {
     async fn receive(&mut self, numbers: &mut Vec<u64>) -> Result<()> {
+        // A pull takes no results.
+        if self.gives_results {
+            self.settle().await?;
+        }
         self.http.put(self.pull_head.as_bytes());
         self.put_receipts();
         let mut rest = self.http.send(&self.pull_route).await?;
