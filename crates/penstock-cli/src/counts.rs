@@ -17,6 +17,10 @@ pub fn report(counted: &Counted, verb: &str, json: bool) -> Outcome {
             "in_flight" => "in flight",
             "dead_letter" => "among the dead letters; see `penstock dlq`",
             "settled" => "settled already, or not matched",
+            "waiting" => "waiting to be delivered anyway",
+            "discarded" => "discarded, cancelled or redirected",
+            "prerequisite" => "not acked by a prerequisite",
+            "not_retained" => "no longer retained",
             other => other,
         };
         output::line(printable(&format!("Passed over {}: {reason}.", messages(*count))))?;

@@ -40,6 +40,7 @@ mod publish;
 mod received;
 mod replays;
 mod request;
+mod resend;
 mod subscriptions;
 mod tokens;
 mod topics;

@@ -74,6 +74,8 @@ impl Client {
             trace: Vec<TraceStep>,
             #[serde(default)]
             unmatched: Vec<Unmatched>,
+            #[serde(default)]
+            cancelled: bool,
         }
 
         let reply = self.send(&request).await.map_err(|failed| failed.error)?;
@@ -81,6 +83,7 @@ impl Client {
         let steps: Steps = self.parse(&reply)?;
         let mut trace = Trace::new(self.parse(&reply)?, steps.trace);
         trace.unmatched = steps.unmatched;
+        trace.cancelled = steps.cancelled;
         Ok(trace)
     }
 }

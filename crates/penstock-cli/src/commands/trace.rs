@@ -38,6 +38,8 @@ struct Traced<'a> {
     message: &'a StoredMessage,
     trace: &'a [TraceStep],
     unmatched: &'a [Unmatched],
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cancelled: bool,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -55,10 +57,18 @@ pub fn run(args: Args) -> Outcome {
         let trace = trace.map_err(Failure::hinting(ErrorKind::NotFound, hint))?;
         let Trace { message, steps, unmatched, .. } = &trace;
         if args.json {
-            return output::json(&Traced { message, trace: steps, unmatched });
+            return output::json(&Traced {
+                message,
+                trace: steps,
+                unmatched,
+                cancelled: trace.cancelled,
+            });
         }
         show_message(message)?;
         output::line("")?;
+        if trace.cancelled {
+            output::line("It was cancelled before it was due, so no subscription gets it.\n")?;
+        }
         if steps.is_empty() && unmatched.is_empty() {
             let topic = &message.topic;
             return output::line(printable(&match &args.subscription {
@@ -99,9 +109,7 @@ pub(super) fn show_message(message: &StoredMessage) -> Outcome {
 
 fn preview(message: &StoredMessage) -> String {
     match std::str::from_utf8(message.payload()) {
-        Ok(json) if message.is_json() => {
-            excerpt(&json.lines().map(str::trim).collect::<Vec<_>>().join(" "))
-        }
+        Ok(json) if message.is_json() => json_excerpt(json),
         Ok(text) => excerpt(text),
         Err(_) => {
             format!("{} of {}", format_size(message.payload().len() as u64), message.content_type)
@@ -109,10 +117,20 @@ fn preview(message: &StoredMessage) -> String {
     }
 }
 
+/// The start of some JSON, on one line.
+pub(super) fn json_excerpt(json: &str) -> String {
+    excerpt(&json.lines().map(str::trim).collect::<Vec<_>>().join(" "))
+}
+
 fn show_steps(steps: &[TraceStep], unmatched: &[Unmatched]) -> Outcome {
     let mut table = Table::new(&["SUBSCRIPTION", "STATE", "WHY"]);
     for step in steps {
         table.row(&[&step.subscription, &step.state, &why(step)]);
+        if let Some(result) = &step.result {
+            table.row(&[&"", &"", &format!("result: {}", json_excerpt(result.text()))]);
+        } else if step.result_omitted {
+            table.row(&[&"", &"", &"(--subscription shows its result)"]);
+        }
         let hidden = step.failures.len().saturating_sub(FAILURES_SHOWN);
         if hidden > 0 {
             table.row(&[&"", &"", &format!("(--json shows {hidden} earlier failed attempts)")]);

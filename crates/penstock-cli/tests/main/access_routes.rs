@@ -51,6 +51,7 @@ const ROUTES: &[(&str, Open, &str)] = &[
     ("POST /v1/subscriptions/{name}/pull", Holding(Consume), r#"{"wait": "0s"}"#),
     ("POST /v1/subscriptions/{name}/ack", Holding(Consume), "{}"),
     ("POST /v1/subscriptions/{name}/skip", Holding(Operate), r#"{"key": "none"}"#),
+    ("POST /v1/subscriptions/{name}/resend", Holding(Operate), r#"{"ids": ["missing"]}"#),
     ("GET /v1/subscribers/{name}", Holding(Inspect), ""),
     (
         "POST /v1/apply",
@@ -90,7 +91,7 @@ const ACTIONS: [Action; 7] = [Publish, Subscribe, Consume, Operate, Inspect, Rea
 /// The method and a path to ask for. Ids, and what is deleted, name nothing that exists.
 fn aim(route: &str) -> (&str, String, bool) {
     let (method, path) = route.split_once(' ').unwrap();
-    let missing = method == "DELETE" || path.contains("{id}");
+    let missing = method == "DELETE" || path.contains("{id}") || path.ends_with("/resend");
     let name = match path.starts_with("/v1/topics") {
         _ if missing => "missing",
         true => "orders",

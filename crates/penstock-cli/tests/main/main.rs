@@ -50,6 +50,7 @@ mod readme;
 mod receiver;
 mod released_api;
 mod replayed_webhooks;
+mod resend;
 mod results;
 mod settings;
 mod stuck_peers;

@@ -62,7 +62,7 @@ async fn one(client: &Client, name: &str) -> Delivery {
 
 fn own_number(delivery: &Delivery) -> Option<RawJson> {
     let number = delivery.message.json::<u32>().unwrap();
-    (number % 3 > 0).then(|| RawJson::of(&number).unwrap())
+    (!number.is_multiple_of(3)).then(|| RawJson::of(&number).unwrap())
 }
 
 #[tokio::test]

@@ -111,6 +111,8 @@ pub enum EventType {
     MessagesSkipped,
     /// A delayed message was cancelled.
     MessageCancelled,
+    /// Messages were resent to a subscription.
+    MessagesResent,
     /// A type from a newer server.
     #[serde(other)]
     #[cfg_attr(feature = "schemas", schemars(skip))]

@@ -25,6 +25,7 @@ mod message;
 mod pressure;
 mod raw_json;
 mod replay;
+mod resend;
 mod secret;
 mod subscription;
 mod subscription_info;
@@ -49,6 +50,7 @@ pub use message::{Message, Published};
 pub use pressure::{Overflow, Pressure, PressureLevel};
 pub use raw_json::RawJson;
 pub use replay::{Replay, ReplayInfo, ReplayState};
+pub use resend::Resend;
 pub use secret::{Rotation, Secret};
 pub use subscription::{RetrySettings, Start, SubscriptionSettings};
 pub use subscription_info::{

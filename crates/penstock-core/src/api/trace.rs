@@ -3,7 +3,9 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::RawJson;
 
 /// A message `M`, and what became of it.
 #[derive(Debug, Clone)]
@@ -17,12 +19,14 @@ pub struct Trace<M> {
     /// If more than 20 subscriptions did not match it or began after it, they are summed up here and
     /// have no steps.
     pub unmatched: Vec<Unmatched>,
+    /// Whether it was cancelled before it was due, so that no subscription gets it.
+    pub cancelled: bool,
 }
 
 impl<M> Trace<M> {
     #[doc(hidden)]
     pub fn new(message: M, steps: Vec<TraceStep>) -> Self {
-        Self { message, steps, unmatched: Vec::new() }
+        Self { message, steps, unmatched: Vec::new(), cancelled: false }
     }
 }
 
@@ -61,12 +65,32 @@ pub struct TraceStep {
     pub reason: Option<String>,
     /// The last ten failed attempts, oldest first.
     pub failures: Vec<Failure>,
+    /// What the subscription gave with its ack. It is left out unless the caller may `read` the
+    /// subscription.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub result: Option<RawJson>,
+    /// Whether it has a result that did not fit, since a trace holds at most 1 MiB of them. A trace
+    /// at this one subscription has it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub result_omitted: bool,
+}
+
+/// A result may be `null`, which is not the same as having none.
+fn present<'de, D: Deserializer<'de>>(json: D) -> Result<Option<RawJson>, D::Error> {
+    RawJson::deserialize(json).map(Some)
 }
 
 impl TraceStep {
     #[doc(hidden)]
     pub fn new(subscription: String, state: TraceState, reason: Option<String>) -> Self {
-        Self { subscription, state, reason, failures: Vec::new() }
+        Self {
+            subscription,
+            state,
+            reason,
+            failures: Vec::new(),
+            result: None,
+            result_omitted: false,
+        }
     }
 }
 
@@ -113,7 +137,7 @@ pub enum TraceState {
     Skipped,
     /// It is a dead letter.
     DeadLettered,
-    /// An operator discarded or redirected its dead letter.
+    /// It was skipped or cancelled, or its dead letter was discarded or redirected.
     Discarded,
 }
 

@@ -160,6 +160,8 @@ impl Partition {
         };
         heir.emit(&mut self.cx, sequence, kind);
         heir.emit(&mut self.cx, sequence, EffectKind::Retrying);
+        // Dispatch may have taken this lane past the message, and a retry is admitted only below this.
+        heir.summary.routed = heir.summary.routed.max(sequence + 1);
         if let Some(copy) = copy {
             // The log may no longer have the message, and so its key.
             let detail =

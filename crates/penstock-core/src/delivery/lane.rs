@@ -202,12 +202,7 @@ impl Lane {
             fresh_from: if has_past { summary.routed.div_ceil(page_len()) } else { 0 },
             sibling_lanes: Vec::new(),
             deferred: BTreeSet::new(),
-            replay: spec.replay.map(|it| Replaying {
-                owner: it.owner,
-                include_acked: it.include_acked,
-                end: None,
-                permits: 0,
-            }),
+            replay: spec.replay.map(Replaying::new),
             buffer_limit: None,
             // The stored pages' timers may be from before the subscription had its `max_age`.
             policy: Policy { max_age: None, ..spec.policy },

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::lane::{Context, Lane};
 use super::page::Detail;
 use super::state::Signal;
-use super::{LaneId, Meta, Partition, Revision, Sequence, State};
+use super::{LaneId, Meta, Partition, ReplaySpec, Revision, Sequence, State};
 
 /// What a replay makes of a message that is in its range and matches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,10 +37,20 @@ pub struct ReplayProgress {
 pub(super) struct Replaying {
     pub owner: LaneId,
     pub include_acked: bool,
+    pub is_resend: bool,
     /// Where its range ends. Nothing is routed until it is told.
     pub end: Option<Sequence>,
     /// How many more leases its rate allows.
     pub permits: usize,
+}
+
+impl Replaying {
+    /// A resend has nothing to be told, so it goes on after a restart without a leader's help.
+    pub fn new(spec: ReplaySpec) -> Self {
+        let ReplaySpec { owner, include_acked, is_resend } = spec;
+        let permits = if is_resend { usize::MAX } else { 0 };
+        Self { owner, include_acked, is_resend, end: is_resend.then_some(0), permits }
+    }
 }
 
 pub(super) fn is_replayable(at_owner: State, include_acked: bool) -> bool {
@@ -93,9 +103,10 @@ impl Partition {
         self.replaying(lane).map_or(0, |replay| std::mem::replace(&mut replay.permits, permits))
     }
 
+    /// A resend has no range and no rate to set.
     fn replaying(&mut self, lane: LaneId) -> Option<&mut Replaying> {
         let index = self.index_of(lane)?;
-        self.lanes[index].replay.as_mut()
+        self.lanes[index].replay.as_mut().filter(|replay| !replay.is_resend)
     }
 
     /// How far a replay has come. A lane that is not here has nothing to do.

@@ -109,6 +109,8 @@ impl Lane {
         if old.is_live() && !old.is_dead() {
             return;
         }
+        // Dispatch may have taken this lane past the message, and a retry is admitted only below this.
+        self.summary.routed = self.summary.routed.max(sequence + 1);
         let is_new = !old.is_dead();
         if is_new {
             let was_acked = matches!(old, State::Acked | State::Resolved);

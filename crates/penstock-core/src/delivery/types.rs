@@ -72,6 +72,8 @@ pub struct ReplaySpec {
     pub owner: LaneId,
     /// Whether it delivers messages that were acked.
     pub include_acked: bool,
+    /// Whether it is given its messages by [`resend`](super::Partition::resend), and has no rate.
+    pub is_resend: bool,
 }
 
 /// Marks a delivery as a replay's.

@@ -111,6 +111,9 @@ pub(crate) struct TracedMessage {
     /// If more than 20 subscriptions did not match it or began after it, they are summed up here and
     /// have no steps.
     unmatched: Vec<penstock::Unmatched>,
+    /// Present if it was cancelled before it was due, so that no subscription gets it.
+    #[schemars(default, skip_serializing_if = "std::ops::Not::not")]
+    cancelled: bool,
 }
 
 /// One page of a topic's messages.

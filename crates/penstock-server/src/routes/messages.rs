@@ -32,6 +32,9 @@ pub(super) async fn trace(State(caller): State<Caller>, Name(id): Name, mut quer
     serde_json::to_writer(&mut out, &trace.steps).expect("a trace is plain data");
     out.extend_from_slice(br#","unmatched":"#);
     serde_json::to_writer(&mut out, &trace.unmatched).expect("a trace is plain data");
+    if trace.cancelled {
+        out.extend_from_slice(br#","cancelled":true"#);
+    }
     out.push(b'}');
     Ok(json_text(out))
 }

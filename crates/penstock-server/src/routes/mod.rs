@@ -11,6 +11,7 @@ mod messages;
 mod operations;
 mod publish;
 mod replays;
+mod resend;
 mod settings;
 mod subscriptions;
 mod tokens;
@@ -65,6 +66,7 @@ pub(crate) fn all() -> Routes {
     r.add(POST, "/v1/subscriptions/{name}/pull", Pull, consume::pull, about::pull());
     r.add(POST, "/v1/subscriptions/{name}/ack", Settle, consume::settle, about::settle());
     r.add(POST, "/v1/subscriptions/{name}/skip", Skip, controls::skip, about::skip());
+    r.add(POST, "/v1/subscriptions/{name}/resend", Resend, resend::resend, about::resend());
     r.add(GET, "/v1/subscribers/{name}", GetSubscriber, subs::subscriber, about::subscriber());
     r.add(POST, "/v1/apply", DryRunApply, manifest::apply, about::apply());
     r.add(GET, "/v1/export", Export, manifest::export, about::export());

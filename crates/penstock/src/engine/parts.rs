@@ -209,6 +209,7 @@ impl Parts {
             router: router.clone(),
         });
         let replays = Arc::new(Replays {
+            controls: controls.clone(),
             services: services.clone(),
             catalog: catalog.clone(),
             router: router.clone(),

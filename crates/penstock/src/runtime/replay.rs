@@ -24,7 +24,10 @@ pub(crate) struct ReplayRun {
 
 impl ReplayRun {
     pub fn new(record: ReplayRecord) -> Arc<Self> {
-        let range = ReplayRange::new(record.owner, &record.info.request, record.created_in);
+        let range = ReplayRange {
+            is_resend: record.is_resend,
+            ..ReplayRange::new(record.owner, &record.info.request, record.created_in)
+        };
         Arc::new(Self {
             id: record.id,
             range: Arc::new(range),
@@ -45,6 +48,11 @@ impl ReplayRun {
 
     pub fn is_running(&self) -> bool {
         self.record.lock().info.state == ReplayState::Running
+    }
+
+    /// Whether it is a running replay of a time range, as opposed to a resend.
+    pub fn is_running_range(&self) -> bool {
+        !self.range.is_resend && self.is_running()
     }
 
     pub fn topics(&self) -> Vec<TopicId> {
@@ -70,6 +78,8 @@ impl ReplayRun {
 pub(crate) struct ReplayRange {
     pub owner: LaneId,
     pub include_acked: bool,
+    /// The range of a resend is empty, and its lane is given each message.
+    pub is_resend: bool,
     pub published_ms: Range<u64>,
     /// What is published once it has started is live traffic.
     before: Revision,
@@ -81,6 +91,7 @@ impl ReplayRange {
         Self {
             owner,
             include_acked: request.include_acked,
+            is_resend: false,
             published_ms: unix_ms(request.from)..request.to.map_or(u64::MAX, unix_ms),
             before,
             key: request.key.clone(),
@@ -88,7 +99,11 @@ impl ReplayRange {
     }
 
     pub fn spec(&self) -> ReplaySpec {
-        ReplaySpec { owner: self.owner, include_acked: self.include_acked }
+        ReplaySpec {
+            owner: self.owner,
+            include_acked: self.include_acked,
+            is_resend: self.is_resend,
+        }
     }
 
     pub fn covers(&self, batch: &Batch) -> bool {
@@ -106,8 +121,9 @@ impl ReplayRange {
         selector.judge(&batch.topic_name, body)
     }
 
-    /// Whether it has a part in one of a topic's partitions, of which there are `partitions`.
+    /// Whether it has a range to read in one of a topic's partitions, of which there are `partitions`.
     pub fn reads(&self, partition: u16, partitions: u16) -> bool {
-        self.key.as_deref().is_none_or(|key| partition_of(key, partitions) == partition)
+        !self.is_resend
+            && self.key.as_deref().is_none_or(|key| partition_of(key, partitions) == partition)
     }
 }

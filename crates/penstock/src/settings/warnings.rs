@@ -52,7 +52,7 @@ impl Settings {
     pub(super) fn cancelled_replays(&self, owner: LaneId) -> Option<String> {
         let runs = &self.catalog.read().replays;
         let count =
-            runs.values().filter(|run| run.range.owner == owner && run.is_running()).count();
+            runs.values().filter(|run| run.range.owner == owner && run.is_running_range()).count();
         (count > 0).then(|| format!("this cancels {}", counted(count as u64, "running replay")))
     }
 
@@ -68,7 +68,9 @@ impl Settings {
     }
 
     pub(super) fn replays_cut_short(&self, topic: TopicId) -> Option<String> {
-        let count = self.catalog.read().replays.values().filter(|run| run.runs_on(topic)).count();
+        let runs = &self.catalog.read().replays;
+        let count =
+            runs.values().filter(|run| run.is_running_range() && run.runs_on(topic)).count();
         let replays = counted(count as u64, "running replay");
         (count > 0).then(|| format!("this ends {replays} on the topic"))
     }

@@ -36,6 +36,7 @@ const GUARDED: &[&str] = &[
     "pull",
     "settle",
     "skip",
+    "resend",
     "pause",
     "resume",
     "secret",
@@ -158,6 +159,7 @@ impl Scene {
             "pull" => _ = caller.pull("s", Pull::default().wait(Duration::ZERO)).await?,
             "settle" => _ = caller.settle("s", Settle::default().ack(&self.receipt)).await?,
             "skip" => _ = caller.skip("s", &Skip::default().ids([&self.delayed_id])).await?,
+            "resend" => _ = caller.resend("s", &Resend::new([&self.delayed_id])).await?,
             "cancel" => caller.cancel(&self.delayed_id, false).await?,
             "pause" => _ = caller.pause("s").await?,
             "resume" => _ = caller.resume("s").await?,
@@ -323,7 +325,10 @@ async fn each_action_on_everything_allows_only_its_own_methods() {
         (Publish, "authorize reserve publish publish_batch cancel"),
         (Subscribe, "edit_subscription apply secret rotate_secret delete_subscription"),
         (Consume, "pull settle"),
-        (Operate, "skip pause resume resolve_dead_letters discard_dead_letters retry_dead_letters"),
+        (
+            Operate,
+            "skip resend pause resume resolve_dead_letters discard_dead_letters retry_dead_letters",
+        ),
         (Inspect, "topic subscription checkpoints subscriber cluster readings"),
         (Read, "browse trace dead_letter"),
     ];

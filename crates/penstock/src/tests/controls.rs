@@ -139,11 +139,12 @@ async fn a_subscription_that_is_made_again_retries_the_dead_letters_of_the_old_o
     rig.put_subscription("s", on_t().after(["audit"])).await.unwrap();
     assert_eq!(rig.retry_dead_letters(&of_key).await.unwrap(), 0, "audit has not acked them");
     rig.put_subscription("s", on_t()).await.unwrap();
-    rig.send(keyed("k", 3)).await;
     assert_eq!(rig.retry_dead_letters(&of_key.clone().dry_run(true)).await.unwrap(), 2);
     assert_eq!(rig.retry_dead_letters(&of_key).await.unwrap(), 2);
+    assert_eq!(rig.complete("s", 1).await, [0]);
+    rig.send(keyed("k", 3)).await;
     rig.cut_power(1).await;
-    assert_eq!(rig.complete("s", 3).await, [0, 10, 3]);
+    assert_eq!(rig.complete("s", 2).await, [10, 3]);
     assert_eq!(rig.dead("s", 1).await[0].message.key(), Some("other"));
 }
 

@@ -7,7 +7,7 @@ use penstock_client::{
 };
 use penstock_core::limits;
 
-use crate::commands::trace::{ending, show_message};
+use crate::commands::trace::{ending, json_excerpt, show_message};
 use crate::failure::Outcome;
 use crate::output::{self, excerpt, printable};
 use crate::table::Table;
@@ -85,8 +85,21 @@ pub fn show(letter: &Letter) -> Outcome {
     table.print()?;
     output::line("")?;
     show_message(&letter.message)?;
+    show_results(letter)?;
     output::line("\nReason")?;
     letter.reason.lines().try_for_each(|line| output::line(format!("  {}", printable(line))))
+}
+
+fn show_results(letter: &Letter) -> Outcome {
+    if letter.results.is_empty() {
+        return Ok(());
+    }
+    let mut table = Table::fields();
+    for (name, result) in &letter.results {
+        table.field(&format!("  {name}"), json_excerpt(result.text()));
+    }
+    output::line("\nResults of its prerequisites")?;
+    table.print()
 }
 
 pub fn payload(letter: &Letter) -> Outcome {

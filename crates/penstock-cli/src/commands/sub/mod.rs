@@ -1,5 +1,6 @@
 //! `penstock sub`.
 
+mod resend;
 mod settings;
 mod skip;
 mod view;
@@ -96,6 +97,9 @@ enum Action {
     /// Discard unsettled messages; the subscriptions after it skip them too
     #[command(after_help = "Example:\n  penstock sub skip charge --before 2h --dry-run")]
     Skip(skip::Args),
+    /// Deliver some retained messages again, marked as replays
+    #[command(after_help = "Example:\n  penstock sub resend charge \"$ID\"")]
+    Resend(resend::Args),
     /// Start delivery again
     #[command(after_help = "Example:\n  penstock sub resume charge")]
     Resume {
@@ -171,6 +175,7 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
         }
         Action::Pause { name } => done(client.pause(&name).await?, "paused"),
         Action::Skip(args) => skip::run(client, args, json).await,
+        Action::Resend(args) => resend::run(client, args, json).await,
         Action::Resume { name } => done(client.resume(&name).await?, "resumed"),
         Action::Secret { name, rotate: false, .. } => {
             view::secret(&client.secret(&name).await?, json)

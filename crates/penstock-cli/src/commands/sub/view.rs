@@ -107,6 +107,8 @@ fn add_settings(table: &mut Table, sub: &SubscriptionInfo) {
     table.optional("Body pattern", settings.body_pattern.as_ref());
     table.field("After", joined(&settings.after));
     table.field("Ack timeout", format_duration(settings.ack_timeout));
+    table.field("Durable leases", settings.durable_leases);
+    table.field("Max age", settings.max_age.map_or("none".to_owned(), format_duration));
     table.field("Max attempts", settings.retry.max_attempts);
     let backoffs = [settings.retry.initial_backoff, settings.retry.max_backoff];
     table.field("Backoff", backoffs.map(format_duration).join(" to "));
@@ -148,6 +150,7 @@ fn add_webhook(table: &mut Table, webhook: &WebhookSettings) {
     table.field("  Headers", joined(&webhook.headers.keys().cloned().collect::<Vec<_>>()));
     table.field("  Check reachable", webhook.check_reachable);
     table.field("  Use breaker", webhook.breaker);
+    table.field("  Keep result", webhook.keep_result);
     table.field("  Min TLS", webhook.min_tls);
     let count = |pem: &String| pem.matches("BEGIN CERTIFICATE").count();
     table.optional("  Private authorities", webhook.ca_pem.as_ref().map(count));

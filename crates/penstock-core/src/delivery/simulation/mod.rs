@@ -3,7 +3,8 @@
 //! The [`workload`] picks random steps. The [`driver`] does each to the machine and to the
 //! [`model`], and keeps what is durable in a fake [`store`]. The model refuses at once what its
 //! [`rules`] forbid, and whenever the machine comes to rest, [`checks`] compares the two.
-//! [`controls`], [`overflow`], [`replays`] and [`survival`] each hold their feature's rules, driving and steps.
+//! [`controls`], [`overflow`], [`replays`], [`resends`] and [`survival`] each hold their feature's rules,
+//! driving and steps.
 //! Every run ends with a [`drain`], which shows that nothing is stuck.
 //!
 //! Most runs have a few lanes and short pages. Some have hundreds of lanes, and some the page size
@@ -28,6 +29,7 @@ mod driver;
 mod model;
 mod overflow;
 mod replays;
+mod resends;
 mod rules;
 mod store;
 mod survival;

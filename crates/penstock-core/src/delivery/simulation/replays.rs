@@ -48,8 +48,8 @@ impl Model {
         siblings.any(|sibling| self.leases_of_key(sibling, at).next().is_some())
     }
 
-    fn is_replayable(&self, lane: LaneId, at: Sequence) -> bool {
-        let ReplaySpec { owner, include_acked } = self.replay_spec(lane).unwrap();
+    pub fn is_replayable(&self, lane: LaneId, at: Sequence) -> bool {
+        let ReplaySpec { owner, include_acked, .. } = self.replay_spec(lane).unwrap();
         match self.outcome(owner, at).expect("a replay ran ahead of its subscription") {
             Outcome::Unsettled | Outcome::Retrying | Outcome::Dead(Cause::Overflow) => false,
             Outcome::Final(State::Discarded | State::Redirected) => false,
@@ -82,6 +82,9 @@ impl Model {
         assert!(self.is_replayable(lane, at), "{lane}/{at} was dealt with already");
         assert!(self.has_every_ack(owner, at), "{lane}/{at} ran before its prerequisites");
         assert_eq!(replayed.was_acked, self.is_acked(owner, at), "the mark on {lane}/{at}");
+        if self.is_resend(lane) {
+            return;
+        }
         let permits = &mut self.subscription_mut(lane).permits;
         *permits = permits.checked_sub(1).expect("a replay ran over its rate");
     }
@@ -184,7 +187,7 @@ impl Workload {
         let from = if self.chance(60) { start } else { self.random.u64(start..=head) };
         let until = if self.chance(60) { head } else { self.random.u64(from..=head) };
         let (percent, salt) = (self.pick(&[100, 100, 50]), self.random.u64(..));
-        let replay = Some(ReplaySpec { owner, include_acked: self.chance(65) });
+        let replay = Some(ReplaySpec { owner, include_acked: self.chance(65), is_resend: false });
         let policy = self.driver.model.subscription(owner).spec.policy;
         let settings = &mut self.driver.settings;
         let id = settings.interests.len() as u64;

@@ -60,6 +60,7 @@ const STEPS: &[(u32, Step)] = &[
     (6, Workload::publish_at_rest),
     (15, Workload::return_overflow),
     (12, Workload::start_replay),
+    (10, Workload::resend),
     (15, Workload::permit),
     (20, Workload::lease_replayed),
     (8, Workload::settle_many),

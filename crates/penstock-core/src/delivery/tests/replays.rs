@@ -7,7 +7,7 @@ const REPLAY: LaneId = 9;
 impl Rig {
     /// Adds a replay of the whole log, acked messages included, to these lanes.
     fn replay(&mut self, specs: &[LaneSpec]) {
-        let replay = Some(ReplaySpec { owner: LANE, include_acked: true });
+        let replay = Some(ReplaySpec { owner: LANE, include_acked: true, is_resend: false });
         self.set_lanes(&[specs, &[LaneSpec { replay, ..spec(REPLAY, &[]) }]].concat());
         self.machine.end_replay_at(REPLAY, self.machine.head());
         self.machine.permit(REPLAY, usize::MAX);
@@ -94,4 +94,16 @@ fn a_replayed_message_waits_until_its_prerequisites_ack_is_durable() {
     rig.machine.set_lanes(&specs, |_| LaneOrigin::at(1));
     rig.replay(&specs);
     assert!(rig.lease(1)[0].after_generation >= stores_the_ack);
+}
+
+#[test]
+fn a_replays_dead_letter_can_be_retried_though_the_subscription_never_matched_it() {
+    let mut rig = Rig::new(POLICY);
+    rig.log.push(keyed(1));
+    rig.machine.set_head(1);
+    rig.machine.dispatch(1, []);
+    rig.replay(&[spec(LANE, &[])]);
+    rig.reject_next();
+    assert!(rig.act(0, Action::Retry));
+    assert_eq!(sequences(&rig.lease(1)), [0]);
 }

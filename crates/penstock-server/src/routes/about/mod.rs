@@ -4,6 +4,7 @@ mod controls;
 mod messages;
 mod operations;
 mod recovery;
+mod resend;
 mod settings;
 
-pub(super) use {controls::*, messages::*, operations::*, recovery::*, settings::*};
+pub(super) use {controls::*, messages::*, operations::*, recovery::*, resend::*, settings::*};

@@ -6,6 +6,7 @@ mod controls;
 mod dead_letters;
 mod options;
 mod replays;
+mod resend;
 mod serving;
 mod settings;
 mod tokens;
@@ -113,7 +114,7 @@ impl Bus {
 
     /// Says what became of a retained message at each subscription, and why.
     pub async fn trace(&self, message_id: &str) -> Result<Trace<StoredMessage>> {
-        Ok(self.parts().tracer.trace(message_id, |_| true).await?)
+        Ok(self.parts().tracer.trace(message_id, |_| true, |_| true).await?)
     }
 
     /// The same at one subscription, which has its step however many others did not match. It has
@@ -123,7 +124,7 @@ impl Bus {
         message_id: &str,
         subscription: &str,
     ) -> Result<Trace<StoredMessage>> {
-        Ok(self.parts().tracer.trace_at(message_id, subscription).await?)
+        Ok(self.parts().tracer.trace_at(message_id, subscription, |_| true).await?)
     }
 
     /// Leases messages, waiting for the first. Dropping the future leases nothing. Unlike those of a

@@ -127,6 +127,9 @@ pub(crate) struct ReplayRecord {
     pub owner: LaneId,
     pub topics: Vec<TopicId>,
     pub created_in: Revision,
+    /// A resend is in no list, and its record goes once it has finished.
+    #[serde(default)]
+    pub is_resend: bool,
     /// Its counts are filled in when selection ends, and again when the replay does.
     #[serde(with = "stored::ReplayInfo")]
     pub info: ReplayInfo,

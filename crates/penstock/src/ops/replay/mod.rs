@@ -1,6 +1,8 @@
-//! Replays: starting, reading and ending them. The state machine delivers them, as lanes.
+//! Replays and resends: starting, reading and ending them. The state machine delivers them, as lanes.
 
 mod progress;
+mod resend;
+mod resend_rpcs;
 mod rpcs;
 mod selection;
 
@@ -11,8 +13,10 @@ use penstock_core::api::{Event, EventType, Page, Paging, Replay, ReplayInfo, Rep
 use penstock_core::delivery::LaneId;
 use serde_json::json;
 
+use resend_rpcs::{ResendPage, SurveyResend};
 use rpcs::{CountSelected, Gather, Permit};
 
+use super::controls::Controls;
 use crate::base::clock::timestamp;
 use crate::base::error::{Error, Result};
 use crate::base::records::ReplayRecord;
@@ -40,13 +44,16 @@ pub(crate) struct Replays {
     pub stats: Arc<Stats>,
     pub flusher: Flusher,
     pub settings: Arc<Settings>,
+    pub controls: Arc<Controls>,
 }
 
 impl Replays {
-    pub fn add_rpcs(&self, table: &mut RpcTable) {
+    pub fn add_rpcs(self: &Arc<Self>, table: &mut RpcTable) {
         table.add_partition_rpc::<Permit>(&self.catalog);
         table.add_partition_rpc::<Gather>(&self.catalog);
         table.add_partition_rpc::<CountSelected>(&self.catalog);
+        table.add_partition_rpc::<SurveyResend>(self);
+        table.add_partition_rpc::<ResendPage>(self);
     }
 
     pub async fn start(&self, mut request: Replay) -> Result<ReplayInfo> {
@@ -61,13 +68,14 @@ impl Replays {
             ))
         })?;
         request.rate = Some(request.rate.map_or(allowed, |rate| rate.min(allowed)));
-        let id = now_ms << 20 | seal::random_id() >> 44;
+        let id = new_id(now_ms);
         let topics = self.catalog.topics_covered_by(config.selector());
         let record = ReplayRecord {
             id,
             owner: config.record.id,
             topics: topics.iter().map(|topic| topic.log.id).collect(),
             created_in: lock.next_revision(),
+            is_resend: false,
             info: ReplayInfo::new(format!("p{id:016x}"), request, timestamp(now_ms)),
         };
         if record.info.request.dry_run {
@@ -119,7 +127,7 @@ impl Replays {
 
     fn running_count(&self, owner: LaneId) -> usize {
         let runs = &self.catalog.read().replays;
-        runs.values().filter(|run| run.range.owner == owner && run.is_running()).count()
+        runs.values().filter(|run| run.range.owner == owner && run.is_running_range()).count()
     }
 
     fn topics_of(&self, run: &ReplayRun) -> Vec<Arc<Topic>> {
@@ -128,7 +136,15 @@ impl Replays {
 
     fn find(&self, text: &str) -> Result<Arc<ReplayRun>> {
         let id = text.strip_prefix('p').and_then(|digits| u64::from_str_radix(digits, 16).ok());
-        id.and_then(|id| self.catalog.replay(id)).ok_or_else(|| Error::not_found("replay", text))
+        let run = id.and_then(|id| self.catalog.replay(id)).filter(|run| !run.range.is_resend);
+        run.ok_or_else(|| Error::not_found("replay", text))
+    }
+
+    /// Every replay but the resends, oldest first.
+    fn listed(&self) -> Vec<Arc<ReplayRun>> {
+        let mut runs = self.catalog.all_replays();
+        runs.retain(|run| !run.range.is_resend);
+        runs
     }
 
     pub async fn get(&self, id: &str) -> Result<ReplayInfo> {
@@ -136,13 +152,13 @@ impl Replays {
     }
 
     pub async fn list(&self, paging: &Paging) -> Result<Page<ReplayInfo>> {
-        let page = paging.page_of(self.catalog.all_replays())?;
+        let page = paging.page_of(self.listed())?;
         Ok(Page::new(self.describe_all(&page.items).await?, page.next))
     }
 
     /// Every replay whose subscription still exists, oldest first.
     pub async fn of_existing_subscriptions(&self) -> Result<Vec<ReplayInfo>> {
-        let mut runs = self.catalog.all_replays();
+        let mut runs = self.listed();
         runs.retain(|run| self.catalog.subscription_by_id(run.range.owner).is_some());
         self.describe_all(&runs).await
     }
@@ -209,4 +225,9 @@ impl Replays {
         let record = ReplayRecord { info, ..run.record() };
         lock.commit_change(record.to_batch(&self.services.root), event).await
     }
+}
+
+/// Ids rise with time.
+fn new_id(now_ms: u64) -> LaneId {
+    now_ms << 20 | seal::random_id() >> 44
 }

@@ -48,6 +48,9 @@ impl Replays {
     }
 
     async fn see_through(self: &Arc<Self>, run: &Arc<ReplayRun>) -> Result<()> {
+        if run.range.is_resend {
+            return self.remove_when_finished(run).await;
+        }
         let topics = self.topics_of(run);
         let mut busy: Vec<(PartitionId, ReplayProgress)> = Vec::new();
         let mut allowance = 0.0;

@@ -1,5 +1,6 @@
 //! Reads back what became of one message, and says why in words.
 
+mod records;
 mod standing;
 mod summary;
 mod waits;
@@ -53,11 +54,13 @@ impl Tracer {
         table.add_partition_rpc::<Explain>(self);
     }
 
-    /// Traces a message at the subscriptions that are shown. No other is counted either.
+    /// Traces a message at the subscriptions that are shown. No other is counted either. Only those
+    /// that may be read show their results.
     pub async fn trace(
         self: &Arc<Self>,
         text: &str,
         is_shown: impl Fn(&str) -> bool,
+        may_read: impl Fn(&str) -> bool,
     ) -> Result<Trace<StoredMessage>> {
         let missing = || Error::not_found("retained message", text);
         let id = MessageId::parse(text).ok_or_else(missing)?;
@@ -80,6 +83,8 @@ impl Tracer {
         self.explain_waits(&mut steps).await;
         let mut trace = Trace::new(message, steps);
         trace.unmatched = summary::take_misses(&mut trace.steps);
+        self.add_cancelling(&mut trace).await?;
+        self.add_results(&topic.log, &mut trace, may_read).await?;
         Ok(trace)
     }
 
@@ -88,9 +93,10 @@ impl Tracer {
         self: &Arc<Self>,
         text: &str,
         name: &str,
+        may_read: impl Fn(&str) -> bool,
     ) -> Result<Trace<StoredMessage>> {
         self.catalog.subscription(name)?;
-        self.trace(text, |subscription| subscription == name).await
+        self.trace(text, |subscription| subscription == name, may_read).await
     }
 
     async fn steps(&self, partition: &Partition, sequence: Sequence) -> Result<Vec<TraceStep>> {
@@ -173,7 +179,7 @@ impl Tracer {
             State::Outside if was_tested_by_a_dropped_version(lane, message) => (NotMatched, "it did not match the tests that the subscription had then, which are no longer kept".into()),
             State::Outside => (BeforeStart, "it was published before the subscription read this topic".into()),
             State::Resolved => (Acked, "its dead letter was resolved".into()),
-            State::Discarded => (Discarded, "it was skipped or cancelled, or its dead letter was discarded".into()),
+            State::Discarded => (Discarded, "it was skipped, or its dead letter was discarded".into()),
             State::Redirected => (Discarded, "its dead letter was redirected to another topic".into()),
             State::WrongType => match message.event_type() {
                 Some(name) => (NotMatched, format!("event_types does not list {name:?}")),

@@ -8,7 +8,7 @@ use penstock_core::api::{TraceState, TraceStep, Unmatched};
 const MOST_LISTED: usize = 20;
 const EXAMPLES: usize = 3;
 
-fn is_miss(step: &TraceStep) -> bool {
+pub(super) fn is_miss(step: &TraceStep) -> bool {
     matches!(step.state, TraceState::NotMatched | TraceState::BeforeStart)
 }
 

@@ -150,7 +150,7 @@ impl Topic {
     pub fn change_lanes(&self, changes: Vec<(LaneId, Option<Arc<Lane>>)>, mut origins: Origins) {
         let partitions = self.partitions();
         if !origins.is_empty() {
-            self.rewinds.fetch_add(1, Ordering::Relaxed);
+            self.note_rewind();
         }
         // A dependent would skip what is routed after its prerequisite has gone and before its
         // edge has.
@@ -162,8 +162,11 @@ impl Topic {
         for (id, lane) in &changes {
             let was_known = self.lanes.set(self.log.id, *id, lane.clone());
             // A subscription that has only now come to read the topic may have dependents awake.
-            let is_needed =
-                |it: &Arc<Lane>| it.replay.is_some() || it.matcher.config.selector().since > 0;
+            // A resend's lane is woken only where it is given a message.
+            let is_needed = |it: &Arc<Lane>| match it.replay {
+                Some(replay) => !replay.is_resend,
+                None => it.matcher.config.selector().since > 0,
+            };
             concerns_all |= !was_known && lane.as_ref().is_some_and(is_needed);
         }
         for partition in partitions {
@@ -171,6 +174,11 @@ impl Topic {
                 partition.follow_lanes(origins.remove(&partition.number).unwrap_or_default());
             }
         }
+    }
+
+    /// Tells retention that a lane may come to need a settled message. The caller holds the layout lock.
+    pub fn note_rewind(&self) {
+        self.rewinds.fetch_add(1, Ordering::Relaxed);
     }
 
     /// It changes only under the layout lock.

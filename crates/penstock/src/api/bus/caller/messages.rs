@@ -117,12 +117,13 @@ impl<R: Display> Caller<R> {
         subscription: Option<&str>,
     ) -> Result<Trace<StoredMessage>> {
         let work = || async {
+            let may_read = |name: &str| self.rights.allows(Action::Read, Kind::Subscription, name);
             let trace = if let Some(name) = subscription {
                 self.rights.check(Action::Inspect, Kind::Subscription, name)?;
-                self.bus.trace_at(message_id, name).await?
+                self.bus.parts().tracer.trace_at(message_id, name, may_read).await?
             } else {
                 let is_shown = |name: &str| self.may_inspect(Kind::Subscription, name);
-                self.bus.parts().tracer.trace(message_id, is_shown).await?
+                self.bus.parts().tracer.trace(message_id, is_shown, may_read).await?
             };
             let topic = trace.message.topic();
             self.rights.check_unnamed(Action::Read, Kind::Topic, topic, "this message's topic")?;

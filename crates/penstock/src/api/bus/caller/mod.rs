@@ -5,6 +5,7 @@ mod dead_letters;
 mod gate;
 mod messages;
 mod operations;
+mod resend;
 mod settings;
 
 use std::fmt::Display;
