@@ -21,6 +21,7 @@ pub fn report(counted: &Counted, verb: &str, json: bool) -> Outcome {
             "discarded" => "discarded, cancelled or redirected",
             "prerequisite" => "not acked by a prerequisite",
             "not_retained" => "no longer retained",
+            "gone" => "erased or freed already",
             other => other,
         };
         output::line(printable(&format!("Passed over {}: {reason}.", messages(*count))))?;

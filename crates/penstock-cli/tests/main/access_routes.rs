@@ -29,6 +29,7 @@ const ROUTES: &[(&str, Open, &str)] = &[
     ("PUT /v1/topics/{name}", Holding(Admin), "{}"),
     ("PATCH /v1/topics/{name}", Holding(Admin), "{}"),
     ("DELETE /v1/topics/{name}", Holding(Admin), ""),
+    ("POST /v1/topics/{name}/erase", Holding(Admin), r#"{"key": "none"}"#),
     ("POST /v1/topics/{name}/messages", Holding(Publish), "1"),
     ("POST /v1/topics/{name}/batch", Holding(Publish), r#"{"messages": [{"payload": 1}]}"#),
     ("GET /v1/topics/{name}/messages", Holding(Read), ""),

@@ -29,6 +29,7 @@ mod consume;
 mod controls;
 mod deliver_at;
 mod demo;
+mod erase;
 mod far_over;
 mod fixtures;
 mod floods;

@@ -16,6 +16,7 @@ pub enum Operation {
     GetTopic,
     EditTopic,
     DeleteTopic,
+    Erase,
     Publish,
     Browse,
     Trace,
@@ -80,7 +81,7 @@ impl Operation {
         match self {
             Self::ListTopics => Token,
             Self::GetTopic => Named(Inspect, Topic),
-            Self::EditTopic | Self::DeleteTopic => Named(Admin, Topic),
+            Self::EditTopic | Self::DeleteTopic | Self::Erase => Named(Admin, Topic),
             Self::Publish => Named(Publish, Topic),
             Self::Browse => Named(Read, Topic),
             Self::Trace => Touched(Read, Topic),

@@ -113,6 +113,8 @@ pub enum EventType {
     MessageCancelled,
     /// Messages were resent to a subscription.
     MessagesResent,
+    /// Some of a topic's messages were erased.
+    MessagesErased,
     /// A type from a newer server.
     #[serde(other)]
     #[cfg_attr(feature = "schemas", schemars(skip))]

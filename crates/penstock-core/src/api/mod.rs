@@ -16,6 +16,7 @@ mod cluster;
 mod consume;
 mod controls;
 mod dead_letter;
+mod erase;
 mod error;
 mod event;
 mod health;
@@ -40,6 +41,7 @@ pub use controls::{Counted, Skip};
 pub use dead_letter::{
     Category, Cause, DeadLetter, DeadLetterFilter, DeadLetterSettings, DeadLetterStatus,
 };
+pub use erase::Erase;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventFilter, EventType};
 pub use health::{Health, HealthState};

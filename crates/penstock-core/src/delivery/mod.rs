@@ -21,6 +21,7 @@ mod agenda;
 mod controls;
 mod delays;
 mod dispatch;
+mod erasure;
 mod inspect;
 mod keys;
 mod lane;

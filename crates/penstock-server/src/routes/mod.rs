@@ -5,6 +5,7 @@ mod cloudevents;
 mod consume;
 mod controls;
 mod dead_letters;
+mod erase;
 mod events;
 mod manifest;
 mod messages;
@@ -47,6 +48,7 @@ pub(crate) fn all() -> Routes {
     r.add(PUT, "/v1/topics/{name}", EditTopic, topics::put, about::put_topic());
     r.add(PATCH, "/v1/topics/{name}", EditTopic, topics::patch, about::patch_topic());
     r.add(DELETE, "/v1/topics/{name}", DeleteTopic, topics::delete, about::delete_topic());
+    r.add(POST, "/v1/topics/{name}/erase", Erase, erase::erase, about::erase());
     r.add(POST, "/v1/topics/{name}/messages", Publish, publish::one, about::publish());
     r.add(POST, "/v1/topics/{name}/batch", Publish, publish::batch, about::publish_batch());
     r.add(GET, "/v1/topics/{name}/messages", Browse, messages::browse, about::browse());

@@ -26,6 +26,7 @@
 //! | `A` | number | A token's hash and rules |
 //! | `E` | number | An event |
 //! | `e` | slot | The number of one node's last event |
+//! | `Z` | a random number | Nothing: an erase has asked for the stores to be scrubbed |
 //!
 //! A *slot* tells nodes apart. A bus of one node has slot 0.
 
@@ -258,6 +259,10 @@ pub(crate) fn events() -> Key {
 
 pub(crate) fn last_event() -> Key {
     Key::new(b'e')
+}
+
+pub(crate) fn scrub_requests() -> Key {
+    Key::new(b'Z')
 }
 
 pub(crate) fn scheduled(group: u64, partition: u16, retries: u32) -> Key {

@@ -104,8 +104,10 @@ impl Leased {
                 .then(|| Givers::before(&consumer.catalog, lane));
             let loaded = part.read(lane, has_prerequisites, givers, &mut room).await;
             match consumer.catalog.topic_by_id(part.partition.log.id) {
-                // A deleted topic's log goes, and its leases with it.
-                Some(topic) if loaded.is_ok() || !topic.is_deleted() => {
+                // A deleted topic's log goes, and its leases with it. So does an erased message.
+                Some(topic)
+                    if loaded.is_ok() || !(topic.is_deleted() || part.has_lost_a_lease(lane)) =>
+                {
                     loaded?;
                     let now = consumer.services.clock.now();
                     part.drop_undeliverable(lane, &topic.config(), max_age, now).await?;
@@ -147,6 +149,12 @@ impl Drop for Leased {
 }
 
 impl Part {
+    fn has_lost_a_lease(&self, lane: LaneId) -> bool {
+        self.partition.peek(|it| {
+            self.grants.iter().any(|grant| !it.is_leased(lane, grant.sequence, grant.token))
+        })
+    }
+
     fn may_have_results(&self, lane: LaneId, has_prerequisites: bool) -> bool {
         let mut pages = self.grants.chunk_by(|a, b| page_of(a.sequence) == page_of(b.sequence));
         has_prerequisites

@@ -26,6 +26,7 @@ use crate::ops::backpressure::Backpressure;
 use crate::ops::backup::Backups;
 use crate::ops::controls::Controls;
 use crate::ops::dead_letters::{Actions, Operator, Reprocessor};
+use crate::ops::erase::{Eraser, Scrubber};
 use crate::ops::leader::LeaderDuties;
 use crate::ops::notices::Notices;
 use crate::ops::replay::Replays;
@@ -80,6 +81,7 @@ pub(crate) struct Parts {
     pub operator: Arc<Operator>,
     pub controls: Arc<Controls>,
     pub replays: Arc<Replays>,
+    pub eraser: Arc<Eraser>,
     pub tracer: Arc<Tracer>,
     pub backups: Backups,
     pub(super) duties: Arc<LeaderDuties>,
@@ -217,6 +219,20 @@ impl Parts {
             flusher: flusher.clone(),
             settings: settings.clone(),
         });
+        let eraser = Arc::new(Eraser {
+            services: services.clone(),
+            catalog: catalog.clone(),
+            commits: commits.clone(),
+            events: events.clone(),
+            router: router.clone(),
+            stats: stats.clone(),
+            backups: backup_gate.clone(),
+            layout: layout.clone(),
+            settings: settings.clone(),
+            actions: operator.actions.clone(),
+            replays: replays.clone(),
+            turns: Arc::default(),
+        });
         let tracer = Arc::new(Tracer {
             services: services.clone(),
             catalog: catalog.clone(),
@@ -259,6 +275,7 @@ impl Parts {
             operator,
             controls,
             replays,
+            eraser,
             tracer,
             backups,
             duties,
@@ -276,6 +293,7 @@ impl Parts {
         self.operator.add_rpcs(&mut table);
         self.controls.add_rpcs(&mut table);
         self.replays.add_rpcs(&mut table);
+        self.eraser.add_rpcs(&mut table);
         self.tracer.add_rpcs(&mut table);
         self.duties.notices.add_rpcs(&mut table);
         table
@@ -291,6 +309,7 @@ impl Parts {
             placement: self.placement.clone(),
             layout: self.layout.clone(),
             settings: self.settings.clone(),
+            turns: self.eraser.turns.clone(),
         }
     }
 
@@ -301,6 +320,10 @@ impl Parts {
             events: self.events.clone(),
             commits: self.commits.clone(),
             stats: self.stats.clone(),
+            scrubber: Scrubber {
+                services: self.services.clone(),
+                placement: self.placement.clone(),
+            },
         }
     }
 

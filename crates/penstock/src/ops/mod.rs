@@ -5,6 +5,7 @@ pub(crate) mod backup;
 pub(crate) mod browse;
 pub(crate) mod controls;
 pub(crate) mod dead_letters;
+pub(crate) mod erase;
 mod filter_trial;
 pub(crate) mod leader;
 pub(crate) mod notices;

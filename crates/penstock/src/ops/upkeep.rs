@@ -6,6 +6,7 @@ use std::time::Duration;
 use penstock_core::api::{Event, EventType};
 use serde_json::json;
 
+use super::erase::Scrubber;
 use crate::base::services::Services;
 use crate::base::timeline;
 use crate::runtime::catalog::Catalog;
@@ -25,6 +26,7 @@ pub(crate) struct Upkeep {
     pub events: Arc<Events>,
     pub commits: Arc<CommitQueue>,
     pub stats: Arc<Stats>,
+    pub scrubber: Scrubber,
 }
 
 impl Upkeep {
@@ -59,10 +61,13 @@ impl Upkeep {
     }
 
     async fn keep_tidy(&self) {
-        let mut wait = TIDY_EVERY;
+        let (mut wait, mut scrub_due) = (TIDY_EVERY, 0);
         loop {
             tokio::time::sleep(wait).await;
             let Ok(state) = self.services.state() else { return };
+            if self.services.clock.now() >= scrub_due {
+                scrub_due = self.scrubber.scrub_if_asked().await;
+            }
             wait = match state.tidy().await {
                 Ok(()) => TIDY_EVERY,
                 Err(error) => {

@@ -51,6 +51,13 @@ impl Vitals {
         *self.spell.lock() = Spell { began: Instant::now(), pause: None };
     }
 
+    /// Puts other words in the place of the reply that paused it, if one did.
+    pub fn replace_refusal(&self, text: &str) {
+        if let Some(Pause { refusal: Some(refusal), .. }) = &mut self.spell.lock().pause {
+            text.clone_into(refusal);
+        }
+    }
+
     /// Keeps the first pause that is offered, unless the spell began after the search for it did.
     pub fn offer_pause(&self, pause: Pause, search_began: Instant) {
         let spell = &mut *self.spell.lock();

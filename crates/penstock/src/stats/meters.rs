@@ -31,6 +31,12 @@ impl SubscriptionMeters {
         let acked_at = self.latency.lock().last_at();
         self.runs.lock().add_failed_request(subscription, at, reason, acked_at);
     }
+
+    pub fn replace_last_reason(&self, text: &str) {
+        if let Some(run) = &mut self.runs.lock().failures {
+            text.clone_into(&mut run.last_reason);
+        }
+    }
 }
 
 /// A rate in which the last few seconds count the most.

@@ -173,4 +173,15 @@ pub(crate) trait Log: Send + Sync + 'static {
         stretches: Vec<Stretch>,
         epochs: Vec<Epoch>,
     ) -> StoreResult<Box<dyn Rewrite>>;
+
+    /// False while something on another node forbids rewrites. The store then lists no stretches.
+    async fn may_rewrite(&self) -> StoreResult<bool> {
+        Ok(true)
+    }
+
+    /// Rids the store of every copy of the records that have been trimmed or rewritten so far, or
+    /// durably arranges for that. Returns false if it is too busy, and must be asked again.
+    async fn scrub(&self) -> StoreResult<bool> {
+        Ok(true)
+    }
 }

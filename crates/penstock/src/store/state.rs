@@ -80,6 +80,12 @@ pub(crate) trait State: Send + Sync + 'static {
     async fn tidy(&self) -> StoreResult<()> {
         Ok(())
     }
+
+    /// Rids the store's files of every value that has been deleted or replaced so far. Commits go on
+    /// meanwhile. Returns false if it is too busy, and must be asked again.
+    async fn scrub(&self) -> StoreResult<bool> {
+        Ok(true)
+    }
 }
 
 #[async_trait]

@@ -59,6 +59,7 @@ const GUARDED: &[&str] = &[
     "backup",
     "cluster",
     "readings",
+    "erase",
     "delete_subscription",
     "delete_topic",
 ];
@@ -145,6 +146,7 @@ impl Scene {
             "topic" => _ = caller.topic("t").await?,
             "edit_topic" => _ = caller.edit_topic("t", |_| Ok(topic().retention(DAY))).await?,
             "delete_topic" => _ = caller.delete_topic("t", true).await?,
+            "erase" => _ = caller.erase("t", &Erase::default().ids([&self.message_id])).await?,
             "publish" => _ = caller.publish("t", number(4), memory).await?,
             "publish_batch" => _ = caller.publish_batch("t", vec![number(5)], memory).await?,
             "browse" => _ = caller.browse("t", &Browse::default(), paging).await?,

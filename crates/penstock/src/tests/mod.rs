@@ -8,6 +8,7 @@ mod carrying;
 mod controls;
 mod damage;
 mod dead_letters;
+mod erase;
 mod events;
 mod faults;
 #[cfg(feature = "webhooks")]

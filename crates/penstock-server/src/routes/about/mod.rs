@@ -1,10 +1,13 @@
 //! What each route takes and gives, for the OpenAPI document.
 
 mod controls;
+mod erase;
 mod messages;
 mod operations;
 mod recovery;
 mod resend;
 mod settings;
 
-pub(super) use {controls::*, messages::*, operations::*, recovery::*, resend::*, settings::*};
+pub(super) use {
+    controls::*, erase::*, messages::*, operations::*, recovery::*, resend::*, settings::*,
+};

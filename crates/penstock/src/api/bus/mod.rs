@@ -4,6 +4,7 @@ mod caller;
 mod cluster;
 mod controls;
 mod dead_letters;
+mod erase;
 mod options;
 mod replays;
 mod resend;

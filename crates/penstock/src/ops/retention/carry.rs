@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use penstock_core::delivery::{Millis, Sequence};
+use roaring::RoaringTreemap;
 
 use super::needs::{Holder, Needs};
 use super::plan::{self, Finding, Pressure};
@@ -31,7 +32,7 @@ const PUSH_BYTES: usize = 1 << 20;
 const PUSH_RECORDS: usize = 4096;
 /// Sequences this close are read together.
 const NEAR: u64 = 16;
-/// Lanes' records are deleted for this many gaps of a span. The rest follow as gaps grow together.
+/// Lanes' pages are deleted for this many gaps of a span. The rest follow as gaps grow together.
 const FORGOTTEN_GAPS: usize = 8;
 
 /// One pass over one topic.
@@ -255,7 +256,7 @@ impl<'a> Pass<'a> {
         if !written? {
             return Ok(());
         }
-        let _layout = self.retention.layout.lock().await;
+        let layout = self.retention.layout.lock().await;
         let mut batch = WriteBatch::default();
         for ((number, span), needs) in spans.iter().zip(&needs).filter(|_| self.is_current()) {
             ledgers::forget(
@@ -265,7 +266,15 @@ impl<'a> Pass<'a> {
             )
             .await?;
         }
-        self.retention.commit_forgetting(batch).await
+        self.retention.commit_forgetting(batch).await?;
+        drop(layout);
+        // An erase cannot tell whose these are once their messages are gone, so none may stay.
+        for ((number, span), needs) in spans.iter().zip(&needs) {
+            let mut gone = RoaringTreemap::new();
+            gone.insert_range(span.clone());
+            ledgers::forget_outcomes(&self.holders[number].partition, &(gone - &needs.all)).await?;
+        }
+        Ok(())
     }
 
     /// Returns false if it gave way to a new lane, a backup or another node.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use penstock_core::delivery::{PAGE_LEN, Sequence, page_of};
+use roaring::RoaringTreemap;
 
 use crate::base::error::Result;
 use crate::base::keyspace::LaneRecord;
@@ -42,4 +43,37 @@ pub(super) async fn forget(
         }
     }
     Ok(())
+}
+
+/// Durably deletes every lane's failures and results of some messages, however scattered those are.
+pub(crate) async fn forget_outcomes(partition: &Partition, gone: &RoaringTreemap) -> Result<()> {
+    const ROWS_PER_READ: usize = 128;
+    const DELETES_PER_WRITE: usize = 2048;
+    let Some((first, last)) = gone.min().zip(gone.max()) else { return Ok(()) };
+    let Partition { log, number, .. } = partition;
+    let new_batch = || WriteBatch { fences: vec![partition.fence()], ..WriteBatch::default() };
+    let mut batch = new_batch();
+    for kind in [LaneRecord::Failure, LaneRecord::Result] {
+        for (lane, _) in lanes_with_records(log, kind, Some(*number)).await? {
+            let records = kind.of_lane(log.id, *number, lane);
+            let mut keys = records.clone().between(first..last + 1);
+            let mut reached = first;
+            while !keys.is_empty() {
+                for (key, _) in log.services.scan(&mut keys, ROWS_PER_READ).await? {
+                    (_, _, reached) = LaneRecord::parts(&key);
+                    if gone.contains(reached) {
+                        batch.delete(key);
+                    }
+                }
+                let mut later = gone.iter();
+                later.advance_to(reached);
+                let next = later.next().unwrap_or(last + 1);
+                keys.start = keys.start.max(records.clone().and(next).bytes());
+                if batch.writes.len() >= DELETES_PER_WRITE {
+                    log.services.commit(std::mem::replace(&mut batch, new_batch())).await?;
+                }
+            }
+        }
+    }
+    if batch.writes.is_empty() { Ok(()) } else { log.services.commit(batch).await }
 }

@@ -7,6 +7,7 @@ mod carry;
 mod ledgers;
 mod needs;
 mod plan;
+mod turns;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -17,6 +18,9 @@ use penstock_core::api::{Event, EventType, TopicSettings};
 use penstock_core::delivery::{LaneId, Millis, Sequence};
 use penstock_core::units::{format_duration, millis};
 use serde_json::json;
+
+pub(crate) use ledgers::forget_outcomes;
+pub(crate) use turns::LogTurns;
 
 use crate::base::error::Result;
 use crate::base::services::Services;
@@ -45,6 +49,7 @@ pub(crate) struct Retention {
     pub placement: Arc<dyn Placement>,
     pub layout: Arc<Layout>,
     pub settings: Arc<Settings>,
+    pub turns: Arc<LogTurns>,
 }
 
 /// What is remembered of a topic from one pass to the next.
@@ -74,6 +79,8 @@ impl Retention {
                 let progress = before.remove(&topic.log.id).unwrap_or_default();
                 let progress = all.entry(topic.log.id).or_insert(progress);
                 if self.is_due(&topic, progress)
+                    // Waiting for an erase would hold up every other topic.
+                    && let Some(_turn) = self.turns.try_take(topic.log.id)
                     && let Err(error) = self.pass(&topic, progress).await
                 {
                     tracing::warn!(topic = topic.name(), "retention cannot run: {error}");

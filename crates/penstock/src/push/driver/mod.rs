@@ -300,14 +300,14 @@ impl Driver {
         self.release_queue();
     }
 
-    /// Whether a partition has gone to another node while the job waited its turn.
-    fn has_moved(&self, job: &Job) -> bool {
+    /// Whether an erase, or a partition's move, has ended a lease while the job waited its turn.
+    fn has_lost_lease(&self, job: &Job) -> bool {
         let is_held = |delivery: &Delivery| self.consumer.is_leased(&self.subscription, delivery);
-        self.services.is_shared && !job.next_request().iter().all(is_held)
+        !job.next_request().iter().all(is_held)
     }
 
     fn send(&mut self, mut job: Job, socket: Socket, is_probe: bool, now: Micros) {
-        if self.has_moved(&job) {
+        if self.has_lost_lease(&job) {
             self.is_probing &= !is_probe;
             return self.release([job]);
         }

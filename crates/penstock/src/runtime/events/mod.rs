@@ -6,6 +6,7 @@
 mod list;
 mod look_back;
 mod outboxes;
+mod redact;
 mod running;
 
 use std::collections::HashMap;

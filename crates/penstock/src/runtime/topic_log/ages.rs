@@ -75,12 +75,12 @@ impl TopicLog {
         since: Millis,
     ) -> Result<Sequence> {
         let Range { start, end } = extent.sequences;
-        let mut search =
-            Search { log: self, partition, since, unknown: from.clamp(start, end)..end };
+        let unknown = from.clamp(start, end)..end;
+        let mut search = Search { log: self, partition, since, unknown, young_from: end };
         match search.run(extent.ordered_from).await {
             // One damaged index must not keep everything else from growing old.
             Err(Error::Damaged(_)) => search.guess().await,
-            outcome => outcome.map(|()| search.unknown.start),
+            outcome => outcome.map(|()| search.young_from),
         }
     }
 }
@@ -91,6 +91,8 @@ struct Search<'a> {
     since: Millis,
     /// All before these is older, and all after them is not.
     unknown: Range<Sequence>,
+    /// Only gaps lie between the end of `unknown` and this.
+    young_from: Sequence,
 }
 
 impl Search<'_> {
@@ -117,7 +119,8 @@ impl Search<'_> {
         Ok(found.clamp(self.unknown.start, self.unknown.end))
     }
 
-    /// Narrows the search by the record at a sequence. A gap is as old as what follows it.
+    /// Narrows the search by the record at a sequence. A gap has no stamp, and an erase can leave
+    /// one among young messages, so it says nothing of what precedes it.
     async fn probe(&mut self, sequence: Sequence) -> Result<()> {
         if !self.unknown.contains(&sequence) {
             return Ok(());
@@ -128,10 +131,13 @@ impl Search<'_> {
             self.unknown.start = self.unknown.end;
             return Ok(());
         };
-        if self.log.key().stamp(last)?.is_none_or(|stamp| stamp.at < self.since) {
-            self.unknown.start = last.end().min(self.unknown.end);
-        } else {
-            self.unknown.end = first.first_sequence.clamp(self.unknown.start, sequence);
+        let start = first.first_sequence.clamp(self.unknown.start, sequence);
+        match self.log.key().stamp(last)? {
+            Some(stamp) if stamp.at < self.since => {
+                self.unknown.start = last.end().min(self.unknown.end);
+            }
+            Some(_) => (self.unknown.end, self.young_from) = (start, start),
+            None => self.unknown.end = start,
         }
         Ok(())
     }

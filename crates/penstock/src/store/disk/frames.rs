@@ -121,6 +121,16 @@ impl Tail {
         Ok(start + HEADER)
     }
 
+    /// Durably removes what earlier uses of the file left after the frames. The file keeps up to
+    /// `kept_len` bytes, as zeros.
+    pub fn wipe_rest(&mut self, file: &Handle, kept_len: u64) -> StoreResult<()> {
+        let start = self.end + HEADER;
+        self.prepared = kept_len.min(self.prepared).max(start);
+        file.set_len(self.prepared)?;
+        fill(file, start, self.prepared)?;
+        file.sync()
+    }
+
     /// Writes zeros ahead of small frames, but never more than the file already holds.
     fn prepare(&mut self, file: &Handle, written: u64, frame_len: u64) {
         if written <= self.prepared {

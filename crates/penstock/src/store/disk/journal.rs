@@ -2,6 +2,8 @@
 //!
 //! The files are reused, so that a sync has no metadata to write and a write needs no free space.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::dir::{Dir, Handle};
@@ -12,6 +14,31 @@ use crate::store::{StoreError, StoreResult};
 const DRAFT: &str = "journal.tmp";
 /// Beyond this, the first frame found in a journal could be left from an older cycle.
 const FIRST_FRAME_WITHIN: u64 = 16 << 10;
+
+/// What a journal's writer is asked to do towards wiping both of its files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wipe {
+    Begin,
+    /// It turns the journal, unless appends would have to wait for the older cycle to be copied.
+    GoOn,
+}
+
+/// Takes a writer through a wipe. `ask` and this both return whether the wipe is over.
+pub(super) async fn wipe<F>(ask: impl Fn(Wipe) -> F) -> StoreResult<bool>
+where
+    F: Future<Output = StoreResult<bool>>,
+{
+    const TRIES: usize = 500;
+    let mut step = Wipe::Begin;
+    for _ in 0..TRIES {
+        if ask(step).await? {
+            return Ok(true);
+        }
+        step = Wipe::GoOn;
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Ok(false)
+}
 
 pub(super) fn name(cycle: u64) -> &'static str {
     ["journal.0", "journal.1"][(cycle % 2) as usize]
@@ -61,6 +88,8 @@ pub(super) struct Journal {
     closed: bool,
     /// The other file may have failed a sync, and must be replaced rather than reused.
     other_failed: bool,
+    /// How many of the next turns must wipe the file that they reuse.
+    wipes_due: u8,
 }
 
 impl Journal {
@@ -116,7 +145,8 @@ impl Journal {
         replay_until(cycle, &file, &mut frames, u64::MAX)?;
         let tail = frames.finish()?;
         let (dir, is_empty) = (dir.clone(), tail.end() == start);
-        Ok(Journal { dir, size, cycle, file, tail, is_empty, closed: false, other_failed: false })
+        let (closed, other_failed) = (false, false);
+        Ok(Journal { dir, size, cycle, file, tail, is_empty, closed, other_failed, wipes_due: 0 })
     }
 
     pub fn cycle(&self) -> u64 {
@@ -140,6 +170,15 @@ impl Journal {
         Ok(offset)
     }
 
+    /// Has the next two turns leave nothing in either file of what has been written so far.
+    pub fn begin_wiping(&mut self) {
+        self.wipes_due = 2;
+    }
+
+    pub fn is_wiping(&self) -> bool {
+        self.wipes_due > 0
+    }
+
     /// Starts the next cycle over the one before this, whose contents must be safe elsewhere.
     pub fn turn(&mut self) -> StoreResult<u64> {
         let opening = Opening { cycle: self.cycle + 1, previous_end: self.tail.end() };
@@ -159,11 +198,18 @@ impl Journal {
                 file.set_len(self.size.filled)?;
             }
             self.closed = true;
-            opening.write(&file).inspect_err(|_| self.other_failed = true)?
+            let mut tail = opening.write(&file).inspect_err(|_| self.other_failed = true)?;
+            // The old frames may go only once the new opening has disowned them.
+            if self.is_wiping() {
+                let wiped = tail.wipe_rest(&file, self.size.filled);
+                wiped.inspect_err(|_| self.other_failed = true)?;
+            }
+            tail
         };
         self.file = self.dir.open(name)?;
         self.other_failed = std::mem::replace(&mut self.tail, tail).sync_failed();
         (self.cycle, self.is_empty, self.closed) = (opening.cycle, true, false);
+        self.wipes_due = self.wipes_due.saturating_sub(1);
         Ok(self.cycle)
     }
 }

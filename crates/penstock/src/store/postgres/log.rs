@@ -140,6 +140,15 @@ impl Log for Postgres {
         let coverage = Coverage::of(topic, &stretches);
         Ok(Box::new(PostgresRewrite { store: self.clone(), topic, epochs, coverage }))
     }
+
+    async fn may_rewrite(&self) -> StoreResult<bool> {
+        get(&self.query(Query::new("SELECT penstock.may_carry()")).await?, 0)
+    }
+
+    async fn scrub(&self) -> StoreResult<bool> {
+        self.write(Query::new("CALL penstock.condemn_segments($1, $2)")).await?;
+        Ok(true)
+    }
 }
 
 fn usage(numbers: &[i64]) -> Usage {

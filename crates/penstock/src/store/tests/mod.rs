@@ -6,6 +6,7 @@ mod damage;
 mod faults;
 mod folder;
 mod model;
+mod scrub;
 mod shared_log;
 mod survey;
 

@@ -2,6 +2,7 @@
 
 mod controls;
 mod dead_letters;
+mod erase;
 mod gate;
 mod messages;
 mod operations;

@@ -266,4 +266,11 @@ impl Log for DiskLog {
         let begun = rewrite::step(topic.clone(), move || NewSegment::begin(topic, &stretches));
         Ok(Box::new(DiskRewrite(Some(begun.await?))))
     }
+
+    async fn scrub(&self) -> StoreResult<bool> {
+        let mut topics = Vec::from_iter(self.0.open.read().values().cloned());
+        topics.retain(|topic| !topic.garbage.lock().is_empty());
+        blocking(move || topics.iter().try_for_each(|topic| topic.delete_garbage())).await?;
+        self.0.shared_log.wipe().await
+    }
 }

@@ -30,7 +30,7 @@ pub(crate) use self::survey::StateSurvey;
 use self::tree::Tree;
 use self::writer::{Commit, Request, Writer};
 use super::dir::{Dir, io_error};
-use super::journal::Journal;
+use super::journal::{self, Journal};
 use super::threads::JoinOnDrop;
 use super::{Tuning, blocking};
 use crate::store::files::LockGuard;
@@ -80,6 +80,15 @@ impl DiskState {
             .map_err(|error| io_error("start a thread to write", &dir.path, error))?;
         Ok(DiskState { requests, _writer: JoinOnDrop(Some(thread)), shared })
     }
+
+    async fn shrink(&self) -> StoreResult<()> {
+        loop {
+            let shared = self.shared.clone();
+            if !blocking(move || shared.tree.shrink_some(shared.shrink_bytes)).await? {
+                return Ok(());
+            }
+        }
+    }
 }
 
 #[async_trait]
@@ -121,11 +130,23 @@ impl State for DiskState {
         let (reply, outcome) = oneshot::channel();
         self.requests.send(Request::FoldDeletes(reply)).map_err(|_| StoreError::Stopped)?;
         outcome.await.unwrap_or(Err(StoreError::Stopped))?;
-        loop {
-            let shared = self.shared.clone();
-            if !blocking(move || shared.tree.shrink_some(shared.shrink_bytes)).await? {
-                return Ok(());
-            }
+        self.shrink().await
+    }
+
+    async fn scrub(&self) -> StoreResult<bool> {
+        let ask = |step| async move {
+            let (reply, outcome) = oneshot::channel();
+            self.requests.send(Request::Wipe(step, reply)).map_err(|_| StoreError::Stopped)?;
+            outcome.await.unwrap_or(Err(StoreError::Stopped))
+        };
+        // A journal is reused only once it is folded, so the tree then has every earlier delete.
+        if !journal::wipe(ask).await? {
+            return Ok(false);
         }
+        let shared = self.shared.clone();
+        let copies = blocking(move || shared.tree.begin_fresh_copy()).await?;
+        self.shrink().await?;
+        let shared = self.shared.clone();
+        blocking(move || Ok(shared.tree.writing.lock().copies > copies)).await
     }
 }

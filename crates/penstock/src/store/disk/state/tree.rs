@@ -48,6 +48,8 @@ pub(super) struct Writing {
     pub draft: Option<Draft>,
     /// Whether a copy has taken the tree's name, and a power cut could still undo that.
     pub is_renamed: bool,
+    /// How many copies have taken the tree's place since it was opened.
+    pub copies: u64,
 }
 
 /// A copy of the tree's first entries, which every fold keeps up to date.

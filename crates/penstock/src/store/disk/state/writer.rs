@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::Shared;
 use super::layer::Layer;
 use crate::store::disk::Tuning;
-use crate::store::disk::journal::Journal;
+use crate::store::disk::journal::{Journal, Wipe};
 use crate::store::disk::threads::JoinOnDrop;
 use crate::store::rules::Fences;
 use crate::store::{StoreError, StoreResult, WriteBatch};
@@ -24,6 +24,8 @@ pub(super) enum Request {
     Commit(Commit),
     /// Ends the cycle early if it has deleted anything, since only a fold frees that space.
     FoldDeletes(Reply),
+    /// The reply says whether the wipe is over.
+    Wipe(Wipe, oneshot::Sender<StoreResult<bool>>),
 }
 
 pub(super) struct Commit {
@@ -54,6 +56,10 @@ impl Writer {
                     Request::Commit(commit) => commit,
                     Request::FoldDeletes(reply) => {
                         let _ = reply.send(self.fold_deletes());
+                        continue;
+                    }
+                    Request::Wipe(step, reply) => {
+                        let _ = reply.send(self.wipe(step));
                         continue;
                     }
                 };
@@ -87,6 +93,16 @@ impl Writer {
             self.start_fold();
         }
         if self.tuning.fold_in_background { Ok(()) } else { self.shared.fold() }
+    }
+
+    fn wipe(&mut self, step: Wipe) -> StoreResult<bool> {
+        if step == Wipe::Begin {
+            self.journal.begin_wiping();
+        }
+        if self.journal.is_wiping() && !self.shared.is_folding.load(Relaxed) {
+            self.turn()?;
+        }
+        Ok(!self.journal.is_wiping())
     }
 
     fn commit(&mut self, mut group: Vec<Commit>) {

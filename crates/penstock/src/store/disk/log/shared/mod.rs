@@ -23,6 +23,7 @@ use self::writer::{Request, Task, Writer};
 use super::Shared;
 use super::topic::Topic;
 use crate::store::disk::dir::{Dir, io_error};
+use crate::store::disk::journal;
 use crate::store::disk::threads::JoinOnDrop;
 use crate::store::{Record, StoreError, StoreResult, TopicId};
 
@@ -110,6 +111,14 @@ impl SharedLog {
             return Ok(());
         }
         self.ask(Task::Forget(topic)).await.map(drop)
+    }
+
+    /// Flushes all that it holds, and wipes its files. Returns false if a flush takes too long.
+    pub async fn wipe(&self) -> StoreResult<bool> {
+        if self.unstarted.lock().as_ref().is_some_and(|(writer, _)| !writer.has_files()) {
+            return Ok(true);
+        }
+        journal::wipe(|step| self.ask(Task::Wipe(step))).await
     }
 
     fn start(&self) -> StoreResult<()> {

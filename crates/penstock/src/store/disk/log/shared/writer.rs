@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::entry::Entry;
 use super::{DIR, MARK, exists};
 use crate::store::disk::dir::Dir;
-use crate::store::disk::journal::{self, Journal, Size};
+use crate::store::disk::journal::{self, Journal, Size, Wipe};
 use crate::store::disk::log::Shared;
 use crate::store::disk::log::topic::Topic;
 use crate::store::{StoreError, StoreResult, TopicId};
@@ -35,6 +35,7 @@ pub(super) enum Task {
     Append { topic: Arc<Topic>, entry: Entry, bytes: Vec<u8> },
     DisownFailures,
     Forget(TopicId),
+    Wipe(Wipe),
 }
 
 struct Append {
@@ -133,6 +134,10 @@ impl Writer {
         self.open(&BTreeMap::new())
     }
 
+    pub fn has_files(&self) -> bool {
+        self.journal.is_some()
+    }
+
     pub fn mentions(&self, topic: TopicId) -> bool {
         self.mentions.iter().any(|cycle| cycle.contains_key(&topic))
     }
@@ -153,6 +158,7 @@ impl Writer {
                     }
                     Task::DisownFailures => _ = reply.send(self.turn_while(|it| it.has_failed)),
                     Task::Forget(topic) => _ = reply.send(self.turn_while(|it| it.mentions(topic))),
+                    Task::Wipe(step) => _ = reply.send(self.wipe(step)),
                 }
                 if group_bytes >= GROUP_BYTES {
                     break;
@@ -216,6 +222,18 @@ impl Writer {
             return Ok(false);
         }
         self.turn().map(|()| true)
+    }
+
+    /// Returns whether the wipe is over.
+    fn wipe(&mut self, step: Wipe) -> StoreResult<bool> {
+        if let Some(journal) = self.journal.as_mut().filter(|_| step == Wipe::Begin) {
+            journal.begin_wiping();
+        }
+        let is_wiping = |writer: &Self| writer.journal.as_ref().is_some_and(Journal::is_wiping);
+        if is_wiping(self) && self.flushing.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.turn()?;
+        }
+        Ok(!is_wiping(self))
     }
 
     fn turn_while(&mut self, is_needed: impl Fn(&Self) -> bool) -> StoreResult<bool> {

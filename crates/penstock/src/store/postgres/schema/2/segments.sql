@@ -58,7 +58,8 @@ DECLARE
     it penstock.segments;
 BEGIN
     SELECT * INTO it FROM penstock.segments WHERE id = (SELECT segment FROM penstock.bus);
-    IF pg_total_relation_size(format('penstock.segment_%s', it.id)) >= full_bytes THEN
+    IF it.is_condemned
+        OR pg_total_relation_size(format('penstock.segment_%s', it.id)) >= full_bytes THEN
         RETURN true;
     END IF;
     IF it.freed_bytes = 0
@@ -67,6 +68,17 @@ BEGIN
     END IF;
     RETURN it.freed_bytes
         >= (SELECT coalesce(sum(bytes), 0) FROM penstock.runs WHERE segment = it.id);
+END $$;
+
+-- Has the sweeper drop every table that still has rows which were freed.
+CREATE PROCEDURE penstock.condemn_segments(_process bigint, _era bigint) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL penstock.enter(_process, _era, false);
+    UPDATE penstock.segments SET is_condemned = true WHERE id IN (
+        SELECT id FROM penstock.segments WHERE freed_bytes > 0 AND NOT is_condemned
+            ORDER BY id FOR UPDATE
+    );
+    COMMIT;
 END $$;
 
 CREATE OR REPLACE PROCEDURE penstock.sweep(full_bytes bigint, OUT has_stepped boolean)
@@ -84,7 +96,9 @@ BEGIN
         PERFORM penstock.open_segment();
         has_stepped := true;
     END IF;
-    FOR spent IN SELECT id FROM penstock.segments WHERE 2 * freed_bytes >= written_bytes LOOP
+    FOR spent IN SELECT id FROM penstock.segments
+        WHERE written_bytes IS NOT NULL AND (is_condemned OR 2 * freed_bytes >= written_bytes)
+    LOOP
         EXIT WHEN has_stepped;
         IF EXISTS (SELECT FROM penstock.runs WHERE segment = spent) THEN
             has_stepped := penstock.move_runs(spent);

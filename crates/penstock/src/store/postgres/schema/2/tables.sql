@@ -27,5 +27,8 @@ UPDATE penstock.runs SET first_sequence = part.first_sequence FROM penstock.part
     WHERE (part.topic, part.number) = (runs.topic, runs.number)
         AND runs.first_sequence < part.first_sequence;
 
+-- Whether its table is to go however little of it is freed, since it may have erased messages.
+ALTER TABLE penstock.segments ADD is_condemned boolean NOT NULL DEFAULT false;
+
 -- The newest schema that the node knows.
 ALTER TABLE penstock.members ADD version integer NOT NULL DEFAULT 1;

@@ -1,5 +1,7 @@
 //! `penstock topic`.
 
+mod erase;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -62,6 +64,9 @@ enum Action {
         #[arg(value_parser = ["max-bytes", "schema"])]
         clear: Vec<String>,
     },
+    /// Erase messages for good, with their dead letters, failures and results
+    #[command(after_help = "Example:\n  penstock topic erase orders --key customer-17 --dry-run")]
+    Erase(erase::Args),
     /// Delete a topic and its messages
     #[command(after_help = "Example:\n  penstock topic delete orders")]
     Delete {
@@ -137,6 +142,7 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
             let patch = settings.into_patch()?.clearing(&clear)?;
             done(client.patch_topic(&name, &patch).await?, "updated")
         }
+        Action::Erase(args) => erase::run(client, args, json).await,
         Action::Delete { name, force } => {
             let deleted = client.delete_topic_reporting(&name, force).await;
             let hint = Failure::hinting(ErrorKind::Conflict, "--force deletes them too");
