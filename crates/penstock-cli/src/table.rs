@@ -39,7 +39,11 @@ impl Table {
         }
     }
 
-    pub fn print(mut self) -> Outcome {
+    pub fn print(self) -> Outcome {
+        output::line(self.into_text())
+    }
+
+    pub fn into_text(mut self) -> String {
         for column in self.0.column_iter_mut() {
             column.set_padding((0, 2));
             // A name that is wrapped cannot be copied.
@@ -47,6 +51,6 @@ impl Table {
                 column.set_constraint(ColumnConstraint::ContentWidth);
             }
         }
-        output::line(self.0.trim_fmt())
+        self.0.trim_fmt()
     }
 }

@@ -40,8 +40,8 @@ async fn the_command_line_and_the_metrics_show_the_verdict_that_the_api_gives() 
     server.ok("POST /v1/topics/t/messages?delay=1h", json!(1)).await;
     for (name, state) in [("charge", "stalled"), ("ship", "blocked")] {
         let reason = becomes(&server, name, state, "").await;
-        let list = server.cli(&["sub", "list"]).succeeded().stdout;
-        for words in [state, &reason] {
+        let list = server.cli(&["sub", "list"]).succeeded();
+        for (list, words) in [(&list.stdout, state), (&list.stderr, &reason)] {
             assert!(list.lines().any(|it| it.starts_with(name) && it.contains(words)), "{list}");
         }
         let shown = server.cli(&["sub", "show", name]).succeeded().stdout;

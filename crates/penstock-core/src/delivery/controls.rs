@@ -44,7 +44,10 @@ impl Partition {
     pub fn skip(&mut self, lane: LaneId, sequence: Sequence, meta: &Meta) -> Skipping {
         let skipping = self.skipping(lane, sequence);
         if let Some(index) = self.index_of(lane).filter(|_| skipping == Skipping::Discards) {
-            self.lanes[index].transition(&mut self.cx, sequence, meta.key, State::Discarded);
+            let lane = &mut self.lanes[index];
+            // A replay's counts must add up to what it selected.
+            let end = if lane.replay.is_some() { State::Skipped } else { State::Discarded };
+            lane.transition(&mut self.cx, sequence, meta.key, end);
             self.propagate();
         }
         skipping

@@ -70,6 +70,8 @@ pub(super) enum Source {
     ReplayOfAcked,
     #[default]
     Live,
+    /// Only in a resend's lane: the message had no ack when it was resent, so a later one ends the resend.
+    ResentUnacked,
 }
 
 impl Source {

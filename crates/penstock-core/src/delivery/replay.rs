@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lane::{Context, Lane};
-use super::page::Detail;
+use super::page::{Detail, Source};
 use super::state::Signal;
 use super::{LaneId, Meta, Partition, ReplaySpec, Revision, Sequence, State};
 
@@ -53,7 +53,7 @@ impl Replaying {
     }
 }
 
-pub(super) fn is_replayable(at_owner: State, include_acked: bool) -> bool {
+fn is_replayable(at_owner: State, include_acked: bool) -> bool {
     match at_owner {
         State::Acked | State::Resolved => include_acked,
         State::Discarded | State::Redirected | State::Overflowed => false,
@@ -122,6 +122,13 @@ impl Partition {
 }
 
 impl Lane {
+    /// Whether a message is still worth delivering from this lane, given its state at the subscription.
+    pub(super) fn still_wants(&self, at: Sequence, at_owner: State) -> bool {
+        let was_unacked =
+            self.ledger.detail(at).is_some_and(|it| it.source == Source::ResentUnacked);
+        self.replay.is_none_or(|it| is_replayable(at_owner, it.include_acked && !was_unacked))
+    }
+
     pub(super) fn route_replayed(
         &mut self,
         cx: &Context,

@@ -2,8 +2,7 @@
 //! and is given its messages one by one.
 
 use super::lane::Lane;
-use super::page::Detail;
-use super::replay::is_replayable;
+use super::page::{Detail, Source};
 use super::{LaneId, Meta, Partition, Revision, Selection, Sequence, State};
 
 /// What resending does to a message.
@@ -77,7 +76,9 @@ impl Partition {
         match resending {
             Resending::Replays => {
                 let index = self.index_of(lane?)?;
-                self.add_resent(index, at, meta);
+                let is_acked =
+                    matches!(self.resident_state(owner, at)?, State::Acked | State::Resolved);
+                self.add_resent(index, at, meta, is_acked);
             }
             Resending::EndsBackoff => {
                 let index = self.next_to_deliver(self.lane(owner)?, at)?.index;
@@ -97,18 +98,21 @@ impl Partition {
         let at_owner = owner.ledger.state(at)?;
         self.with_siblings(owner).find(|lane| {
             lane.ledger.state(at).is_some_and(State::is_deliverable)
-                && lane.replay.is_none_or(|replay| is_replayable(at_owner, replay.include_acked))
+                && lane.still_wants(at, at_owner)
         })
     }
 
-    fn add_resent(&mut self, index: usize, at: Sequence, meta: &Meta) {
+    fn add_resent(&mut self, index: usize, at: Sequence, meta: &Meta, is_acked: bool) {
         let is_delayed = self.is_delayed(meta);
         let lane = &mut self.lanes[index];
         // Admission looks only at what a lane has routed.
         lane.summary.routed = lane.summary.routed.max(at + 1);
-        if is_delayed {
-            let detail = lane.detail_or_new(&self.cx, at, None);
-            let detail = Detail { retry_at: Some(meta.not_before), ..detail };
+        if is_delayed || !is_acked {
+            let detail = Detail {
+                retry_at: is_delayed.then_some(meta.not_before),
+                source: if is_acked { Source::Live } else { Source::ResentUnacked },
+                ..lane.detail_or_new(&self.cx, at, meta.key)
+            };
             lane.ledger.set_detail(at, detail, self.cx.generation);
         }
         lane.transition(&mut self.cx, at, meta.key, State::Open);

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 
 use super::lane::{Context, Lane};
 use super::page::{Detail, Source};
-use super::replay::{Replaying, is_replayable};
+use super::replay::Replaying;
 use super::state::Signal;
 use super::{EffectKind, Grant, KeyHash, Partition, Replayed, Sequence, State};
 use crate::api::Category;
@@ -53,7 +53,7 @@ impl Partition {
             let outward = owner.ledger.outward_state(grant.sequence).unwrap_or_default();
             grant.replay =
                 Some(Replayed { lane: lane.id, was_acked: outward.signal() == Signal::Go });
-            if !is_replayable(at_owner, replay.include_acked)
+            if !lane.still_wants(grant.sequence, at_owner)
                 && let Some(key) = lane.end_run_at(&mut self.cx, grant.sequence, grant.token)
             {
                 lane.transition(&mut self.cx, grant.sequence, key, State::Skipped);

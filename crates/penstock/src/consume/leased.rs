@@ -190,7 +190,8 @@ impl Part {
             let is_lacking = read.as_ref().ok().is_none_or(|it| it.batch.is_placeholder());
             let may_be_corrected =
                 || self.partition.peek(|it| it.may_be_corrected(lane, grant.sequence));
-            if grant.from_dead_letter && (is_lacking || may_be_corrected()) {
+            let may_have_copy = grant.from_dead_letter || grant.replay.is_some();
+            if (grant.from_dead_letter && is_lacking) || (may_have_copy && may_be_corrected()) {
                 let id = DeadLetterId { lane, position: log.position(number, grant.sequence) };
                 read = match (dead_letters::read::copy(&log, id).await?, read) {
                     (Some(copy), _) => Ok(copy),

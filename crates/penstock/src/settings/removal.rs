@@ -62,6 +62,7 @@ impl Settings {
             .extend(warnings::dropped_messages(topic.current_extent().await?.usage.messages));
         loss.warnings.extend(warnings::dropped_backlog(unsettled));
         loss.warnings.extend(self.replays_cut_short(topic.log.id));
+        loss.warnings.extend(self.dropped_resends(|run| run.runs_on(topic.log.id)));
         Ok(loss)
     }
 

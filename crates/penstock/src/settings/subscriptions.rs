@@ -318,6 +318,7 @@ impl Settings {
         loss.backlog = backlog;
         loss.warnings.extend(warnings::dropped_backlog(backlog));
         loss.warnings.extend(self.cancelled_replays(subscription.id));
+        loss.warnings.extend(self.dropped_resends(|run| run.range.owner == subscription.id));
         loss
     }
 }

@@ -4,6 +4,7 @@ use penstock_core::api::{Start, SubscriptionSettings};
 use penstock_core::delivery::LaneId;
 
 use super::Settings;
+use crate::runtime::replay::ReplayRun;
 use crate::runtime::subscription::Subscription;
 use crate::store::TopicId;
 
@@ -54,6 +55,16 @@ impl Settings {
         let count =
             runs.values().filter(|run| run.range.owner == owner && run.is_running_range()).count();
         (count > 0).then(|| format!("this cancels {}", counted(count as u64, "running replay")))
+    }
+
+    pub(super) fn dropped_resends(
+        &self,
+        is_dropped: impl Fn(&ReplayRun) -> bool,
+    ) -> Option<String> {
+        let runs = &self.catalog.read().replays;
+        let count = runs.values().filter(|run| run.range.is_resend && is_dropped(run)).count();
+        let resends = counted(count as u64, "resend");
+        (count > 0).then(|| format!("this drops whatever {resends} had yet to deliver"))
     }
 
     /// The replays that end because their subscription opts out.

@@ -110,6 +110,12 @@ async fn a_correction_keeps_its_place_and_is_only_its_own_subscriptions() {
     rig.cut_power(1).await;
     rig.reject_next("charge").await;
     assert_eq!(rig.dead("charge", 1).await[0].message.payload(), b"10");
+    let id = rig.dead("charge", 1).await[0].message.id();
+    rig.resend("charge", &Resend::new([id])).await.unwrap();
+    let resent = rig.one("charge").await;
+    assert_eq!(resent.payload(), b"10");
+    let refusal = Nack::new(resent.receipt()).dead_letter(true);
+    rig.settle("charge", Settle::default().nack(refusal)).await.unwrap();
     rig.retry_dead_letters(&entry).await.unwrap();
     let first = rig.one("charge").await;
     assert_eq!(

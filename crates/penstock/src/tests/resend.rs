@@ -197,3 +197,29 @@ async fn a_resend_ends_with_its_subscription() {
     refused(rig.resend("s", &Resend::new([&id])).await, ErrorKind::NotFound, &id);
     until_no_resend_is_left(&rig).await;
 }
+
+#[tokio::test]
+async fn a_resend_is_called_off_by_a_skip_or_by_settling_its_dead_letter() {
+    let mut rig = Rig::on_disk(topic()).await.with("s", on_t()).await;
+    let acked = rig.send(number(0)).await;
+    rig.complete("s", 1).await;
+    let dead = rig.send(number(1)).await;
+    rig.reject_next("s").await;
+    rig.send(number(2)).await;
+    rig.complete("s", 1).await;
+    assert_eq!(resend(&rig, "s", &[&acked, &dead]).await.count, 2);
+
+    let skipped = rig.skip("s", &Skip::default().ids([&acked])).await.unwrap();
+    assert_eq!((skipped.count, passed_over(&skipped)), (1, vec![]));
+    rig.cut_power(1).await;
+    rig.resolve_dead_letters(&every_dead_letter_of("s")).await.unwrap();
+    rig.nothing_for("s").await;
+    until_no_resend_is_left(&rig).await;
+}
+
+#[tokio::test]
+async fn the_error_for_a_mix_of_ids_does_not_say_which_exist() {
+    let rig = Rig::new(topic()).await.with("s", on_t().event_types(["mine"])).await;
+    let theirs = rig.send(number(0).event_type("theirs")).await;
+    refused(rig.resend("s", &Resend::new([&theirs, "junk"])).await, ErrorKind::NotFound, &theirs);
+}

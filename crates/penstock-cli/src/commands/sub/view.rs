@@ -47,14 +47,15 @@ pub fn list(subs: &[SubscriptionInfo]) -> Outcome {
         ]);
     }
     table.print()?;
-    list_reasons(subs)
+    list_reasons(subs);
+    Ok(())
 }
 
-fn list_reasons(subs: &[SubscriptionInfo]) -> Outcome {
+fn list_reasons(subs: &[SubscriptionInfo]) {
     let mut troubled =
         Vec::from_iter(subs.iter().filter(|sub| sub.stats.health.state != HealthState::Ok));
     if troubled.is_empty() {
-        return Ok(());
+        return;
     }
     // Causes come before what they block, so that a long list does not push them out.
     troubled.sort_by_key(|sub| sub.stats.health.state as u8);
@@ -69,8 +70,8 @@ fn list_reasons(subs: &[SubscriptionInfo]) -> Outcome {
             "`penstock sub show NAME` has each reason.",
         );
     }
-    output::line("")?;
-    table.print()
+    // A script that reads the list must find one row for each subscription.
+    table.into_text().lines().for_each(output::status);
 }
 
 pub fn show(sub: &SubscriptionInfo) -> Outcome {

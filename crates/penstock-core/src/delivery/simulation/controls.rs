@@ -12,7 +12,8 @@ impl Model {
             Some(Outcome::Dead(_) | Outcome::Retrying) => Skipping::DeadLetter,
             Some(Outcome::Unsettled) if self.is_leased(lane, at) => Skipping::InFlight,
             Some(Outcome::Unsettled) => {
-                self.finish(lane, at, State::Discarded);
+                let end = if self.is_replay(lane) { State::Skipped } else { State::Discarded };
+                self.finish(lane, at, end);
                 Skipping::Discards
             }
         }
@@ -43,7 +44,7 @@ impl Driver {
         let skipping = self.machine.skip(lane, at, &self.log.index(at..at + 1)[0]);
         trace!(self, "skip {lane}/{at}: {skipping:?}");
         assert_eq!(skipping, self.model.skip(lane, at), "skipping {lane}/{at}");
-        if skipping == Skipping::Discards {
+        if skipping == Skipping::Discards && !self.model.is_replay(lane) {
             self.confirm_when_durable(lane, at);
         }
     }
@@ -83,7 +84,10 @@ impl Driver {
 impl Workload {
     /// Mostly skips what is live; sometimes any message.
     pub fn skip(&mut self) {
-        let Some(lane) = self.any_lane() else { return };
+        let Some(owner) = self.any_lane() else { return };
+        let model = &self.driver.model;
+        let resends = model.replays_of(owner).filter(|lane| model.is_resend(*lane));
+        let lane = self.random.choice(Vec::from_iter(resends.chain([owner]))).unwrap_or(owner);
         let mut targets = match self.chance(95) {
             true => self.driver.model.live(lane),
             false => (self.driver.log.start..self.driver.log.head()).collect(),

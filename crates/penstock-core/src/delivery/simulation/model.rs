@@ -56,6 +56,8 @@ pub struct ExpectedDelivery {
     pub acked: bool,
     pub acked_in_replay: bool,
     pub has_result: bool,
+    /// In a resend: the subscription had not acked it when it was resent.
+    pub resent_unacked: bool,
 }
 
 impl ExpectedDelivery {
@@ -69,6 +71,7 @@ impl ExpectedDelivery {
             acked: false,
             acked_in_replay: false,
             has_result: false,
+            resent_unacked: false,
         }
     }
 }

@@ -53,7 +53,10 @@ impl Model {
         match self.outcome(owner, at).expect("a replay ran ahead of its subscription") {
             Outcome::Unsettled | Outcome::Retrying | Outcome::Dead(Cause::Overflow) => false,
             Outcome::Final(State::Discarded | State::Redirected) => false,
-            Outcome::Final(State::Acked | State::Resolved) => include_acked,
+            Outcome::Final(State::Acked | State::Resolved) => {
+                let entry = self.subscription(lane).entries.get(at as usize);
+                include_acked && !entry.is_some_and(|it| it.resent_unacked)
+            }
             Outcome::Final(_) | Outcome::Dead(_) => true,
         }
     }

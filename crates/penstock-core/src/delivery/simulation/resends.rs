@@ -51,8 +51,11 @@ impl Model {
         let resend = self.subscription_mut(lane);
         resend.pass_over(at + 1);
         resend.selected += 1;
-        resend.entries[at as usize] =
-            ExpectedDelivery { retry_at: not_before, ..ExpectedDelivery::new(Outcome::Unsettled) };
+        resend.entries[at as usize] = ExpectedDelivery {
+            retry_at: not_before,
+            resent_unacked: !matches!(outcome, Outcome::Final(State::Acked | State::Resolved)),
+            ..ExpectedDelivery::new(Outcome::Unsettled)
+        };
         Resending::Replays
     }
 }

@@ -34,6 +34,8 @@ enum Choice {
 #[derive(Serialize, Deserialize)]
 pub(super) struct SkipStep {
     lane: LaneId,
+    /// Whether the lane is that of one of the subscription's resends.
+    is_resend: bool,
     choice: Choice,
     /// `None` in a dry run.
     event: Option<AsJson<Event>>,
@@ -44,6 +46,8 @@ impl Controls {
         skip.validate()?;
         let lane = self.catalog.subscription(name)?.id;
         let choices = self.choices(lane, skip).await?;
+        let mut resends = self.catalog.all_replays();
+        resends.retain(|run| run.range.is_resend && run.range.owner == lane);
         let ids = skip.ids.as_ref().map(|ids| &ids[..ids.len().min(20)]);
         // An event outlives an erase, so it has no key.
         let detail = match (ids, skip.before) {
@@ -56,8 +60,21 @@ impl Controls {
         let mut counted = Counted::default();
         let all = async {
             for (id, choice) in choices {
-                let event = Some(&mut event).filter(|_| !skip.dry_run);
-                self.skip_partition(id, lane, choice, event, &mut counted).await?;
+                let mut met = 0;
+                let resends = resends.iter().filter(|run| run.runs_on(id.topic));
+                for of in resends.map(|run| run.id).chain([lane]) {
+                    let step = SkipStep {
+                        lane: of,
+                        is_resend: of != lane,
+                        choice: choice.clone(),
+                        event: None,
+                    };
+                    let event = Some(&mut event).filter(|_| !skip.dry_run);
+                    met += self.skip_partition(id, step, event, &mut counted).await?;
+                }
+                if let Choice::Sequences(chosen) = &choice {
+                    counted.pass_over("settled", (chosen.len() as u64).saturating_sub(met));
+                }
             }
             Ok(())
         };
@@ -99,29 +116,26 @@ impl Controls {
         Ok(choices)
     }
 
+    /// Returns how many messages it skipped or passed over.
     async fn skip_partition(
         self: &Arc<Self>,
         id: PartitionId,
-        lane: LaneId,
-        choice: Choice,
+        mut step: SkipStep,
         mut event: Option<&mut ActionEvent>,
         total: &mut Counted,
-    ) -> Result<()> {
-        let (mut step, mut left) = (SkipStep { lane, choice, event: None }, None);
+    ) -> Result<u64> {
+        let mut left = None;
         let mut met = 0;
         while left.as_ref().is_none_or(|left: &Range<_>| !left.is_empty()) {
             step.event = event.as_ref().map(|event| AsJson(event.so_far()));
             let outcome = self.router.run_at_owners(self, &step, vec![(id, left)]).await.pop();
-            let Some((AsJson(counted), rest)) = outcome.transpose()? else { return Ok(()) };
+            let Some((AsJson(counted), rest)) = outcome.transpose()? else { break };
             event.iter_mut().for_each(|event| event.add(counted.count));
             met += counted.count + counted.passed_over.values().sum::<u64>();
             total.add(&counted);
             left = Some(rest);
         }
-        if let Choice::Sequences(chosen) = &step.choice {
-            total.pass_over("settled", chosen.len() as u64 - met);
-        }
-        Ok(())
+        Ok(met)
     }
 }
 
@@ -186,6 +200,10 @@ impl SkipStep {
             }
             let (live, routed) =
                 partition.peek(|it| (it.next_live(self.lane, left.start), it.routed(self.lane)));
+            // A resend has only the messages that it was given, and routes no more.
+            if self.is_resend {
+                left.end = left.end.min(routed);
+            }
             left.start = live.unwrap_or(routed).clamp(left.start.min(left.end), left.end);
             if left.is_empty() {
                 return Ok(None);

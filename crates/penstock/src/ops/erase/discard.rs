@@ -23,7 +23,8 @@ const STEP_MESSAGES: usize = 1024;
 
 type Chosen = (Sequence, Option<KeyHash>);
 
-/// Finds and discards the next of a partition's chosen messages.
+/// Finds and discards the next of a partition's chosen messages. The newest go first, since discarding
+/// one that holds its key would let those behind it be delivered.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Discard {
     pub choice: Choice,
@@ -48,7 +49,7 @@ impl PartitionRpc for Discard {
         let sequences = Vec::from_iter(found.iter().map(|(sequence, _)| *sequence));
         if let Some(AsJson(event)) = &self.event {
             let mut count = 0;
-            for step in found.chunks(STEP_MESSAGES) {
+            for step in found.rchunks(STEP_MESSAGES) {
                 eraser.discard(partition, step, event, &mut count).await?;
             }
             // With every lease ended and that stored, no more of these can come.
@@ -72,7 +73,7 @@ impl Eraser {
         let has_dead_letters = !lanes_with_dead_letters(partition).await?.is_empty();
         let _no_actions =
             if has_dead_letters { Some(self.actions.redirecting.write().await) } else { None };
-        for on_page in messages.chunk_by(|a, b| page_of(a.0) == page_of(b.0)) {
+        for on_page in messages.chunk_by(|a, b| page_of(a.0) == page_of(b.0)).rev() {
             *count += on_page.len() as u64;
             discard_in_lanes(partition, on_page, with_more(event, *count)).await?;
         }
@@ -135,7 +136,7 @@ async fn discard_in_lanes(
             if !is_done {
                 return None;
             }
-            on_page.iter().for_each(|(sequence, key)| machine.erase(*sequence, *key));
+            on_page.iter().rev().for_each(|(sequence, key)| machine.erase(*sequence, *key));
             event.take()
         };
         partition.update_and_record(&lanes, page, discard).await?;

@@ -15,6 +15,8 @@ use crate::store::{Part, Record};
 
 /// How many messages a round takes. It bounds the memory of an erase.
 pub(super) const MOST_FOUND: usize = if cfg!(test) { 5000 } else { 100_000 };
+/// The log is read forwards, so a search goes back through it by this many sequences at a time.
+const WINDOW: u64 = MOST_FOUND as u64 / 4;
 /// A search ends after this many reads of the log, so that no call to another node runs long.
 const MOST_READS: usize = 1024;
 /// A copy can be as large as any message.
@@ -32,12 +34,17 @@ pub(super) enum Choice {
 pub(super) type Found = BTreeMap<Sequence, Option<KeyHash>>;
 
 impl Choice {
-    /// Finds the first of the chosen messages among some sequences, and moves their start past those.
+    /// Finds the last of the chosen messages among some sequences, and moves their end before those.
     pub async fn find(&self, partition: &Partition, left: &mut Range<Sequence>) -> Result<Found> {
-        let (mut found, from) = (Found::new(), left.start);
-        self.find_in_log(partition, left, &mut found).await?;
+        let (mut found, until) = (Found::new(), left.end);
+        let mut reads = 0;
+        while !left.is_empty() && reads < MOST_READS && found.len() < MOST_FOUND {
+            let window = self.last_window(left);
+            left.end = window.start;
+            reads += self.find_in_log(partition, window, &mut found).await?;
+        }
         for lane in lanes_with_dead_letters(partition).await? {
-            self.find_copies(partition, lane, from..left.start, &mut found).await?;
+            self.find_copies(partition, lane, left.end..until, &mut found).await?;
         }
         Ok(found)
     }
@@ -51,6 +58,18 @@ impl Choice {
         }
     }
 
+    /// The part of some sequences that ends with the last that may be chosen, and is searched as one.
+    fn last_window(&self, sequences: &Range<Sequence>) -> Range<Sequence> {
+        let end = match self {
+            Self::Key(_) => sequences.end,
+            Self::Ids(ids) => {
+                let last = ids.range(..(sequences.end, String::new())).next_back();
+                last.map_or(0, |(at, _)| at + 1).max(sequences.start)
+            }
+        };
+        end.saturating_sub(WINDOW).max(sequences.start)..end
+    }
+
     /// The part of some sequences that begins with the first that may be chosen, and is worth one read.
     fn narrow(&self, sequences: &Range<Sequence>) -> Range<Sequence> {
         let Self::Ids(ids) = self else { return sequences.clone() };
@@ -60,19 +79,21 @@ impl Choice {
         first..sequences.end.min(last + 1)
     }
 
+    /// Returns how many reads it took.
     async fn find_in_log(
         &self,
         partition: &Partition,
-        left: &mut Range<Sequence>,
+        mut left: Range<Sequence>,
         found: &mut Found,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let Partition { log, number, .. } = partition;
-        for _ in 0..MOST_READS {
-            let wanted = self.narrow(left);
-            left.start = wanted.start;
-            if wanted.is_empty() || found.len() >= MOST_FOUND {
-                break;
+        let mut reads = 0;
+        loop {
+            let wanted = self.narrow(&left);
+            if wanted.is_empty() {
+                return Ok(reads);
             }
+            reads += 1;
             let records = log.read(*number, wanted.clone(), Part::Index).await?;
             left.start = records.last().map_or(wanted.end, Record::end).min(wanted.end);
             for record in &records {
@@ -91,7 +112,6 @@ impl Choice {
             // A log in memory never makes this task wait.
             tokio::task::yield_now().await;
         }
-        Ok(())
     }
 
     /// A dead letter from format 1 has a copy, which may have outlived its message in the log.

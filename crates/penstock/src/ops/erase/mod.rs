@@ -167,6 +167,8 @@ impl Erasure<'_> {
         // A deleted topic can go with its last dead letter, and then no repeat could ask for this.
         scrub::request(&eraser.services).await?;
         let outcome = async {
+            // For the same reason, the quotes go first too.
+            eraser.erase_quotes(topics, key).await?;
             self.erase_messages(choices).await?;
             eraser.erase_quotes(topics, key).await
         };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use penstock_core::api::{Counted, Event, EventType, Replay, ReplayInfo, Resend};
+use penstock_core::api::{Counted, ErrorKind, Event, EventType, Replay, ReplayInfo, Resend};
 use penstock_core::delivery::{LaneId, page_of};
 use serde_json::json;
 
@@ -36,6 +36,8 @@ const RAREST_LOOK: Duration = Duration::from_secs(10);
 #[derive(Default)]
 struct Survey {
     counted: Counted,
+    /// The messages that the subscription has had.
+    matched: Vec<Position>,
     /// The topics on which it needs a lane.
     topics: BTreeSet<TopicId>,
 }
@@ -46,9 +48,18 @@ impl Replays {
         let owner = self.catalog.subscription(name)?.id;
         let mut ids = BTreeMap::new();
         for id in &resend.ids {
-            ids.insert(self.controls.message(id).await?.position(), id.as_str());
+            match self.controls.message(id).await {
+                Ok(message) => drop(ids.insert(message.position(), id.as_str())),
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
         }
         let survey = self.survey(owner, &ids).await?;
+        // Another tenant's message and one that does not exist must look the same, in any mix.
+        let own = BTreeSet::from_iter(survey.matched.iter().filter_map(|at| ids.get(at).copied()));
+        if let Some(id) = resend.ids.iter().find(|id| !own.contains(id.as_str())) {
+            return Err(Error::not_found("message", id));
+        }
         if resend.dry_run && !survey.topics.is_empty() {
             self.ensure_room(name, owner).await?;
         }
@@ -80,19 +91,17 @@ impl Replays {
         }
     }
 
-    /// It fails if any of the messages is not the subscription's, in the same words as for one that
-    /// does not exist, so that a tenant learns nothing of another's.
     async fn survey(
         self: &Arc<Self>,
         owner: LaneId,
         ids: &BTreeMap<Position, &str>,
     ) -> Result<Survey> {
-        let (mut survey, mut unknown) = (Survey::default(), ids.clone());
+        let mut survey = Survey::default();
         let outcomes = self.router.run_at_owners(self, &SurveyResend { owner }, by_page(ids)).await;
         for outcome in outcomes {
             for (id, found) in outcome? {
                 for sequence in found.matched {
-                    unknown.remove(&Position {
+                    survey.matched.push(Position {
                         topic: id.topic,
                         partition: id.partition,
                         sequence,
@@ -102,7 +111,7 @@ impl Replays {
                 survey.topics.extend(found.needs_lane.then_some(id.topic));
             }
         }
-        unknown.into_values().next().map_or(Ok(survey), |id| Err(Error::not_found("message", id)))
+        Ok(survey)
     }
 
     async fn resend_pages(

@@ -253,8 +253,10 @@ impl<'a> Pass<'a> {
             services.log()?.rewrite(topic.log.id, stretches.to_vec(), self.epochs.clone()).await?;
         let written = self.write(rewrite, &spans, &needs).await;
         topic.tail.lock().await.reload_extent(topic).await?;
-        if !written? {
-            return Ok(());
+        if !matches!(written, Ok(true)) {
+            // On PostgreSQL each push takes effect by itself, so some messages may have gone.
+            let forgotten = self.forget_outcomes_of_absent(&spans).await;
+            return written.and(forgotten);
         }
         let layout = self.retention.layout.lock().await;
         let mut batch = WriteBatch::default();
@@ -273,6 +275,26 @@ impl<'a> Pass<'a> {
             let mut gone = RoaringTreemap::new();
             gone.insert_range(span.clone());
             ledgers::forget_outcomes(&self.holders[number].partition, &(gone - &needs.all)).await?;
+        }
+        Ok(())
+    }
+
+    async fn forget_outcomes_of_absent(&self, spans: &[(u16, Range<Sequence>)]) -> Result<()> {
+        let log = &self.topic.log;
+        for (number, span) in spans {
+            let mut absent = RoaringTreemap::new();
+            absent.insert_range(span.clone());
+            let mut rest = span.clone();
+            while !rest.is_empty() {
+                let records = log.read(*number, rest.clone(), Part::Index).await?;
+                for record in &records {
+                    for batch in log.key().indexes(record, &rest)? {
+                        absent.remove_range(batch.first..batch.end());
+                    }
+                }
+                rest.start = records.last().map_or(rest.end, Record::end);
+            }
+            ledgers::forget_outcomes(&self.holders[number].partition, &absent).await?;
         }
         Ok(())
     }

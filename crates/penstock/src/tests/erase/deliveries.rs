@@ -157,3 +157,21 @@ async fn a_gap_at_the_end_of_the_log_does_not_age_the_messages_before_it() {
     let is_empty = async || topic.extent.lock().partitions[0].sequences == (9..9);
     rig.while_time_passes("the gap is freed too", is_empty).await;
 }
+
+#[tokio::test]
+async fn messages_behind_an_erased_dead_letter_are_never_released() {
+    let rig = Rig::on_disk(topic()).await.with("s", on_t()).await;
+    rig.send(secret(0)).await;
+    rig.settle("s", rejection(&rig.one("s").await, "declined")).await.unwrap();
+    rig.send_all((1..6000).map(secret)).await;
+    let worker = async {
+        loop {
+            rig.nothing_for("s").await;
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::select! {
+        count = erase(&rig, by_key()) => assert_eq!(count, 6000),
+        _ = worker => {}
+    }
+}
