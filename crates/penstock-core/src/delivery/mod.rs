@@ -4,7 +4,7 @@
 //! A [`Partition`] has a *lane* for each subscription. A lane's only durable data is its *ledger*:
 //! one [`State`] per sequence, in pages that are written when they change and dropped from memory
 //! when unused. Key queues and the ready set are derived from the ledger and from the log's index,
-//! and are rebuilt the same way after a restart. Some leases are [`recorded`] with their pages.
+//! and are rebuilt the same way after a restart. Some leases are recorded with their pages.
 //!
 //! A lane with nothing live is *dormant*: it is not in the machine, and has nothing stored but its
 //! closed pages. Its driver wakes it with [`Partition::add_lane`], and it retires by itself.
