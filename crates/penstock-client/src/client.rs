@@ -19,6 +19,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 pub struct Client {
     pub(crate) transport: Arc<Transport>,
     retry_for: Duration,
+    if_match: Option<Arc<str>>,
 }
 
 /// The settings of a [`Client`].
@@ -62,7 +63,11 @@ impl ClientBuilder {
     /// Checks the settings. Nothing connects until the first request.
     pub fn build(self) -> Result<Client> {
         let transport = Transport::new(&self)?;
-        Ok(Client { transport: Arc::new(transport), retry_for: Duration::from_secs(10) })
+        Ok(Client {
+            transport: Arc::new(transport),
+            retry_for: Duration::from_secs(10),
+            if_match: None,
+        })
     }
 }
 
@@ -84,7 +89,24 @@ impl Client {
     /// the topic's `dedup_window`.
     #[must_use]
     pub fn retry_for(&self, limit: Duration) -> Self {
-        Self { transport: self.transport.clone(), retry_for: limit.min(limits::DURATION) }
+        Self { retry_for: limit.min(limits::DURATION), ..self.clone() }
+    }
+
+    /// A client on the same pool on which putting, patching or deleting a topic or a subscription is
+    /// refused with [`ErrorKind::PreconditionFailed`] unless it has this `etag` at that moment. There
+    /// may be several with commas between, or `*` for any. Other calls take no notice of it.
+    #[must_use]
+    pub fn if_match(&self, etag: &str) -> Self {
+        Self { if_match: Some(etag.into()), ..self.clone() }
+    }
+
+    /// Puts a change of settings under this client's condition, if it has one.
+    pub(crate) fn conditional(&self, mut request: Request) -> Request {
+        request.if_match.clone_from(&self.if_match);
+        // After a lost reply, a second try would meet the first one's change and be told that
+        // nothing was changed. A second deletion finds nothing, which is understood.
+        request.repeatable &= self.if_match.is_none() || request.method == http::Method::DELETE;
+        request
     }
 
     /// The server's URL.

@@ -23,7 +23,7 @@ impl Client {
 
     async fn delete_reporting(&self, path: &[&str], force: bool) -> Result<Option<Deleted>> {
         let request = Request::new(Method::DELETE, path)?.query("force", force.then_some(true));
-        match self.send(&Request { prefers_report: true, ..request }).await {
+        match self.send(&Request { prefers_report: true, ..self.conditional(request) }).await {
             Ok(reply) if reply.is_empty() => Ok(None),
             Ok(reply) => self.parse(&reply).map(Some),
             // An attempt whose reply was lost has deleted it.

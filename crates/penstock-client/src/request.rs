@@ -1,6 +1,7 @@
 //! A request, built once and sent as often as is safe.
 
 use std::fmt::{Display, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,6 +23,8 @@ pub(crate) struct Request {
     pub repeatable: bool,
     /// Whether a `PUT` must not replace anything.
     pub create_only: bool,
+    /// The `If-Match` header.
+    pub if_match: Option<Arc<str>>,
     /// Whether a `DELETE` asks for a reply with a body.
     pub prefers_report: bool,
     /// How long the server may hold it by design.
@@ -48,6 +51,7 @@ impl Request {
             body,
             repeatable,
             create_only: false,
+            if_match: None,
             prefers_report: false,
             wait,
         })

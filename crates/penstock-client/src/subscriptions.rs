@@ -34,7 +34,7 @@ impl Client {
         settings: &SubscriptionSettings,
         force: bool,
     ) -> Result<SubscriptionInfo> {
-        self.call(change(Method::PUT, name, force)?.json(settings)?).await
+        self.call(self.conditional(change(Method::PUT, name, force)?.json(settings)?)).await
     }
 
     /// Changes the settings that a JSON merge patch names; `null` restores a default. Dropping a
@@ -45,7 +45,7 @@ impl Client {
         patch: &impl Serialize,
         force: bool,
     ) -> Result<SubscriptionInfo> {
-        self.call(change(Method::PATCH, name, force)?.json(patch)?).await
+        self.call(self.conditional(change(Method::PATCH, name, force)?.json(patch)?)).await
     }
 
     /// A subscription's settings and stats.
@@ -61,7 +61,7 @@ impl Client {
     /// Deletes a subscription and drops its backlog. While a dependent's messages wait for it,
     /// this needs `force`.
     pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
-        self.remove(change(Method::DELETE, name, force)?).await
+        self.remove(self.conditional(change(Method::DELETE, name, force)?)).await
     }
 
     /// Stops delivery. Messages go on gathering.

@@ -19,12 +19,14 @@ impl Client {
 
     /// Creates a topic, or replaces all of its settings.
     pub async fn put_topic(&self, name: &str, settings: &TopicSettings) -> Result<TopicInfo> {
-        self.call(Request::new(Method::PUT, &["topics", name])?.json(settings)?).await
+        let request = Request::new(Method::PUT, &["topics", name])?.json(settings)?;
+        self.call(self.conditional(request)).await
     }
 
     /// Changes the settings that a JSON merge patch names; `null` restores a default.
     pub async fn patch_topic(&self, name: &str, patch: &impl Serialize) -> Result<TopicInfo> {
-        self.call(Request::new(Method::PATCH, &["topics", name])?.json(patch)?).await
+        let request = Request::new(Method::PATCH, &["topics", name])?.json(patch)?;
+        self.call(self.conditional(request)).await
     }
 
     /// A topic's settings and stats.
@@ -39,7 +41,7 @@ impl Client {
 
     /// Deletes a topic and its messages. While any is unsettled, this needs `force`.
     pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
-        let request = Request::new(Method::DELETE, &["topics", name])?;
+        let request = self.conditional(Request::new(Method::DELETE, &["topics", name])?);
         self.remove(request.query("force", force.then_some(true))).await
     }
 

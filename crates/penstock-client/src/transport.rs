@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, IF_NONE_MATCH, RETRY_AFTER, USER_AGENT};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, IF_MATCH, IF_NONE_MATCH, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -135,6 +135,9 @@ impl Transport {
         if request.prefers_report {
             builder = builder.header("prefer", "return=representation");
         }
+        if let Some(tags) = &request.if_match {
+            builder = builder.header(IF_MATCH, &**tags);
+        }
         if request.create_only {
             builder = builder.header(IF_NONE_MATCH, "*");
         }
@@ -197,6 +200,7 @@ fn kind_of(status: StatusCode) -> ErrorKind {
         401 => ErrorKind::Unauthenticated,
         403 => ErrorKind::Forbidden,
         409 => ErrorKind::Conflict,
+        412 => ErrorKind::PreconditionFailed,
         413 => ErrorKind::TooLarge,
         429 => ErrorKind::Overloaded,
         507 => ErrorKind::DiskFull,

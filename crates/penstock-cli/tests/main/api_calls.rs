@@ -78,8 +78,10 @@ impl Reply {
         let code = match status {
             400 | 405 => "invalid_argument",
             401 => "unauthenticated",
+            403 => "forbidden",
             404 => "not_found",
             409 => "conflict",
+            412 => "precondition_failed",
             413 => "too_large",
             422 => "schema_violation",
             507 => "disk_full",

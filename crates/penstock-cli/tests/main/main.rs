@@ -30,6 +30,7 @@ mod controls;
 mod deliver_at;
 mod demo;
 mod erase;
+mod etags;
 mod far_over;
 mod fixtures;
 mod floods;

@@ -42,6 +42,8 @@ pub enum ErrorKind {
     Overloaded,
     /// The disk is full, or the topic is at its `max_bytes`.
     DiskFull,
+    /// The settings are not those that the request's `If-Match` names. Nothing was changed.
+    PreconditionFailed,
     /// The bus or its storage cannot serve. A write may or may not have taken effect.
     #[serde(other)]
     Unavailable,

@@ -76,6 +76,10 @@ pub struct TopicInfo {
     /// When it was created.
     #[cfg_attr(feature = "schemas", schemars(with = "crate::schemas::Time"))]
     pub created_at: Timestamp,
+    /// Stands for its settings, and changes only when they do. It is the `ETag` header's value,
+    /// quotes included. A change that gives it as `If-Match` is refused if another came between.
+    #[serde(default)]
+    pub etag: String,
     /// Its settings.
     #[serde(flatten)]
     pub settings: TopicSettings,

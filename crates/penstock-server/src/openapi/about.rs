@@ -22,6 +22,8 @@ pub(crate) struct About {
     pub(super) body_is_optional: bool,
     pub(super) replies: Vec<Answer>,
     pub(super) errors: Vec<u16>,
+    /// Whether its successful replies have an `ETag`.
+    pub(super) is_tagged: bool,
 }
 
 pub(super) struct Parameter {
@@ -49,6 +51,7 @@ impl About {
             body_is_optional: false,
             replies: Vec::new(),
             errors: Vec::new(),
+            is_tagged: false,
         }
     }
 
@@ -69,6 +72,18 @@ impl About {
     pub fn paged(self) -> Self {
         self.query::<Limit>("limit", "The most items to return.")
             .query::<String>("cursor", "The `next` of the page before.")
+    }
+
+    /// Its successful replies have an `ETag`.
+    pub fn tagged(self) -> Self {
+        Self { is_tagged: true, ..self }
+    }
+
+    /// It takes `If-Match`.
+    pub fn conditional(self) -> Self {
+        let meaning =
+            "An `ETag`, several, or `*`. Unless the settings have it, nothing is changed.";
+        self.header::<String>("If-Match", meaning).refuses(&[412])
     }
 
     /// A JSON body.

@@ -69,6 +69,13 @@ fn operation(route: &Route, components: &mut Components) -> Value {
     for reply in &about.replies {
         let response = &mut operation["responses"][reply.status.to_string()];
         response["description"] = reply.meaning.into();
+        if about.is_tagged {
+            response["headers"]["ETag"] = json!({
+                "description": "Stands for the settings, and not the stats. `If-Match` takes it.",
+                "required": true,
+                "schema": {"type": "string"},
+            });
+        }
         if let Some((media_type, shape)) = reply.body {
             response["content"][media_type]["schema"] = components.output(shape);
         }
@@ -149,6 +156,7 @@ fn problem(status: u16, components: &mut Components) -> Value {
         403 => "`forbidden`: the token does not allow this.",
         404 => "`not_found`: something that the request names does not exist.",
         409 => "`conflict`: the request does not fit the present state.",
+        412 => "`precondition_failed`: the settings are not those that `If-Match` names.",
         413 => "`too_large`: a payload, batch or request is over its limit.",
         422 => "`schema_violation` or `endpoint_unreachable`.",
         429 => "`overloaded`: there is no room just now, and nothing took effect.",

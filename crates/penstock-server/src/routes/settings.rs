@@ -1,6 +1,10 @@
 //! What `PUT`, `PATCH` and `DELETE` mean, for topics and subscriptions alike.
 
+use std::convert::Infallible;
+
 use axum::body::Body;
+use axum::extract::{FromRef, FromRequestParts};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use penstock::{Deleted, Error, Reservation, Result, SubscriptionSettings, TopicSettings};
@@ -9,13 +13,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::body::read_settings;
-use crate::guard::Caller;
+use crate::guard::{Call, Caller};
 use crate::problem::json;
 use crate::request::{from_value, read_known};
 
 /// What replies add to the settings, so that a reply can be sent back.
-pub(crate) const READ_ONLY: [&str; 7] =
-    ["name", "id", "created_at", "stats", "matching_topics", "paused", "warnings"];
+pub(crate) const READ_ONLY: [&str; 8] =
+    ["name", "id", "created_at", "etag", "stats", "matching_topics", "paused", "warnings"];
 
 pub(super) trait Settings: Serialize + DeserializeOwned + PartialEq {
     /// Whether asking for these, under this name, would create what exists.
@@ -136,8 +140,27 @@ fn needless_removals(patch: &Map<String, Value>, target: &Value) -> Map<String, 
     patch.iter().filter_map(needless).collect()
 }
 
-pub(super) fn saved((info, created): (impl Serialize, bool)) -> Response {
-    (if created { StatusCode::CREATED } else { StatusCode::OK }, json(&info)).into_response()
+/// The caller of a request that changes settings, under the request's `If-Match`.
+pub(super) struct Conditional(pub Caller);
+
+impl FromRequestParts<Call> for Conditional {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, call: &Call) -> Result<Self, Infallible> {
+        let caller = Caller::from_ref(call);
+        let lines = parts.headers.get_all(header::IF_MATCH).into_iter();
+        let lines = Vec::from_iter(lines.map(|line| String::from_utf8_lossy(line.as_bytes())));
+        Ok(Self(if lines.is_empty() { caller } else { caller.if_match(&lines.join(",")) }))
+    }
+}
+
+/// Settings with their tag. The stats beside them change while it does not, so no cache may keep them.
+pub(super) fn tagged(info: &impl Serialize, etag: &str) -> Response {
+    ([(header::ETAG, etag), (header::CACHE_CONTROL, "no-store")], json(info)).into_response()
+}
+
+pub(super) fn saved(reply: Response, created: bool) -> Response {
+    (if created { StatusCode::CREATED } else { StatusCode::OK }, reply).into_response()
 }
 
 /// A deletion has a body only for those who ask, since other clients expect 204.

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use penstock::{PauseReply, Secret};
 
-use super::settings::{Edit, Mode, deleted, saved};
+use super::settings::{Conditional, Edit, Mode, deleted, saved, tagged};
 use crate::body::read_settings;
 use crate::guard::Caller;
 use crate::problem::{Reply, json};
@@ -19,11 +19,12 @@ pub(super) async fn list(State(caller): State<Caller>, mut query: Query) -> Repl
 }
 
 pub(super) async fn get(State(caller): State<Caller>, Name(name): Name, _: NoQuery) -> Reply {
-    Ok(json(&caller.subscription(&name).await?))
+    let info = caller.subscription(&name).await?;
+    Ok(tagged(&info, &info.etag))
 }
 
 pub(super) async fn put(
-    State(caller): State<Caller>,
+    Conditional(caller): Conditional,
     Name(name): Name,
     query: Query,
     headers: HeaderMap,
@@ -33,7 +34,7 @@ pub(super) async fn put(
 }
 
 pub(super) async fn patch(
-    State(caller): State<Caller>,
+    Conditional(caller): Conditional,
     Name(name): Name,
     query: Query,
     body: Body,
@@ -44,11 +45,12 @@ pub(super) async fn patch(
 async fn save(caller: &Caller, name: &str, force: bool, mode: Mode, body: Body) -> Reply {
     let (edit, _memory) = Edit::read(caller, "subscription", name, mode, body).await?;
     let edit = move |existing| edit.clone().apply(existing);
-    Ok(saved(caller.edit_subscription(name, force, edit).await?))
+    let (info, created) = caller.edit_subscription(name, force, edit).await?;
+    Ok(saved(tagged(&info, &info.etag), created))
 }
 
 pub(super) async fn delete(
-    State(caller): State<Caller>,
+    Conditional(caller): Conditional,
     Name(name): Name,
     query: Query,
     headers: HeaderMap,

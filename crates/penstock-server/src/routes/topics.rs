@@ -4,7 +4,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
 
-use super::settings::{Edit, Mode, deleted, saved};
+use super::settings::{Conditional, Edit, Mode, deleted, saved, tagged};
 use crate::guard::Caller;
 use crate::problem::{Reply, json};
 use crate::request::{Name, NoQuery, Query};
@@ -16,11 +16,12 @@ pub(super) async fn list(State(caller): State<Caller>, mut query: Query) -> Repl
 }
 
 pub(super) async fn get(State(caller): State<Caller>, Name(name): Name, _: NoQuery) -> Reply {
-    Ok(json(&caller.topic(&name).await?))
+    let info = caller.topic(&name).await?;
+    Ok(tagged(&info, &info.etag))
 }
 
 pub(super) async fn put(
-    State(caller): State<Caller>,
+    Conditional(caller): Conditional,
     Name(name): Name,
     _: NoQuery,
     headers: HeaderMap,
@@ -30,7 +31,7 @@ pub(super) async fn put(
 }
 
 pub(super) async fn patch(
-    State(caller): State<Caller>,
+    Conditional(caller): Conditional,
     Name(name): Name,
     _: NoQuery,
     body: Body,
@@ -40,11 +41,12 @@ pub(super) async fn patch(
 
 async fn save(caller: &Caller, name: &str, mode: Mode, body: Body) -> Reply {
     let (edit, _memory) = Edit::read(caller, "topic", name, mode, body).await?;
-    Ok(saved(caller.edit_topic(name, |existing| edit.apply(existing)).await?))
+    let (info, created) = caller.edit_topic(name, |existing| edit.apply(existing)).await?;
+    Ok(saved(tagged(&info, &info.etag), created))
 }
 
 pub(super) async fn delete(
-    State(caller): State<Caller>,
+    Conditional(caller): Conditional,
     Name(name): Name,
     query: Query,
     headers: HeaderMap,

@@ -5,6 +5,7 @@ pub(crate) mod budget;
 pub(crate) mod cache;
 pub(crate) mod clock;
 pub(crate) mod error;
+pub(crate) mod etag;
 pub(crate) mod fair_pool;
 pub(crate) mod ids;
 pub(crate) mod intake;

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{Settings, SettingsLock, warnings};
 use crate::base::error::{Error, Result};
+use crate::base::etag::IfMatch;
 use crate::base::keyspace::{self, LaneRecord};
 use crate::base::records::TopicRecord;
 use crate::dead_letters::has_stored_groups;
@@ -23,9 +24,16 @@ use crate::store::{TopicId, Trim, WriteBatch};
 const CLOSED_FOR: Millis = 30_000;
 
 impl Settings {
-    pub async fn delete_topic(self: &Arc<Self>, name: &str, force: bool) -> Result<Deleted> {
+    pub async fn delete_topic(
+        self: &Arc<Self>,
+        name: &str,
+        force: bool,
+        if_match: &IfMatch,
+    ) -> Result<Deleted> {
         let lock = self.lock().await?;
-        self.delete_found_topic(lock, &self.catalog.topic(name)?, force).await
+        let topic = self.catalog.topic(name)?;
+        if_match.check("topic", name, Some(topic.config().record.etag(&self.services.root)))?;
+        self.delete_found_topic(lock, &topic, force).await
     }
 
     /// Deletes a topic that was looked up under the lock.

@@ -14,6 +14,7 @@ use super::differences::changed_fields;
 use super::{Settings, SettingsLock, secrets, warnings};
 use crate::base::clock::timestamp;
 use crate::base::error::Result;
+use crate::base::etag::IfMatch;
 use crate::base::records::{Secrets, SelectorRecord, SubscriptionRecord};
 use crate::base::{keyspace, seal};
 use crate::push::Pauser;
@@ -42,6 +43,7 @@ impl Settings {
         name: &str,
         force: bool,
         rights: &Rights,
+        if_match: &IfMatch,
         mut edit: impl FnMut(Option<SubscriptionSettings>) -> api::Result<SubscriptionSettings>,
     ) -> Result<Saved> {
         check_name("subscription", name)?;
@@ -55,6 +57,8 @@ impl Settings {
             let config = existing.as_ref().map(|it| it.config());
             let old = config.as_ref().map(|it| &it.record.settings);
             let mut settings = edit(old.cloned())?;
+            let tag = config.as_ref().map(|it| it.record.etag(&self.services.root));
+            if_match.check("subscription", name, tag)?;
             settings.validate()?;
             rights.check_new_settings(&settings, old)?;
             let secret = secrets::separate(&mut settings, config.as_ref().map(|it| &it.record))?;
@@ -248,10 +252,13 @@ impl Settings {
         name: &str,
         force: bool,
         rights: &Rights,
+        if_match: &IfMatch,
     ) -> Result<Deleted> {
         let mut lock = self.lock().await?;
         let subscription = self.catalog.subscription(name)?;
         self.check_control(&lock, &subscription, rights).await?;
+        let tag = subscription.config().record.etag(&self.services.root);
+        if_match.check("subscription", name, Some(tag))?;
         let dependents = self.dependents_without(&subscription);
         let released = self.count_released(&dependents, &[subscription.id], force).await?;
         let mut batch = WriteBatch::default();

@@ -10,6 +10,7 @@ use super::differences::changed_fields;
 use super::{Settings, SettingsLock};
 use crate::base::clock::timestamp;
 use crate::base::error::{Error, Result};
+use crate::base::etag::IfMatch;
 use crate::base::records::TopicRecord;
 use crate::base::seal;
 use crate::runtime::topic::{Topic, TopicConfig};
@@ -19,12 +20,15 @@ impl Settings {
     pub async fn edit_topic(
         self: &Arc<Self>,
         name: &str,
+        if_match: &IfMatch,
         edit: impl FnOnce(Option<TopicSettings>) -> api::Result<TopicSettings>,
     ) -> Result<(Arc<Topic>, bool)> {
         check_name("topic", name)?;
         let mut lock = self.lock().await?;
         let existing = self.catalog.topic(name).ok();
-        let settings = edit(existing.as_ref().map(|topic| topic.config().record.settings.clone()))?;
+        let config = existing.as_ref().map(|topic| topic.config());
+        let settings = edit(config.as_ref().map(|it| it.record.settings.clone()))?;
+        if_match.check("topic", name, config.map(|it| it.record.etag(&self.services.root)))?;
         settings.validate()?;
         match existing {
             Some(topic) => {

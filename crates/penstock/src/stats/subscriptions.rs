@@ -44,6 +44,7 @@ impl Stats {
         info.name = subscription.name.clone();
         info.id = format!("s{:016x}", subscription.id);
         info.created_at = config.record.created_at;
+        info.etag = config.record.etag(&self.services.root);
         info.settings = config.record.settings.clone();
         if let Some(webhook) = &mut info.settings.webhook {
             webhook.redact();

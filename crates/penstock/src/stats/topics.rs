@@ -4,12 +4,16 @@ use penstock_core::api::TopicInfo;
 
 use super::Stats;
 use crate::base::error::Result;
+use crate::base::etag::etag;
 use crate::runtime::topic::Topic;
 use crate::store::{Extent, TopicId};
 
 impl Stats {
     pub async fn describe_topic(&self, topic: &Topic) -> Result<TopicInfo> {
-        Ok(self.topic_info(topic, &topic.current_extent().await?))
+        let mut info = self.topic_info(topic, &topic.current_extent().await?);
+        // The topic may have changed again, and the tag must be that of the settings beside it.
+        info.etag = etag(&self.services.root, topic.log.id, &info.settings);
+        Ok(info)
     }
 
     pub(super) fn topic_info(&self, topic: &Topic, extent: &Extent) -> TopicInfo {

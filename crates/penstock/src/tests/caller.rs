@@ -13,7 +13,7 @@ const SOURCE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/api/bus/ca
 const ADMIN_TOKEN: &str = "the admin token";
 
 /// The methods that need no token, since they tell nothing of what the bus holds.
-const OPEN: &[&str] = &["is_ready", "max_message_bytes"];
+const OPEN: &[&str] = &["if_match", "is_ready", "max_message_bytes"];
 
 /// The methods that give any valid token a list of what it may see.
 const LISTS: &[&str] = &["topics", "subscriptions", "export", "dead_letters", "causes"];
@@ -137,6 +137,7 @@ impl Scene {
             "dead_letters" => return listed(caller.dead_letters(any, paging).await?.items.len()),
             "causes" => return listed(caller.causes(None, paging).await?.items.len()),
 
+            "if_match" => _ = caller.clone().if_match("*"),
             "is_ready" => assert!(caller.is_ready()),
             "max_message_bytes" => assert_eq!(caller.max_message_bytes(), 1 << 20),
             "authenticate" => caller.authenticate()?,

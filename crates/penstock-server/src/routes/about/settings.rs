@@ -23,11 +23,15 @@ pub fn list_topics() -> About {
 }
 
 pub fn get_topic() -> About {
-    About::new("getTopic", "Get a topic").gives::<TopicInfo>(200, "Its settings and stats.")
+    About::new("getTopic", "Get a topic")
+        .tagged()
+        .gives::<TopicInfo>(200, "Its settings and stats.")
 }
 
 pub fn put_topic() -> About {
     About::new("putTopic", "Create or replace a topic")
+        .conditional()
+        .tagged()
         .details(REPLACES)
         .header::<String>("If-None-Match", CREATE_ONLY)
         .replaces::<TopicSettings>()
@@ -39,6 +43,8 @@ pub fn put_topic() -> About {
 
 pub fn patch_topic() -> About {
     About::new("patchTopic", "Change a topic")
+        .conditional()
+        .tagged()
         .details(MERGES)
         .patches::<TopicSettings>()
         .gives::<TopicInfo>(200, "It was changed.")
@@ -47,6 +53,7 @@ pub fn patch_topic() -> About {
 
 pub fn delete_topic() -> About {
     About::new("deleteTopic", "Delete a topic")
+        .conditional()
         .details("Its messages go, and its dead letters stay.")
         .query::<bool>("force", "Delete it even if it has unsettled messages.")
         .header::<String>("Prefer", REPORTS)
@@ -63,11 +70,14 @@ pub fn list_subscriptions() -> About {
 
 pub fn get_subscription() -> About {
     About::new("getSubscription", "Get a subscription")
+        .tagged()
         .gives::<SubscriptionInfo>(200, "Its settings, and stats that may lag by a second.")
 }
 
 pub fn put_subscription() -> About {
     About::new("putSubscription", "Create or replace a subscription")
+        .conditional()
+        .tagged()
         .details(REPLACES)
         .query::<bool>("force", RELEASES)
         .header::<String>("If-None-Match", CREATE_ONLY)
@@ -79,6 +89,8 @@ pub fn put_subscription() -> About {
 
 pub fn patch_subscription() -> About {
     About::new("patchSubscription", "Change a subscription")
+        .conditional()
+        .tagged()
         .details(MERGES)
         .query::<bool>("force", RELEASES)
         .patches::<SubscriptionSettings>()
@@ -88,6 +100,7 @@ pub fn patch_subscription() -> About {
 
 pub fn delete_subscription() -> About {
     About::new("deleteSubscription", "Delete a subscription")
+        .conditional()
         .details("Its backlog and every edge that names it go, and its dead letters stay.")
         .query::<bool>("force", RELEASES)
         .header::<String>("Prefer", REPORTS)

@@ -28,6 +28,7 @@ pub use options::Options;
 
 use crate::base::backup::Backup;
 use crate::base::error;
+use crate::base::etag::IfMatch;
 use crate::base::message::{Delivery, StoredMessage};
 use crate::consume::WorkerPlace;
 use crate::engine::{Engine, Parts};
@@ -42,6 +43,7 @@ use crate::push::Worker;
 pub struct Bus {
     engine: Arc<Engine>,
     actor: Arc<str>,
+    if_match: IfMatch,
     _stop_on_drop: Arc<[tokio_util::sync::DropGuard; 2]>,
 }
 
@@ -62,6 +64,7 @@ impl Bus {
         Self {
             _stop_on_drop: Arc::new(tokens.map(|token| token.clone().drop_guard())),
             actor: "library".into(),
+            if_match: IfMatch::default(),
             engine,
         }
     }
@@ -78,7 +81,12 @@ impl Bus {
 
     fn with_actor(&self, actor: Arc<str>) -> Self {
         let _stop_on_drop = Arc::clone(&self._stop_on_drop);
-        Self { engine: Arc::clone(&self.engine), actor, _stop_on_drop }
+        Self {
+            engine: Arc::clone(&self.engine),
+            actor,
+            if_match: self.if_match.clone(),
+            _stop_on_drop,
+        }
     }
 
     async fn change<T: Send + 'static>(

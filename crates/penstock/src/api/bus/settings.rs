@@ -12,10 +12,27 @@ use penstock_core::api::{
 };
 
 use super::Bus;
+use crate::base::etag::IfMatch;
 use crate::settings::apply_manifest;
 
 /// Each change returns once it is on disk. A refused one changes nothing.
 impl Bus {
+    /// The same bus, on which putting, editing or deleting a topic or a subscription is refused with
+    /// [`PreconditionFailed`](crate::ErrorKind::PreconditionFailed) unless it has this `etag` at that
+    /// moment. As in HTTP's `If-Match`, there may be several with commas between, or `*` for any.
+    /// Other calls, [`Bus::apply`] among them, take no notice of it.
+    ///
+    /// ```
+    /// # async fn example(bus: penstock::Bus) -> penstock::Result<()> {
+    /// let seen = bus.topic("orders").await?;
+    /// bus.if_match(&seen.etag).put_topic("orders", seen.settings.ordered(true)).await?;
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn if_match(&self, etag: &str) -> Self {
+        Self { if_match: IfMatch::new(etag), ..self.clone() }
+    }
+
     /// Creates a topic, or replaces its settings.
     pub async fn put_topic(&self, name: &str, settings: TopicSettings) -> Result<TopicInfo> {
         Ok(self.edit_topic(name, |_| Ok(settings)).await?.0)
@@ -30,8 +47,9 @@ impl Bus {
     ) -> Result<(TopicInfo, bool)> {
         let changes = Arc::clone(&self.parts().settings);
         let name = name.to_owned();
+        let if_match = self.if_match.clone();
         let (topic, created) =
-            self.change(async move { changes.edit_topic(&name, edit).await }).await?;
+            self.change(async move { changes.edit_topic(&name, &if_match, edit).await }).await?;
         Ok((self.parts().stats.describe_topic(&topic).await?, created))
     }
 
@@ -68,7 +86,8 @@ impl Bus {
     pub async fn delete_topic_reporting(&self, name: &str, force: bool) -> Result<Deleted> {
         let changes = Arc::clone(&self.parts().settings);
         let name = name.to_owned();
-        self.change(async move { changes.delete_topic(&name, force).await }).await
+        let if_match = self.if_match.clone();
+        self.change(async move { changes.delete_topic(&name, force, &if_match).await }).await
     }
 
     /// Creates a subscription, or replaces its settings.
@@ -102,7 +121,9 @@ impl Bus {
     ) -> Result<(SubscriptionInfo, bool)> {
         let changes = Arc::clone(&self.parts().settings);
         let name = name.to_owned();
-        let edit = async move { changes.edit_subscription(&name, force, &rights, edit).await };
+        let if_match = self.if_match.clone();
+        let edit =
+            async move { changes.edit_subscription(&name, force, &rights, &if_match, edit).await };
         let saved = self.change(edit).await?;
         let mut info = self.parts().stats.describe_subscription(saved.subscription).await?;
         let created = saved.secret.is_some();
@@ -183,7 +204,11 @@ impl Bus {
     ) -> Result<Deleted> {
         let changes = Arc::clone(&self.parts().settings);
         let name = name.to_owned();
-        self.change(async move { changes.delete_subscription(&name, force, &rights).await }).await
+        let if_match = self.if_match.clone();
+        self.change(
+            async move { changes.delete_subscription(&name, force, &rights, &if_match).await },
+        )
+        .await
     }
 
     /// Stops new deliveries. Open leases go on, and the backlog waits.

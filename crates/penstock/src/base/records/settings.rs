@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Secrets, pack, unpack};
 use crate::base::error::Result;
+use crate::base::etag::etag;
 use crate::base::keyspace;
 use crate::base::seal::{Key, Sealer};
 use crate::store::{Epoch, State, StoreError, TopicId, WriteBatch};
@@ -63,6 +64,10 @@ pub(crate) struct TopicRecord {
 }
 
 impl TopicRecord {
+    pub fn etag(&self, root: &Sealer) -> String {
+        etag(root, self.id, &self.settings)
+    }
+
     pub fn to_batch(&self, root: &Sealer) -> WriteBatch {
         let mut batch = WriteBatch::default();
         root.put_json(&mut batch, keyspace::topics().and(self.id).bytes(), self);
@@ -87,6 +92,10 @@ pub(crate) struct SubscriptionRecord {
 }
 
 impl SubscriptionRecord {
+    pub fn etag(&self, root: &Sealer) -> String {
+        etag(root, self.id, &self.settings)
+    }
+
     pub fn to_batch(&self, root: &Sealer) -> WriteBatch {
         let mut batch = WriteBatch::default();
         self.put(root, &mut batch);

@@ -25,6 +25,7 @@ use penstock_core::api::{Applied, Change, ChangeAction, Manifest};
 
 use super::Settings;
 use crate::base::error::{Error, Result};
+use crate::base::etag::IfMatch;
 use plan::Plan;
 
 pub(crate) async fn apply_manifest(
@@ -40,15 +41,16 @@ pub(crate) async fn apply_manifest(
     if manifest.dry_run {
         return Ok(report);
     }
+    let always = IfMatch::default();
     for Change { name, .. } in changed(&mut report.topics) {
         let name = name.as_str();
-        let saved = settings.edit_topic(name, |_| Ok(manifest.topics[name].clone())).await;
+        let saved = settings.edit_topic(name, &always, |_| Ok(manifest.topics[name].clone())).await;
         saved.map_err(midway).map_err(about("topic", name))?;
     }
     for Change { name, warnings, .. } in changed(&mut report.subscriptions) {
         let name = name.as_str();
         let edit = |_| Ok(manifest.subscriptions[name].clone());
-        let saved = settings.edit_subscription(name, manifest.force, rights, edit).await;
+        let saved = settings.edit_subscription(name, manifest.force, rights, &always, edit).await;
         for warning in saved.map_err(midway).map_err(about("subscription", name))?.warnings {
             if !warnings.contains(&warning) {
                 warnings.push(warning);

@@ -21,6 +21,12 @@ pub enum PauseReply {
 }
 
 impl<R: Display> Caller<R> {
+    /// The same caller, whose changes of settings have the condition of [`Bus::if_match`](crate::Bus::if_match).
+    #[must_use]
+    pub fn if_match(self, tags: &str) -> Self {
+        Self { bus: self.bus.if_match(tags), ..self }
+    }
+
     /// Lists the topics that the token may inspect.
     pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
         let is_shown = |name: &str| self.may_inspect(Kind::Topic, name);
