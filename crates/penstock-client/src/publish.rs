@@ -22,7 +22,7 @@ pub struct PartlyPublished {
     pub in_doubt: usize,
     /// The index of the message that was refused, if one was to blame.
     pub refused: Option<usize>,
-    /// The cause.
+    /// The cause. Its [`index`](Error::index) is `refused`.
     pub error: Error,
 }
 
@@ -39,7 +39,7 @@ impl std::error::Error for PartlyPublished {}
 
 impl From<PartlyPublished> for Error {
     fn from(partly: PartlyPublished) -> Self {
-        Self::new(partly.error.kind(), partly.to_string())
+        Self::new(partly.error.kind(), partly.to_string()).with_index(partly.refused)
     }
 }
 
@@ -84,6 +84,7 @@ impl Client {
                 Err(failed) => {
                     let (index, error) = without_index(failed.error);
                     let refused = index.filter(|at| *at < count).map(|at| published.len() + at);
+                    let error = error.with_index(refused);
                     let in_doubt = if failed.in_doubt { count } else { 0 };
                     return Err(PartlyPublished { published, in_doubt, refused, error });
                 }
@@ -126,8 +127,8 @@ fn fill_request(topic: &str, messages: &[Message]) -> Result<(Request, usize)> {
         count += 1;
     }
     if count == 0 {
-        let detail = "messages[0]: the message does not fit in a request of 32 MiB";
-        return Err(Error::new(ErrorKind::TooLarge, detail));
+        let detail = "the message does not fit in a request of 32 MiB";
+        return Err(Error::new(ErrorKind::TooLarge, detail).at_entry("messages", 0));
     }
     body.extend_from_slice(BODY_END);
     let repeatable = messages[..count].iter().all(|message| message.idempotency_key.is_some());
@@ -135,12 +136,12 @@ fn fill_request(topic: &str, messages: &[Message]) -> Result<(Request, usize)> {
     Ok((Request { body: body.into(), repeatable, ..request }, count))
 }
 
-/// Splits `messages[7]: cause` into the index and the cause.
+/// Splits `messages[7]: cause` into the index and the cause. An older server has only this text.
 fn without_index(error: Error) -> (Option<usize>, Error) {
     let split = || {
         let (index, cause) = error.detail().strip_prefix("messages[")?.split_once(']')?;
         let cause = cause.trim_start_matches([':', '.', ' ']);
         Some((Some(index.parse().ok()?), Error::new(error.kind(), cause)))
     };
-    split().unwrap_or((None, error))
+    split().unwrap_or_else(|| (error.index(), error.clone().with_index(None)))
 }

@@ -40,6 +40,12 @@ pub struct StoredMessage {
     /// The W3C `traceparent` that it was published with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
+    /// The W3C `tracestate` that came with its `traceparent`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracestate: Option<String>,
+    /// The W3C `baggage` that it was published with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baggage: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -116,6 +122,8 @@ struct Wire {
     expires_at: Option<Timestamp>,
     trace_id: String,
     traceparent: Option<String>,
+    tracestate: Option<String>,
+    baggage: Option<String>,
     #[serde(default)]
     attempt: u32,
     #[serde(default)]
@@ -152,6 +160,8 @@ impl Wire {
             expires_at: self.expires_at,
             trace_id: self.trace_id,
             traceparent: self.traceparent,
+            tracestate: self.tracestate,
+            baggage: self.baggage,
         })
     }
 }

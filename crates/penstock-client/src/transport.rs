@@ -175,6 +175,7 @@ impl Transport {
             detail: String,
             #[serde(default)]
             damaged: bool,
+            index: Option<usize>,
         }
 
         match serde_json::from_slice::<Problem>(body) {
@@ -183,7 +184,7 @@ impl Transport {
             Ok(Problem { code: ErrorKind::Unavailable, detail, .. }) => {
                 Error::new(kind_of(status), detail)
             }
-            Ok(Problem { code, detail, .. }) => Error::new(code, detail),
+            Ok(Problem { code, detail, index, .. }) => Error::new(code, detail).with_index(index),
             // A proxy answered, or some other program.
             Err(_) => {
                 let body = quote(String::from_utf8_lossy(body).trim());

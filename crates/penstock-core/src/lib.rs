@@ -39,4 +39,6 @@ pub mod stored;
 #[doc(hidden)]
 pub mod text;
 #[doc(hidden)]
+pub mod trace_context;
+#[doc(hidden)]
 pub mod units;

@@ -53,6 +53,9 @@ impl IntoResponse for Problem {
         if error.is_damage() {
             body["damaged"] = true.into();
         }
+        if let Some(index) = error.index() {
+            body["index"] = index.into();
+        }
         let mut response = (status, json(&body)).into_response();
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));

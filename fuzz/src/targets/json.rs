@@ -87,6 +87,8 @@ struct Item {
     event_type: Option<String>,
     idempotency_key: Option<String>,
     traceparent: Option<String>,
+    tracestate: Option<String>,
+    baggage: Option<String>,
     #[serde(default, deserialize_with = "in_order")]
     headers: Vec<(String, String)>,
 }
@@ -96,6 +98,7 @@ impl Item {
         let mut message = Message::raw_json(&self.payload);
         (message.key, message.event_type) = (self.key, self.event_type);
         (message.idempotency_key, message.traceparent) = (self.idempotency_key, self.traceparent);
+        (message.tracestate, message.baggage) = (self.tracestate, self.baggage);
         message.headers = self.headers;
         message
     }

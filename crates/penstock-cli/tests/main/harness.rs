@@ -46,6 +46,7 @@ pub fn isolated(program: impl AsRef<OsStr>, folder: &Path) -> Command {
             command.env_remove(name);
         }
     }
+    command.env_remove("TRACEPARENT").env_remove("TRACESTATE").env_remove("BAGGAGE");
     command.current_dir(folder);
     command
 }

@@ -13,6 +13,7 @@ mod apply;
 mod apply_drift;
 mod apply_prune;
 mod backup;
+mod batch_errors;
 mod bench;
 mod change_warnings;
 mod check;
@@ -61,6 +62,7 @@ mod tls;
 #[cfg(target_os = "linux")]
 mod torture;
 mod trace;
+mod trace_context;
 mod usage;
 mod webhook_requests;
 mod webhook_settings;

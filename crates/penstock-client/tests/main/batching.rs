@@ -35,6 +35,7 @@ async fn a_refusal_midway_says_how_far_it_got_and_sends_no_more() {
         (10_000, Some(10_007), 0)
     );
     assert_eq!((partly.error.detail(), mock.seen().len()), ("not a string", 2));
+    assert_eq!(partly.error.index(), Some(10_007));
 }
 
 #[tokio::test]

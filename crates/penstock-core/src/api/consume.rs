@@ -146,8 +146,10 @@ impl Settle {
     pub fn validate(&self) -> Result<()> {
         check_term("extend_by", self.extend_by)?;
         self.validate_results()?;
-        self.nack.iter().filter_map(|nack| nack.delay).try_for_each(|delay| {
+        self.nack.iter().enumerate().try_for_each(|(index, nack)| {
+            let delay = nack.delay.unwrap_or_default();
             limits::check_duration("a nack's delay", delay, Duration::ZERO, limits::DURATION)
+                .map_err(|error| error.at_entry("nack", index))
         })
     }
 
@@ -163,7 +165,11 @@ impl Settle {
                 Err(Error::invalid("only a receipt that is in ack can have a result"))
             };
             checked.map_err(|error| {
-                Error::invalid(format!("results[{}]: {error}", limits::quote(receipt)))
+                let error = Error::invalid(format!("results[{}]: {error}", limits::quote(receipt)));
+                match self.ack.iter().position(|acked| acked == receipt) {
+                    Some(index) => error.at_entry("ack", index),
+                    None => error,
+                }
             })
         })
     }

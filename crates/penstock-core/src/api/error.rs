@@ -14,6 +14,7 @@ pub struct Error {
     /// The detail without the names in it that the caller did not give.
     redacted: Option<Box<str>>,
     is_damage: bool,
+    index: Option<usize>,
 }
 
 /// What kind of thing went wrong. Its JSON is the `code` of an HTTP error.
@@ -52,7 +53,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, detail: impl Into<String>) -> Self {
-        Self { kind, detail: detail.into(), redacted: None, is_damage: false }
+        Self { kind, detail: detail.into(), redacted: None, is_damage: false, index: None }
     }
 
     /// What kind of thing went wrong.
@@ -74,6 +75,13 @@ impl Error {
     /// kind is [`ErrorKind::Unavailable`], and waiting will not mend the data.
     pub fn is_damage(&self) -> bool {
         self.is_damage
+    }
+
+    /// If one entry is why a batch was refused, its place from 0 in the list that the caller gave:
+    /// the messages of a publish, or the list of a [`Settle`](super::Settle) that the detail begins
+    /// with.
+    pub fn index(&self) -> Option<usize> {
+        self.index
     }
 }
 
@@ -109,6 +117,17 @@ impl Error {
     pub fn at(self, place: impl std::fmt::Display) -> Self {
         let redacted = self.redacted.map(|detail| format!("{place}: {detail}").into());
         Self { detail: format!("{place}: {}", self.detail), redacted, ..self }
+    }
+
+    /// Blames one entry of the caller's list.
+    #[must_use]
+    pub fn at_entry(self, list: &str, index: usize) -> Self {
+        self.at(format_args!("{list}[{index}]")).with_index(Some(index))
+    }
+
+    #[must_use]
+    pub fn with_index(self, index: Option<usize>) -> Self {
+        Self { index, ..self }
     }
 
     /// Adds the detail to give a caller who may not see the names in this one.

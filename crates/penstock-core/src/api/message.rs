@@ -38,6 +38,11 @@ pub struct Message {
     pub idempotency_key: Option<String>,
     /// A W3C trace context to carry to its deliveries. A malformed one is ignored.
     pub traceparent: Option<String>,
+    /// The W3C `tracestate` that goes with `traceparent`, and is ignored without it. Whole entries
+    /// are kept, up to 8 KiB.
+    pub tracestate: Option<String>,
+    /// W3C `baggage` to carry to its deliveries. Whole entries are kept, up to 8 KiB.
+    pub baggage: Option<String>,
 }
 
 impl Message {
@@ -54,6 +59,8 @@ impl Message {
             deliver_at: None,
             idempotency_key: None,
             traceparent: None,
+            tracestate: None,
+            baggage: None,
         }
     }
 
@@ -92,6 +99,8 @@ impl Message {
         deliver_at: Timestamp => Some,
         idempotency_key: impl Into<String> => Some,
         traceparent: impl Into<String> => Some,
+        tracestate: impl Into<String> => Some,
+        baggage: impl Into<String> => Some,
     );
 
     /// Adds a header.
@@ -236,6 +245,8 @@ impl Message {
             ("event_type", self.event_type.as_deref()),
             ("idempotency_key", self.idempotency_key.as_deref()),
             ("traceparent", self.traceparent.as_deref()),
+            ("tracestate", self.tracestate.as_deref()),
+            ("baggage", self.baggage.as_deref()),
             ("ttl", ttl.as_deref()),
             ("delay", delay.as_deref()),
             ("deliver_at", deliver_at.as_deref()),

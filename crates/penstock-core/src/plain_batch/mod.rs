@@ -36,7 +36,8 @@ pub fn read(body: &Bytes) -> Option<Vec<Message>> {
 
 fn message(scanner: &mut Scanner, body: &Bytes) -> Option<Message> {
     let (mut payload, mut headers) = (None, None);
-    let [mut key, mut event_type, mut idempotency_key, mut traceparent] = [None; 4];
+    let [mut key, mut event_type, mut idempotency_key] = [None; 3];
+    let [mut traceparent, mut tracestate, mut baggage] = [None; 3];
     scanner.expect(b'{')?;
     loop {
         let is_repeat = match scanner.plain_name()? {
@@ -45,6 +46,8 @@ fn message(scanner: &mut Scanner, body: &Bytes) -> Option<Message> {
             "event_type" => event_type.replace(scanner.plain_text()?).is_some(),
             "idempotency_key" => idempotency_key.replace(scanner.plain_text()?).is_some(),
             "traceparent" => traceparent.replace(scanner.plain_text()?).is_some(),
+            "tracestate" => tracestate.replace(scanner.plain_text()?).is_some(),
+            "baggage" => baggage.replace(scanner.plain_text()?).is_some(),
             "headers" => headers.replace(read_headers(scanner)?).is_some(),
             _ => return None,
         };
@@ -60,6 +63,8 @@ fn message(scanner: &mut Scanner, body: &Bytes) -> Option<Message> {
     message.event_type = event_type.map(str::to_owned);
     message.idempotency_key = idempotency_key.map(str::to_owned);
     message.traceparent = traceparent.map(str::to_owned);
+    message.tracestate = tracestate.map(str::to_owned);
+    message.baggage = baggage.map(str::to_owned);
     message.headers = headers.unwrap_or_default();
     Some(message)
 }

@@ -16,6 +16,7 @@ fn it_reads_what_the_client_writes() {
     let payload = serde_json::json!({"a": [1, -2.5e30, null, {}], "note": "Zoë said \"no\"\n"});
     let bare = Message::json(&payload).unwrap();
     let full = bare.clone().key("ключ").event_type("e").idempotency_key("i").traceparent("t");
+    let full = full.tracestate("s=1").baggage("b=2");
     let messages = vec![bare, full.header("b", "1").header("a", "")];
     let mut items = Vec::new();
     for message in &messages {

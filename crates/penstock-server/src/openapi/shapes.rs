@@ -48,6 +48,9 @@ pub(crate) struct Problem {
     /// It is there, and true, if the cause is stored data that cannot be read.
     #[schemars(skip_serializing_if = "Option::is_none")]
     damaged: Option<bool>,
+    /// If one entry is why a batch was refused, its place from 0 in the list that `detail` begins with.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    index: Option<u32>,
 }
 
 /// A stored message. It has either `payload` or `payload_base64`.
@@ -78,6 +81,12 @@ pub(crate) struct Message {
     /// The `traceparent` that it was published with.
     #[schemars(skip_serializing_if = "Option::is_none")]
     traceparent: Option<String>,
+    /// The `tracestate` that came with its `traceparent`.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    tracestate: Option<String>,
+    /// The W3C `baggage` that it was published with.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    baggage: Option<String>,
 }
 
 /// A message on lease.
@@ -157,6 +166,10 @@ struct BatchMessage {
     idempotency_key: Option<Label>,
     /// A W3C trace context. A malformed one is ignored.
     traceparent: Option<String>,
+    /// The W3C `tracestate` that goes with `traceparent`. Whole entries are kept, up to 8 KiB.
+    tracestate: Option<String>,
+    /// W3C baggage. Whole entries are kept, up to 8 KiB.
+    baggage: Option<String>,
 }
 
 /// The confirmations of a batch.

@@ -9,6 +9,7 @@ use penstock_core::payload::media_type;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_path_to_error::Segment;
 
 /// What curl sends with `-d` unless it is told otherwise.
 const FORM_TYPE: &str = "application/x-www-form-urlencoded";
@@ -38,8 +39,21 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     serde_json::from_str(text).map_err(|error| {
         let traced =
             serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
-        traced.err().map_or_else(|| shorten(&error), |error| shorten(&error))
+        match traced {
+            Err(error) => shorten(&error).with_index(entry_to_blame(&error)),
+            Ok(_) => shorten(&error),
+        }
     })
+}
+
+/// The entry of a batch in which an error lies. A body that was cut short is no entry's fault.
+fn entry_to_blame(error: &serde_path_to_error::Error<serde_json::Error>) -> Option<usize> {
+    const BATCHES: [&str; 5] = ["messages", "ack", "nack", "extend", "release"];
+    let mut path = error.path().iter();
+    let (Segment::Map { key }, Segment::Seq { index }) = (path.next()?, path.next()?) else {
+        return None;
+    };
+    (BATCHES.contains(&key.as_str()) && !error.inner().is_eof()).then_some(*index)
 }
 
 /// Reads a type that tolerates unknown fields, as its clients need, and refuses them here.

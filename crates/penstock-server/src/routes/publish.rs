@@ -61,12 +61,20 @@ pub(super) fn with_metadata(
     query.finish()?;
     message.idempotency_key = header("idempotency-key")?.map(str::to_owned);
     message.traceparent = header("traceparent").ok().flatten().map(str::to_owned);
+    message.tracestate = joined(headers, "tracestate");
+    message.baggage = joined(headers, "baggage");
     for (name, value) in headers {
         if let Some(own_name) = name.as_str().strip_prefix(HEADER_PREFIX) {
             message = message.header(own_name, header_text(name.as_str(), value)?);
         }
     }
     Ok(message)
+}
+
+/// A list, which may be spread over several lines of a header.
+fn joined(headers: &HeaderMap, name: &'static str) -> Option<String> {
+    let lines = headers.get_all(name).into_iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
+    lines.reduce(|list, line| list + "," + line).map(Cow::into_owned)
 }
 
 pub(super) async fn batch(
@@ -104,8 +112,7 @@ fn read_batch(body: Bytes) -> Result<Vec<Message>> {
     }
     let mut messages = Vec::with_capacity(items.len());
     for (index, item) in items.into_iter().enumerate() {
-        messages
-            .push(item.into_message(&body).map_err(|it| it.at(format_args!("messages[{index}]")))?);
+        messages.push(item.into_message(&body).map_err(|it| it.at_entry("messages", index))?);
     }
     Ok(messages)
 }
@@ -174,6 +181,8 @@ struct Item<'a> {
     deliver_at: Option<Timestamp>,
     idempotency_key: Option<String>,
     traceparent: Option<String>,
+    tracestate: Option<String>,
+    baggage: Option<String>,
 }
 
 /// `null` is a payload like any other.
@@ -209,6 +218,8 @@ impl Item<'_> {
         message.deliver_at = self.deliver_at;
         message.idempotency_key = self.idempotency_key;
         message.traceparent = self.traceparent;
+        message.tracestate = self.tracestate;
+        message.baggage = self.baggage;
         message.headers = self.headers.map(|headers| headers.0).unwrap_or_default();
         Ok(message)
     }

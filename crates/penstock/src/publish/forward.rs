@@ -79,7 +79,11 @@ impl Publisher {
             return Err(error.clone());
         }
         match errors.into_iter().next() {
-            Some(error) if by_partition.is_empty() => Err(error),
+            Some(error) if by_partition.is_empty() => {
+                // An owner that refused a message under new settings does not know its index.
+                request.recheck(&topic.config())?;
+                Err(error)
+            }
             Some(error) => Err(Error::unavailable(format!("only part was stored: {error}"))),
             None => {
                 let next_of = |partition| by_partition.get_mut(&partition)?.pop_front();

@@ -45,8 +45,9 @@ impl PreparedMessage {
 pub(super) fn most_body_bytes(message: &Message) -> usize {
     let text = |text: &Option<String>| text.as_ref().map_or(0, |text| text.len() + 2);
     let headers = message.headers.iter().map(|(name, value)| name.len() + value.len() + 6);
-    let labels = text(&message.key) + text(&message.event_type) + text(&message.traceparent);
-    6 + message.payload().len() + message.content_type().len() + labels + headers.sum::<usize>()
+    let context = text(&message.traceparent) + text(&message.tracestate) + text(&message.baggage);
+    let labels = text(&message.key) + text(&message.event_type) + context;
+    10 + message.payload().len() + message.content_type().len() + labels + headers.sum::<usize>()
 }
 
 impl Prepared {

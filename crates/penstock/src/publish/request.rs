@@ -1,6 +1,6 @@
 //! A publish that has passed its checks, on its way to the log.
 
-use penstock_core::api::Message;
+use penstock_core::api::{self, Message};
 use penstock_core::delivery::Revision;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,10 @@ pub(crate) enum Shape {
 
 impl Shape {
     pub(super) fn locate(self, index: usize, error: Error) -> Error {
-        if self == Self::Batch { error.at(format_args!("messages[{index}]")) } else { error }
+        match self {
+            Self::Single => error,
+            Self::Batch => api::Error::from(error).at_entry("messages", index).into(),
+        }
     }
 }
 

@@ -150,11 +150,16 @@ impl Command {
             let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             set(&format!("HEADER_{}", name.to_ascii_uppercase()), value);
         }
-        if let Some(traceparent) = &message.traceparent {
-            // The name that OpenTelemetry's SDKs read.
-            command.env("TRACEPARENT", traceparent);
-        } else {
-            command.env_remove("TRACEPARENT");
+        // These are the names that OpenTelemetry's SDKs read.
+        for (name, value) in [
+            ("TRACEPARENT", &message.traceparent),
+            ("TRACESTATE", &message.tracestate),
+            ("BAGGAGE", &message.baggage),
+        ] {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
         }
         Ok(command)
     }

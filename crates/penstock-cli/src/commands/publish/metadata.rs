@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use penstock_client::{Message, Timestamp};
 use penstock_core::limits;
+use penstock_core::trace_context::{LIST_BYTES, entries_within, is_traceparent};
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Outcome};
@@ -46,6 +47,41 @@ pub struct Metadata {
     /// Take each message's idempotency key from this field
     #[arg(long, value_name = "PATH", conflicts_with = "idempotency_key")]
     idempotency_key_field: Option<FieldPath>,
+    #[arg(skip = TraceContext::of_environment())]
+    context: TraceContext,
+}
+
+/// The trace that this command runs in, under the names that OpenTelemetry gives its variables.
+struct TraceContext {
+    traceparent: Option<String>,
+    tracestate: Option<String>,
+    baggage: Option<String>,
+}
+
+impl TraceContext {
+    fn of_environment() -> Self {
+        let variable = |name| Some(std::env::var(name).ok()?.trim().to_owned());
+        let list = |name| Some(entries_within(&variable(name)?, LIST_BYTES)?.into_owned());
+        Self {
+            traceparent: variable("TRACEPARENT").filter(|text| is_traceparent(text)),
+            tracestate: list("TRACESTATE"),
+            baggage: list("BAGGAGE"),
+        }
+    }
+
+    /// A message that is in a trace already stays as it is.
+    fn add_to(&self, message: &mut Message) {
+        if message.traceparent.is_some() {
+            return;
+        }
+        if self.traceparent.is_some() {
+            message.traceparent.clone_from(&self.traceparent);
+            message.tracestate.clone_from(&self.tracestate);
+        }
+        if message.baggage.is_none() {
+            message.baggage.clone_from(&self.baggage);
+        }
+    }
 }
 
 /// Other commands read `2h` as two hours ago, which here would deliver at once.
@@ -99,6 +135,7 @@ impl Metadata {
             |name: &str| self.headers.iter().any(|it| it.0.eq_ignore_ascii_case(name));
         message.headers.retain(|(name, _)| !is_replaced(name));
         message.headers.extend_from_slice(&self.headers);
+        self.context.add_to(&mut message);
         message.ttl = self.ttl.or(message.ttl);
         if self.delay.is_some() || self.deliver_at.is_some() {
             message.delay = self.delay;

@@ -78,7 +78,8 @@ impl Queue {
 
 fn size_of_message(message: &Message) -> usize {
     let labels = [&message.key, &message.event_type, &message.idempotency_key];
-    let labels = labels.into_iter().flatten().map(String::len);
+    let context = [&message.traceparent, &message.tracestate, &message.baggage];
+    let labels = labels.into_iter().chain(context).flatten().map(String::len);
     let headers = message.headers.iter().map(|(name, value)| name.len() + value.len());
     message.payload().len() + labels.chain(headers).sum::<usize>()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use penstock_client::{Message, Timestamp};
 use penstock_core::limits::{self, quote};
+use penstock_core::trace_context::LIST_BYTES;
 use penstock_core::units::parse_duration;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -23,7 +24,8 @@ const ASSIGNED: [&str; 7] =
 /// How long the text of a message can be, with a payload of this size in base64 and every character
 /// of its headers and labels escaped.
 pub fn most_bytes(payload_bytes: usize) -> usize {
-    payload_bytes.div_ceil(3) * 4 + 6 * (limits::HEADER_BYTES + 8 * limits::LABEL_BYTES)
+    payload_bytes.div_ceil(3) * 4
+        + 6 * (limits::HEADER_BYTES + 8 * limits::LABEL_BYTES + 2 * LIST_BYTES)
 }
 
 pub fn read(json: &RawValue) -> Outcome<Message> {
@@ -35,6 +37,8 @@ pub fn read(json: &RawValue) -> Outcome<Message> {
     message.event_type = fields.take("event_type")?;
     message.headers = fields.take_headers()?;
     message.traceparent = fields.take("traceparent")?;
+    message.tracestate = fields.take("tracestate")?;
+    message.baggage = fields.take("baggage")?;
     message.idempotency_key = fields.take("idempotency_key")?;
     message.ttl = fields.take_duration("ttl")?;
     message.delay = fields.take_duration("delay")?;

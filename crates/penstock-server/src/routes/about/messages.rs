@@ -25,6 +25,8 @@ pub fn publish() -> About {
         .query::<Time>("deliver_at", "`delay` as a time, in its place. A past time means now.")
         .header::<Label>("Idempotency-Key", "A repeat, with the same key, stores nothing.")
         .header::<String>("traceparent", "A W3C trace context. A malformed one is ignored.")
+        .header::<String>("tracestate", "The W3C `tracestate` that goes with `traceparent`.")
+        .header::<String>("baggage", "W3C baggage. Whole entries are kept, up to 8 KiB.")
         .takes::<Value>()
         .takes_as::<Binary>("application/octet-stream")
         .takes_as::<CloudEvent>(STRUCTURED_TYPE)

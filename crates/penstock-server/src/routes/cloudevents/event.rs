@@ -60,8 +60,13 @@ impl Event {
         message.delay = request.delay;
         message.deliver_at = request.deliver_at;
         message.idempotency_key = Some(self.identity());
-        let traceparent = self.get("traceparent").or(request.traceparent.as_deref());
-        message.traceparent = traceparent.map(str::to_owned);
+        let own = |name| self.get(name).map(str::to_owned);
+        // A state belongs to its parent, so both are the event's or both the request's.
+        (message.traceparent, message.tracestate) = match own("traceparent") {
+            Some(traceparent) => (Some(traceparent), own("tracestate")),
+            None => (request.traceparent.clone(), request.tracestate.clone()),
+        };
+        message.baggage = own("baggage").or_else(|| request.baggage.clone());
         message.headers.clone_from(&request.headers);
         for (name, value) in self.attributes {
             match name.as_str() {

@@ -78,7 +78,8 @@ pub(super) async fn publish(
 /// A batch's size once each of its events has a copy of the request's own metadata.
 fn size_with_copies(body: &[u8], request: &Message) -> Result<usize> {
     request.validate(0)?;
-    let labels = [&request.key, &request.event_type, &request.traceparent].into_iter().flatten();
+    let context = [&request.traceparent, &request.tracestate, &request.baggage];
+    let labels = [&request.key, &request.event_type].into_iter().chain(context).flatten();
     let headers = request.headers.iter().flat_map(|(name, value)| [name, value]);
     let each: usize = labels.chain(headers).map(String::len).sum();
     let events = if each > 0 { structured::split_batch(body)?.len() } else { 0 };

@@ -38,7 +38,7 @@ pub(super) fn read_batch(body: &Bytes, request: &Message) -> Result<Vec<Message>
             Err(Error::invalid("a CloudEvent must be a JSON object"))
         };
         let message = members.and_then(|it| event(it, body)?.into_message(request));
-        message.map_err(|error| error.at(format_args!("messages[{index}]")))
+        message.map_err(|error| error.at_entry("messages", index))
     };
     split_batch(body)?.into_iter().enumerate().map(message).collect()
 }

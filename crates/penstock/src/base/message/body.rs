@@ -1,9 +1,14 @@
 //! One message's stored form: a byte of flags, the fields that they name, and the payload.
+//!
+//! `tracestate` and `baggage` are at the end of the headers' field, behind a name that is not UTF-8.
+//! A node of the first release, which may own a partition during an upgrade, stops reading headers
+//! there. A field of their own would be the start of the payload to it.
 
 use penstock_core::api::Message;
 use penstock_core::payload::JSON_TYPE;
+use penstock_core::trace_context::{LIST_BYTES, entries_within, is_traceparent};
 
-use super::wire::{Reader, put_text, put_varint};
+use super::wire::{Reader, put_counted, put_text, put_varint};
 
 const JSON: u8 = 1;
 const KEY: u8 = 1 << 1;
@@ -13,6 +18,7 @@ const TRACEPARENT: u8 = 1 << 4;
 const HEADERS: u8 = 1 << 5;
 /// Not a message, but the place of one that was lost.
 pub(super) const PLACEHOLDER: u8 = 1 << 7;
+const END_OF_HEADERS: &[u8] = &[0xff];
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Body<'a> {
@@ -28,28 +34,33 @@ pub(crate) struct Body<'a> {
 
 impl<'a> Body<'a> {
     pub fn write(message: &Message, out: &mut Vec<u8>) {
+        let traceparent = message.traceparent.as_deref().filter(|text| is_traceparent(text));
         let flags_at = out.len();
         out.push(if message.is_json() { JSON } else { 0 });
         for (flag, text) in [
             (KEY, message.key.as_deref()),
             (EVENT_TYPE, message.event_type.as_deref()),
             (CONTENT_TYPE, Some(message.content_type()).filter(|text| *text != JSON_TYPE)),
-            (TRACEPARENT, message.traceparent.as_deref().filter(|text| is_traceparent(text))),
+            (TRACEPARENT, traceparent),
         ] {
             if let Some(text) = text {
                 out[flags_at] |= flag;
                 put_text(out, text);
             }
         }
-        if !message.headers.is_empty() {
+        let lists = [traceparent.and(message.tracestate.as_deref()), message.baggage.as_deref()];
+        let lists = lists.map(|list| entries_within(list?, LIST_BYTES));
+        let has_lists = lists.iter().any(Option::is_some);
+        if has_lists || !message.headers.is_empty() {
             out[flags_at] |= HEADERS;
-            let texts = || message.headers.iter().flat_map(|(name, value)| [name, value]);
+            let [state, baggage] = lists.each_ref().map(|it| it.as_deref().unwrap_or_default());
+            let end = has_lists.then_some([END_OF_HEADERS, state.as_bytes(), baggage.as_bytes()]);
+            let texts = message.headers.iter().flat_map(|(name, value)| [name, value]);
+            let parts = texts.map(String::as_bytes).chain(end.into_iter().flatten());
             let varint_len = |value: usize| value.max(1).ilog2() as usize / 7 + 1;
-            put_varint(
-                out,
-                texts().map(|text| varint_len(text.len()) + text.len()).sum::<usize>() as u64,
-            );
-            texts().for_each(|text| put_text(out, text));
+            let length: usize = parts.clone().map(|part| varint_len(part.len()) + part.len()).sum();
+            put_varint(out, length as u64);
+            parts.for_each(|part| put_counted(out, part));
         }
         out.extend_from_slice(message.payload());
     }
@@ -76,15 +87,11 @@ impl<'a> Body<'a> {
         let mut reader = Reader(self.headers);
         std::iter::from_fn(move || Some((reader.text()?, reader.text()?)))
     }
-}
 
-/// W3C Trace Context says to start a new trace, and not to fail, when the header is malformed.
-fn is_traceparent(text: &str) -> bool {
-    let is_hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    let is_set = |field: &str| field.bytes().any(|byte| byte != b'0');
-    let mut fields = text.split('-');
-    let fields =
-        [2, 32, 16, 2].map(|width| fields.next().filter(|it| it.len() == width && is_hex(it)));
-    matches!(fields, [Some(version), Some(trace), Some(parent), Some(_)]
-        if text.len() == 55 && version != "ff" && is_set(trace) && is_set(parent))
+    /// Its `tracestate` and its `baggage`.
+    pub fn trace_lists(&self) -> [Option<&'a str>; 2] {
+        let mut reader = Reader(self.headers);
+        while reader.counted().is_some_and(|part| part != END_OF_HEADERS) {}
+        [reader.text(), reader.text()].map(|list| list.filter(|it| !it.is_empty()))
+    }
 }

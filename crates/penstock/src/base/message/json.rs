@@ -78,6 +78,13 @@ impl StoredMessage {
             put_plain(out, r#"","traceparent":""#, traceparent.as_bytes());
         }
         out.push(b'"');
+        let [tracestate, baggage] = body.trace_lists();
+        if let Some(tracestate) = tracestate {
+            put_value(out, r#","tracestate":"#, &tracestate);
+        }
+        if let Some(baggage) = baggage {
+            put_value(out, r#","baggage":"#, &baggage);
+        }
     }
 }
 

@@ -117,6 +117,18 @@ impl StoredMessage {
         self.body().traceparent
     }
 
+    /// The W3C `tracestate` that came with its `traceparent`.
+    pub fn tracestate(&self) -> Option<&str> {
+        let [tracestate, _] = self.body().trace_lists();
+        tracestate
+    }
+
+    /// The W3C `baggage` that it was published with.
+    pub fn baggage(&self) -> Option<&str> {
+        let [_, baggage] = self.body().trace_lists();
+        baggage
+    }
+
     pub(super) fn trace_id_digits(&self, body: &Body) -> [u8; 32] {
         let given = body.traceparent.and_then(|text| text.as_bytes().get(3..35)?.try_into().ok());
         given.unwrap_or_else(|| {

@@ -203,6 +203,8 @@ pub(super) fn with_labels(mut message: Message, stored: &StoredMessage) -> Messa
     message.key = stored.key().map(str::to_owned);
     message.event_type = stored.event_type().map(str::to_owned);
     message.traceparent = stored.body().traceparent.map(str::to_owned);
+    message.tracestate = stored.tracestate().map(str::to_owned);
+    message.baggage = stored.baggage().map(str::to_owned);
     message.headers = stored.headers().map(|(name, value)| (name.into(), value.into())).collect();
     message
 }

@@ -27,11 +27,21 @@ pub(super) fn write(message: &StoredMessage) -> Vec<u8> {
     ];
     let time = message.published_at_text();
     let fallbacks = [("id", &*id), ("source", &source), ("type", UNTYPED), ("time", time)];
+    let [tracestate, baggage] = body.trace_lists();
+    // A state belongs to its own parent, and not to another that the event names.
+    let has_other_parent =
+        given.iter().any(|(name, value)| name == "traceparent" && Some(*value) != body.traceparent);
+    let context = [
+        ("traceparent", body.traceparent),
+        ("tracestate", tracestate.filter(|_| !has_other_parent)),
+        ("baggage", baggage),
+    ];
 
     let mut attributes = Vec::<(&str, &str)>::new();
     let own = own.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let context = context.into_iter().filter_map(|(name, value)| Some((name, value?)));
     let given = given.iter().map(|(name, value)| (name.as_str(), *value));
-    for (name, value) in own.chain(given).chain(fallbacks) {
+    for (name, value) in own.chain(given).chain(fallbacks).chain(context) {
         if attributes.iter().all(|(earlier, _)| *earlier != name) {
             attributes.push((name, value));
         }

@@ -6,6 +6,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use penstock_core::api::WebhookFormat;
 use penstock_core::payload::JSON_TYPE;
+use penstock_core::trace_context::entries_within;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use ring::digest;
 
@@ -20,6 +21,8 @@ const SEQUENCE: HeaderName = HeaderName::from_static("penstock-sequence");
 const ATTEMPT: HeaderName = HeaderName::from_static("penstock-attempt");
 const REPLAY: HeaderName = HeaderName::from_static("penstock-replay");
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+/// Each with the most bytes that are sent of it: many servers answer 431 to a head over 8 KiB.
+const TRACE_LISTS: [(&str, usize); 2] = [("tracestate", 512), ("baggage", 4 << 10)];
 
 /// Besides what is not ASCII. `+` is here because many decoders would read it as a space.
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%').add(b'+');
@@ -96,7 +99,17 @@ fn single(delivery: &Delivery, headers: &mut HeaderMap) -> String {
         headers.insert(REPLAY, HeaderValue::from_static("true"));
     }
     headers.insert(TRACEPARENT, plain(traceparent(delivery)));
+    add_trace_lists(delivery, headers);
     delivery.webhook_id()
+}
+
+/// A header of the same name in the webhook's settings stays as it is.
+fn add_trace_lists(message: &StoredMessage, headers: &mut HeaderMap) {
+    for ((name, most_bytes), list) in TRACE_LISTS.into_iter().zip(message.body().trace_lists()) {
+        if let Some(entries) = list.and_then(|list| entries_within(list, most_bytes)) {
+            headers.entry(name).or_insert_with(|| plain(entries.into_owned()));
+        }
+    }
 }
 
 fn add_metadata(message: &StoredMessage, headers: &mut HeaderMap) {
