@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+
 from bus import Bus
 from programs import COMMANDS, Programs
 from proxy import Proxy

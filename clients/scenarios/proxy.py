@@ -1,6 +1,7 @@
 """A reverse proxy that misbehaves as a test tells it to."""
 
 import http.client
+import json
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -22,10 +23,14 @@ class Request:
         return b'"ack":["' in self.body.replace(b" ", b"")
 
 
-Fault = int | Literal["stall", "lose the reply", "disk full"] | None
+Fault = int | Literal["stall", "lose the reply", "disk full", "damaged"] | None
 """A number is a status with a page of the proxy's own, which repeats the request's headers."""
 
-_DISK_FULL = b'{"status": 507, "code": "disk_full", "detail": "the disk has no room"}'
+# The bus's own errors that are hard to bring about.
+_PROBLEMS: dict[str, tuple[int, dict[str, object]]] = {
+    "disk full": (507, {"code": "disk_full", "detail": "the disk has no room"}),
+    "damaged": (503, {"code": "unavailable", "detail": "a log is damaged", "damaged": True}),
+}
 
 
 class Proxy(ThreadingHTTPServer):
@@ -70,8 +75,10 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(*self._forward(request))
         elif isinstance(fault, int):
             self._reply(fault, "text/html", f"<h1>{fault}</h1>{self.headers}".encode())
-        elif fault == "disk full":
-            self._reply(507, "application/problem+json", _DISK_FULL)
+        elif fault in _PROBLEMS:
+            status, problem = _PROBLEMS[fault]
+            body = json.dumps({"status": status, **problem}).encode()
+            self._reply(status, "application/problem+json", body)
         elif fault == "stall":
             self.server.closed.wait()
             self.close_connection = True

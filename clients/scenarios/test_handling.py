@@ -5,10 +5,15 @@ import time
 from pathlib import Path
 
 import pytest
+
 from bus import Bus
 from programs import Programs
 
-TRACE = {"traceparent": "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"}
+TRACE = {
+    "traceparent": "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01",
+    "tracestate": "vendor=7",
+    "baggage": "tenant=acme",
+}
 
 
 def test_a_handler_gets_exact_bytes_results_and_trace_context(bus: Bus, programs: Programs) -> None:

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+
 from bus import Bus, certificate
 from programs import Programs
 from proxy import Fault, Proxy, Request
@@ -125,6 +126,12 @@ def test_an_error_that_cannot_pass_ends_the_worker(bus: Bus, programs: Programs)
     assert (unknown.wait(), revoked.wait()) == (1, 1)
     assert "nowhere" in unknown.seen("error")[0]["message"]
     assert "token" in revoked.seen("error")[0]["message"]
+
+
+def test_damage_is_not_retried_in_silence(proxy: Proxy, programs: Programs) -> None:
+    proxy.rule = lambda _: "damaged"
+    worker = programs.worker(url=proxy.url)
+    eventually(lambda: "a log is damaged" in worker.stderr + str(worker.events), "the cause")
 
 
 def test_certificates_are_checked(programs: Programs, tmp_path: Path) -> None:

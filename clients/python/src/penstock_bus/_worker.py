@@ -6,12 +6,13 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from functools import partial
 from queue import SimpleQueue
 
 from . import _tracing
 from ._delivery import Delivery
 from ._engine import Engine
-from ._lease import Lease, raised, returned
+from ._lease import RELEASE, Lease, raised, returned
 from ._signals import stopping_on_signals
 
 
@@ -119,7 +120,13 @@ class AsyncWorker:
     def _start(self, lease: Lease) -> None:
         task = asyncio.create_task(self._handle(lease))
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(partial(self._forget, lease))
+
+    def _forget(self, lease: Lease, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        # Only a task that never began ends so, as when `asyncio.run` winds up.
+        if task.cancelled():
+            self._engine.finish(lease, RELEASE)
 
     async def _handle(self, lease: Lease) -> None:
         if not self._engine.may_begin(lease):
@@ -128,7 +135,7 @@ class AsyncWorker:
             with _trace_of(lease.delivery):
                 value = self._handler(lease.delivery)
                 outcome = returned(lease, await value if inspect.isawaitable(value) else value)
-        except (Exception, asyncio.CancelledError) as error:
+        except BaseException as error:
             outcome = raised(lease, error)
         self._engine.finish(lease, outcome)
 
