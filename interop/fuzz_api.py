@@ -45,9 +45,12 @@ def populate(bus: servers.Bus) -> dict[str, Callable[[], str]]:
         # The fuzzer deletes what it finds.
         return lambda: flow(f"fresh{next(numbers)}")[kind]
 
-    named = dict.fromkeys(["topics", "subscriptions", "subscribers"], lambda: "orders")
+    named = dict.fromkeys(["topics", "subscriptions", "subscribers", "sources"], lambda: "orders")
     named["console"] = lambda: "main.js"
-    return named | {kind: fresh(kind) for kind in flow("orders")}
+    named |= {kind: fresh(kind) for kind in flow("orders")}
+    source = {"topic": "orders", "verify": "github", "secrets": ["secret"]}
+    bus.call("PUT", "/v1/sources/orders", json=source)
+    return named
 
 
 def objects(value: Any) -> Iterator[dict[str, Any]]:

@@ -12,6 +12,7 @@ BEYOND_SCHEMAS = [
     r"is not the next of a page",
     r"webhook\.url is required",
     r"is ordered, so a message needs a key",
+    r"no secret to keep|the number of secrets",
     # It is about the value that a text stands for, or its bytes.
     r"must be from \d+[a-z]+ to \d+[a-z]+, not",
     r"is over 100 years",
@@ -21,6 +22,7 @@ BEYOND_SCHEMAS = [
     r"\b(filter|body_pattern|topic pattern|schema)\b",
     r"webhook\.(ca_pem|pins)",
     r"secret must be whsec_",
+    r"one of secrets",
     # It relates several fields.
     r"(delay|deliver_at) cannot go with a key",
     r"delay or deliver_at, not both",

@@ -26,6 +26,9 @@ mod files {
     pub mod simulated;
 }
 
+#[path = "../../crates/penstock/src/ingest/signature.rs"]
+mod signature;
+
 #[path = "../../crates/penstock-server/src/request/content.rs"]
 mod request;
 

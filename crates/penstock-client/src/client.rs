@@ -92,7 +92,7 @@ impl Client {
         Self { retry_for: limit.min(limits::DURATION), ..self.clone() }
     }
 
-    /// A client on the same pool on which putting, patching or deleting a topic or a subscription is
+    /// A client on the same pool on which putting, patching or deleting a topic, subscription or source is
     /// refused with [`ErrorKind::PreconditionFailed`] unless it has this `etag` at that moment. There
     /// may be several with commas between, or `*` for any. Other calls take no notice of it.
     #[must_use]

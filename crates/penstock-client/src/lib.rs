@@ -42,6 +42,7 @@ mod received;
 mod replays;
 mod request;
 mod resend;
+mod sources;
 mod subscriptions;
 mod tokens;
 mod topics;

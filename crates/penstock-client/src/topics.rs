@@ -39,7 +39,8 @@ impl Client {
         self.call(Request::new(Method::GET, &["topics"])?.paged(paging)).await
     }
 
-    /// Deletes a topic and its messages. While any is unsettled, this needs `force`.
+    /// Deletes a topic and its messages. While any is unsettled, or a source feeds it, this
+    /// needs `force`.
     pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
         let request = self.conditional(Request::new(Method::DELETE, &["topics", name])?);
         self.remove(request.query("force", force.then_some(true))).await

@@ -15,6 +15,8 @@ pub mod causes;
 #[cfg(feature = "bus")]
 #[doc(hidden)]
 pub mod delivery;
+#[doc(hidden)]
+pub mod field;
 #[cfg(feature = "bus")]
 #[doc(hidden)]
 pub mod flow;

@@ -27,6 +27,10 @@ pub const PARTITIONS: u16 = 256;
 pub const TOPICS: usize = 100_000;
 /// Subscriptions on one bus.
 pub const SUBSCRIPTIONS: usize = 200_000;
+/// Sources on one bus.
+pub const SOURCES: usize = 10_000;
+/// The most secrets of a source. A request with a wrong signature is hashed once for each.
+pub const SOURCE_SECRETS: usize = 4;
 /// The most prerequisites of a subscription.
 pub const PREREQUISITES: usize = 100;
 /// The most entries in a subscription's `topics` or `event_types`.

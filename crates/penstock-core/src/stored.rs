@@ -51,6 +51,26 @@ pub struct TopicSettings {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(remote = "api::Provider", rename_all = "lowercase")]
+pub enum Provider {
+    GitHub,
+    Stripe,
+    Shopify,
+    Slack,
+    Standard,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "api::SourceSettings")]
+pub struct SourceSettings {
+    topic: String,
+    #[serde(with = "Provider")]
+    verify: api::Provider,
+    secrets: Vec<api::Secret>,
+    key_field: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
 #[serde(remote = "api::SubscriptionSettings")]
 pub struct SubscriptionSettings {
     topics: Vec<String>,

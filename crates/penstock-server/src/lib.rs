@@ -21,6 +21,7 @@ mod slow_client;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use penstock::{Bus, Gate, NodeGate};
 use tokio::net::TcpListener;
 
@@ -34,6 +35,7 @@ pub struct Server {
     admin_token: AdminToken,
     settings: listener::Settings,
     drain_delay: Duration,
+    ingest_listener: Option<TcpListener>,
 }
 
 impl Server {
@@ -45,7 +47,7 @@ impl Server {
             client_timeout: Duration::from_secs(30),
             drain_timeout: Duration::from_secs(10),
         };
-        Self { bus, admin_token, settings, drain_delay: Duration::ZERO }
+        Self { bus, admin_token, settings, drain_delay: Duration::ZERO, ingest_listener: None }
     }
 
     /// Speaks TLS 1.3, and nothing else.
@@ -86,13 +88,22 @@ impl Server {
         self
     }
 
+    /// Also serves `POST /in/{name}`, and nothing else, on this listener, so that the API need not be
+    /// public. It has the same TLS and timeouts, and as many connections again.
+    #[must_use]
+    pub fn ingest_listener(mut self, listener: TcpListener) -> Self {
+        self.ingest_listener = Some(listener);
+        self
+    }
+
     /// Serves until `shutdown` is ready. Then it hands any partitions over to other nodes, ends
     /// long polls and lets other requests finish. The bus is left open.
     pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-        let Self { bus, admin_token, settings, drain_delay } = self;
+        let Self { bus, admin_token, settings, drain_delay, ingest_listener } = self;
         let gate = Gate::new(&bus, move |token| admin_token.is(token));
         let mut router = routes::all().into_router(gate);
         nodes::add_to(&mut router, NodeGate::new(&bus), settings.client_timeout);
+        let ingest_router = routes::ingest().into_router(Gate::new(&bus, |_| false));
         let drain = async move {
             shutdown.await;
             bus.announce_stop();
@@ -101,7 +112,14 @@ impl Server {
             bus.hand_over().await;
             bus.drain();
         };
-        listener::serve(listener, router, settings, drain).await;
+        let drain = drain.shared();
+        let api = listener::serve(listener, router, settings.clone(), drain.clone());
+        match ingest_listener {
+            Some(ingest) => {
+                _ = tokio::join!(api, listener::serve(ingest, ingest_router, settings, drain))
+            }
+            None => api.await,
+        }
     }
 
     /// The method and path of every route, for tests that must cover them all.

@@ -43,7 +43,7 @@ const CLIENT_HELLO: u8 = 22;
 /// Says when to shut down, which waits until every one of these is dropped.
 type Closing = watch::Receiver<()>;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub certificate: Option<Arc<Certificate>>,
     pub max_connections: usize,

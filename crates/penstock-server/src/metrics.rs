@@ -88,6 +88,7 @@ impl Collector for Scrape {
         });
         family(out, "dead_letters", Gauge, "Dead letters", dead)?;
         replays(out, &readings.replays)?;
+        sources(out, readings)?;
 
         let ready = out.encode_descriptor("ready", "1 while the bus can store", None, Gauge);
         ready?.encode_gauge(&f64::from(self.is_ready))?;
@@ -152,6 +153,20 @@ fn replays(out: &mut DescriptorEncoder, replays: &[ReplayInfo]) -> fmt::Result {
     table(out, OF_RUNNING_REPLAY, &running, |it| {
         [("subscription", &it.request.subscription), ("replay", &it.id)]
     })
+}
+
+fn sources(out: &mut DescriptorEncoder, readings: &Readings) -> fmt::Result {
+    let help = "Requests to a source since the server started";
+    let mut family = out.encode_descriptor("source_requests", help, None, Counter)?;
+    for (source, requests) in &readings.sources {
+        for (outcome, count) in requests.by_outcome() {
+            let labels = [("source", source.as_str()), ("outcome", outcome)];
+            family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+        }
+    }
+    let help = "Requests to a name that no source has";
+    out.encode_descriptor("unknown_source_requests", help, None, Counter)?
+        .encode_counter::<NoLabelSet, _, u64>(&readings.unknown_source_requests, None)
 }
 
 fn sync_times(out: &mut DescriptorEncoder, times: SyncTimes) -> fmt::Result {

@@ -45,6 +45,8 @@ mod dead_letters;
 #[cfg(feature = "bus")]
 mod engine;
 #[cfg(feature = "bus")]
+mod ingest;
+#[cfg(feature = "bus")]
 mod layout;
 #[cfg(feature = "bus")]
 mod ops;

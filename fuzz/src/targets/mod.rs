@@ -7,6 +7,7 @@ mod input;
 mod json;
 mod patterns;
 mod recovery;
+mod signatures;
 
 use std::sync::LazyLock;
 
@@ -26,7 +27,7 @@ macro_rules! targets {
     };
 }
 
-pub const ALL: &[Target] = targets![cloudevents, filter, ids, input, json, patterns, recovery];
+pub const ALL: &[Target] = targets![cloudevents, filter, ids, input, json, patterns, recovery, signatures];
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> =

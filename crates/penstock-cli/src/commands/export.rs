@@ -16,7 +16,7 @@ const MOST_SUBSCRIPTIONS: usize = 20_000;
 const MOST_MIB: usize = 4;
 const MOST_OBJECTS: usize = 20_000;
 
-/// Write the present topics and subscriptions as a file for `apply`
+/// Write the present topics, subscriptions and sources as a file for `apply`
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   penstock export bus.toml
@@ -76,8 +76,8 @@ fn limit_exceeded(manifest: &Manifest) -> Option<String> {
         return Some(format!("{MOST_MIB} MiB of JSON"));
     }
     // The request itself is one more object.
-    (count_objects(&request["topics"]) >= MOST_OBJECTS)
-        .then(|| format!("{MOST_OBJECTS} JSON objects in topics and their schemas"))
+    (count_objects(&request["topics"]) + count_objects(&request["sources"]) >= MOST_OBJECTS)
+        .then(|| format!("{MOST_OBJECTS} JSON objects in topics, their schemas and sources"))
 }
 
 fn count_objects(value: &Value) -> usize {

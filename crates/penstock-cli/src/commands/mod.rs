@@ -17,6 +17,7 @@ mod publish;
 mod replay;
 mod restore;
 mod serve;
+mod source;
 mod sub;
 mod tail;
 mod token;
@@ -31,6 +32,7 @@ pub enum Command {
     Demo(demo::Args),
     Topic(topic::Args),
     Sub(Box<sub::Args>),
+    Source(source::Args),
     Apply(apply::Args),
     Export(export::Args),
     Publish(publish::Args),
@@ -58,6 +60,7 @@ impl Command {
             Self::Demo(args) => demo::run(args),
             Self::Topic(args) => topic::run(args),
             Self::Sub(args) => sub::run(*args),
+            Self::Source(args) => source::run(args),
             Self::Apply(args) => apply::run(args),
             Self::Export(args) => export::run(args),
             Self::Publish(args) => publish::run(args),

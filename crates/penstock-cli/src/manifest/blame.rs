@@ -6,7 +6,7 @@ use penstock_core::limits::quote;
 use serde_json::Value;
 
 use super::source::Keys;
-use super::{ManifestFile, SUBSCRIPTIONS, TOPICS};
+use super::{ManifestFile, SECTIONS};
 use crate::failure::Failure;
 
 impl ManifestFile {
@@ -30,8 +30,7 @@ impl ManifestFile {
 
     fn table_named<'a>(&self, detail: &'a str) -> Option<(Keys, &'a str)> {
         let (kind, rest) = detail.split_once(' ')?;
-        let section =
-            [TOPICS, SUBSCRIPTIONS].into_iter().find(|it| it.strip_suffix('s') == Some(kind))?;
+        let section = SECTIONS.into_iter().find(|it| it.strip_suffix('s') == Some(kind))?;
         let names = self.source.tree[section].as_object()?.keys();
         let causes = names.filter_map(|it| Some((it, rest.strip_prefix(it)?.strip_prefix(": ")?)));
         let (name, cause) = causes.max_by_key(|(name, _)| name.len())?;

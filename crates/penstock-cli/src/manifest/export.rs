@@ -4,20 +4,20 @@
 use penstock_client::Manifest;
 use serde_json::Value;
 
+use super::SECTIONS;
 use super::variables::escape;
-use super::{SUBSCRIPTIONS, TOPICS};
 use crate::failure::{Failure, Outcome};
 use crate::output::printable;
 
 const FIRST_LINE: &str = "# Written by `penstock export`.";
 const LAST_LINE: &str = "# End of the export.";
-const SECRETS: &str = r#"# Signing secrets are left out, and a header that is "[redacted]" keeps the value that the bus has.
+const SECRETS: &str = r#"# Signing secrets are left out, and whatever is "[redacted]" keeps the value that the bus has.
 # For another bus, give each as a variable, such as "${TOKEN}"."#;
 
 pub fn to_toml(manifest: &Manifest) -> String {
     let tree = manifest.to_brief_json();
     let mut text = format!("{FIRST_LINE}\n{SECRETS}\n");
-    for section in [TOPICS, SUBSCRIPTIONS] {
+    for section in SECTIONS {
         for (name, settings) in members(&tree[section]) {
             text += &format!("\n[{section}.{}]\n", key(name));
             for (setting, value) in members(settings) {

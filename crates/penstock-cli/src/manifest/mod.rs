@@ -21,6 +21,8 @@ use variables::Variables;
 
 const TOPICS: &str = "topics";
 const SUBSCRIPTIONS: &str = "subscriptions";
+const SOURCES: &str = "sources";
+const SECTIONS: [&str; 3] = [TOPICS, SUBSCRIPTIONS, SOURCES];
 /// A file is longer than its request, which has no comments, layout or defaults.
 const MOST_MIB: usize = 16;
 
@@ -82,8 +84,8 @@ impl ManifestFile {
     /// Takes out of a report whatever may be secret, beyond what the bus has redacted.
     pub fn conceal(&self, applied: &mut Applied) {
         applied.warnings.iter_mut().for_each(|it| *it = self.variables.hide(it));
-        let sections = [(TOPICS, &mut applied.topics), (SUBSCRIPTIONS, &mut applied.subscriptions)];
-        for (section, changes) in sections {
+        let changes = [&mut applied.topics, &mut applied.subscriptions, &mut applied.sources];
+        for (section, changes) in SECTIONS.into_iter().zip(changes) {
             for change in changes {
                 change.warnings.iter_mut().for_each(|it| *it = self.variables.hide(it));
                 let written = &self.source.tree[section][&change.name];

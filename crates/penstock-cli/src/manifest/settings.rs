@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use penstock_client::{Manifest, SubscriptionSettings, TopicSettings, WebhookSettings};
+use penstock_client::{
+    Manifest, Provider, SourceSettings, SubscriptionSettings, TopicSettings, WebhookSettings,
+};
 use penstock_core::limits::quote;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,7 +14,7 @@ use serde_path_to_error::Segment;
 
 use super::source::Keys;
 use super::variables::first_missing;
-use super::{ManifestFile, SUBSCRIPTIONS, TOPICS};
+use super::{ManifestFile, SECTIONS, SOURCES, SUBSCRIPTIONS, TOPICS};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
@@ -22,7 +24,7 @@ pub(super) const LAYOUT: &str =
 impl ManifestFile {
     pub(super) fn read_tables(&mut self) -> Outcome<Manifest> {
         let mut sections = self.source.tree.as_object().into_iter().flat_map(|it| it.keys());
-        if let Some(other) = sections.find(|key| ![TOPICS, SUBSCRIPTIONS].contains(&key.as_str())) {
+        if let Some(other) = sections.find(|key| !SECTIONS.contains(&key.as_str())) {
             let failure = Failure::new(format!("unknown key {}", quote(other))).hint(LAYOUT);
             return Err(self.locate(std::slice::from_ref(other), failure));
         }
@@ -31,6 +33,8 @@ impl ManifestFile {
         let mut manifest = Manifest::default();
         manifest.topics = self.section(TOPICS, &TopicSettings::default())?;
         manifest.subscriptions = self.section(SUBSCRIPTIONS, &subscription)?;
+        manifest.sources =
+            self.section(SOURCES, &SourceSettings::new("", Provider::Standard, [""]))?;
         Ok(manifest)
     }
 
@@ -152,6 +156,7 @@ fn stand_in_for_secret(keys: &[String]) -> Option<Value> {
     match Vec::from_iter(keys.iter().map(String::as_str))[..] {
         [SUBSCRIPTIONS, _, "secret"] => Some(Value::Null),
         [SUBSCRIPTIONS, _, "webhook", "headers", _] => Some(Manifest::NOT_GIVEN.into()),
+        [SOURCES, _, "secrets", _] => Some(Manifest::NOT_GIVEN.into()),
         _ => None,
     }
 }

@@ -60,6 +60,12 @@ const ROUTES: &[(&str, Open, &str)] = &[
         r#"{"subscriptions": {"s": {"topics": ["orders"], "replay_rate": 1}}}"#,
     ),
     ("GET /v1/export", ToAnyToken, ""),
+    ("GET /v1/sources", Holding(Admin), ""),
+    ("PUT /v1/sources/{name}", Holding(Admin), SOURCE),
+    ("GET /v1/sources/{name}", Holding(Admin), ""),
+    ("PATCH /v1/sources/{name}", Holding(Admin), "{}"),
+    ("DELETE /v1/sources/{name}", Holding(Admin), ""),
+    ("POST /in/{name}", ToAll, ""),
     ("GET /v1/dead-letters", ToAnyToken, ""),
     ("GET /v1/dead-letters/causes", ToAnyToken, ""),
     ("GET /v1/dead-letters/{id}", Holding(Read), ""),
@@ -84,6 +90,7 @@ const ROUTES: &[(&str, Open, &str)] = &[
     ("GET /v1/cluster", Holding(Inspect), ""),
     ("GET /metrics", Holding(Inspect), ""),
 ];
+const SOURCE: &str = r#"{"topic": "orders", "verify": "github", "secrets": ["s"]}"#;
 const OF_S: &str = r#"{"subscription": "s"}"#;
 const NEW_TOKEN: &str =
     r#"{"name": "t", "rules": [{"effect": "allow", "actions": ["read"], "resources": ["*"]}]}"#;
@@ -93,6 +100,7 @@ const ACTIONS: [Action; 7] = [Publish, Subscribe, Consume, Operate, Inspect, Rea
 fn aim(route: &str) -> (&str, String, bool) {
     let (method, path) = route.split_once(' ').unwrap();
     let missing = method == "DELETE" || path.contains("{id}") || path.ends_with("/resend");
+    let missing = missing || path.starts_with("/in/");
     let name = match path.starts_with("/v1/topics") {
         _ if missing => "missing",
         true => "orders",

@@ -187,6 +187,12 @@ impl Server {
         Self { process, launcher, flags, address, client: client(&url), url, folder }
     }
 
+    /// What it printed once it was listening.
+    pub fn greeting(&self) -> String {
+        let whole = || Some(self.process.stdout()).filter(|text| text.contains("--count 1"));
+        wait_for(whole).expect("the greeting has no end")
+    }
+
     /// What it has logged so far.
     pub fn log(&self) -> String {
         self.process.stderr()

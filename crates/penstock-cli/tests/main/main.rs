@@ -56,6 +56,7 @@ mod replayed_webhooks;
 mod resend;
 mod results;
 mod settings;
+mod sources;
 mod stuck_peers;
 mod tail;
 mod tls;

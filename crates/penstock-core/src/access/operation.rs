@@ -40,6 +40,11 @@ pub enum Operation {
     DryRunApply,
     Export,
 
+    ListSources,
+    GetSource,
+    EditSource,
+    DeleteSource,
+
     ListDeadLetters,
     ListCauses,
     GetDeadLetter,
@@ -97,6 +102,9 @@ impl Operation {
             Self::Apply => Touched(Subscribe, Subscription),
             Self::DryRunApply => TouchedOrInspected(Subscribe, Subscription),
             Self::Export => Token,
+
+            Self::ListSources | Self::GetSource => Everywhere(Admin),
+            Self::EditSource | Self::DeleteSource => Everywhere(Admin),
 
             Self::ListDeadLetters | Self::ListCauses => Token,
             Self::GetDeadLetter => Touched(Read, Subscription),

@@ -115,6 +115,12 @@ pub enum EventType {
     MessagesResent,
     /// Some of a topic's messages were erased.
     MessagesErased,
+    /// A source was created.
+    SourceCreated,
+    /// A source's settings or secrets changed.
+    SourceUpdated,
+    /// A source was deleted.
+    SourceDeleted,
     /// A type from a newer server.
     #[serde(other)]
     #[cfg_attr(feature = "schemas", schemars(skip))]

@@ -6,9 +6,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{SubscriptionSettings, TopicSettings, WebhookSettings};
+use super::{SourceSettings, SubscriptionSettings, TopicSettings, WebhookSettings};
 
-/// Topics and subscriptions as they should be. Those that it does not name are its orphans.
+/// Topics, subscriptions and sources as they should be. Those that it does not name are its orphans.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -18,19 +18,22 @@ pub struct Manifest {
     pub topics: BTreeMap<String, TopicSettings>,
     /// Subscriptions, by name. They may name each other, and the topics above.
     pub subscriptions: BTreeMap<String, SubscriptionSettings>,
+    /// Sources, by name. They need `admin` on `*`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, SourceSettings>,
     /// Whether only to check it, and report what would change.
     pub dry_run: bool,
     /// Whether to remove a prerequisite even while messages wait for it, which releases them. It
     /// also lets `prune` delete more than the manifest names, or a topic with unsettled messages.
     pub force: bool,
     /// Whether to delete the orphans that the token may both inspect and delete, apart from those
-    /// that a remaining subscription names.
+    /// that a remaining subscription or source names.
     pub prune: bool,
 }
 
 impl Manifest {
-    /// In a dry run, this stands for a header's value that the caller lacks. Unlike a redacted one,
-    /// it needs no stored value.
+    /// In a dry run, this stands for a header's value or a source's secret that the caller lacks.
+    /// Unlike a redacted one, it needs no stored value.
     #[doc(hidden)]
     pub const NOT_GIVEN: &'static str = "[not given]";
 
@@ -46,6 +49,19 @@ impl Manifest {
     pub fn subscription(mut self, name: impl Into<String>, settings: SubscriptionSettings) -> Self {
         self.subscriptions.insert(name.into(), settings);
         self
+    }
+
+    /// Adds to `sources`.
+    #[must_use]
+    pub fn source(mut self, name: impl Into<String>, settings: SourceSettings) -> Self {
+        self.sources.insert(name.into(), settings);
+        self
+    }
+
+    /// How many topics, subscriptions and sources it names.
+    #[doc(hidden)]
+    pub fn count(&self) -> usize {
+        self.topics.len() + self.subscriptions.len() + self.sources.len()
     }
 
     setters!(dry_run: bool, force: bool, prune: bool);
@@ -66,6 +82,9 @@ impl Manifest {
                 *webhook = without_defaults(webhook.take(), &blank_webhook);
             }
             brief["subscriptions"][name] = settings;
+        }
+        for (name, settings) in &self.sources {
+            brief["sources"][name] = without_defaults(json!(settings), &json!({"key_field": null}));
         }
         let flags = [("dry_run", self.dry_run), ("force", self.force), ("prune", self.prune)];
         for (flag, _) in flags.into_iter().filter(|(_, is_set)| *is_set) {
@@ -98,18 +117,24 @@ pub struct Applied {
     pub topics: Vec<Change>,
     /// One for each of its subscriptions, prerequisites first.
     pub subscriptions: Vec<Change>,
+    /// One for each of its sources, by name.
+    #[serde(default)]
+    pub sources: Vec<Change>,
     /// The topics that it leaves out, by name, of those that the token may inspect.
     #[serde(default)]
     pub orphaned_topics: Vec<Orphan>,
     /// The subscriptions that it leaves out and the token may inspect, dependents first.
     #[serde(default)]
     pub orphaned_subscriptions: Vec<Orphan>,
+    /// The sources that it leaves out, by name, if the token may inspect `*`.
+    #[serde(default)]
+    pub orphaned_sources: Vec<Orphan>,
     /// What there is to say of the manifest as a whole.
     #[serde(default)]
     pub warnings: Vec<String>,
 }
 
-/// A topic or subscription that a [`Manifest`] leaves out.
+/// A topic, subscription or source that a [`Manifest`] leaves out.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -136,7 +161,7 @@ pub struct Deleted {
     pub warnings: Vec<String>,
 }
 
-/// What became of one topic or subscription.
+/// What became of one topic, subscription or source.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[non_exhaustive]

@@ -28,6 +28,7 @@ mod raw_json;
 mod replay;
 mod resend;
 mod secret;
+mod source;
 mod subscription;
 mod subscription_info;
 mod token;
@@ -54,6 +55,7 @@ pub use raw_json::RawJson;
 pub use replay::{Replay, ReplayInfo, ReplayState};
 pub use resend::Resend;
 pub use secret::{Rotation, Secret};
+pub use source::{Provider, Received, SourceInfo, SourceRequests, SourceSettings, SourceStats};
 pub use subscription::{RetrySettings, Start, SubscriptionSettings};
 pub use subscription_info::{
     BreakerState, Checkpoint, SubscriberInfo, SubscriptionInfo, SubscriptionStats,

@@ -11,7 +11,8 @@ use crate::{limits, units};
 
 const PREFIX: &str = "whsec_";
 
-/// A signing secret: `whsec_` and 24 to 64 bytes in base64. `Debug` does not show it.
+/// A signing secret. A subscription's is `whsec_` and 24 to 64 bytes in base64. `Debug` does not
+/// show it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemas", derive(schemars::JsonSchema))]
 #[serde(transparent)]

@@ -28,6 +28,7 @@ fn keywords() -> Vec<(&'static str, Value)> {
     let headers =
         json!({"propertyNames": {"pattern": HEADER_NAME}, "maxProperties": limits::HEADERS});
     let after = json!({"items": name, "maxItems": limits::PREREQUISITES, "uniqueItems": true});
+    let secrets = json!({"items": label(), "minItems": 1, "maxItems": limits::SOURCE_SECRETS});
     vec![
         ("Duration", json!({"pattern": "^(0|([0-9]+(ns|us|ms|s|m|h|d))+)$"})),
         ("DeadLetterFilter", selects_something()),
@@ -58,6 +59,10 @@ fn keywords() -> Vec<(&'static str, Value)> {
         ("WebhookSettings.batch", up_to(limits::BATCH_MESSAGES)),
         ("WebhookSettings.headers", headers.clone()),
         ("BatchMessage.headers", headers),
+        ("SourceSettings.topic", name.clone()),
+        ("SourceSettings.secrets", secrets),
+        ("SourceSettings.key_field", json!({"minLength": 1, "maxLength": limits::LABEL_BYTES})),
+        ("Manifest.sources", json!({"propertyNames": name})),
         ("Manifest.topics", json!({"propertyNames": name})),
         ("Manifest.subscriptions", json!({"propertyNames": name})),
         ("Pull.max", up_to(limits::BATCH_MESSAGES)),

@@ -13,7 +13,7 @@ use crate::routes::READ_ONLY;
 pub(super) const REFERENCE: &str = "#/components/schemas/";
 /// Where the schemas of requests are until they have their final names.
 const INPUT_REFERENCE: &str = "#/inputs/";
-const SETTINGS: [&str; 2] = ["TopicSettings", "SubscriptionSettings"];
+const SETTINGS: [&str; 3] = ["TopicSettings", "SubscriptionSettings", "SourceSettings"];
 
 type Named = Map<String, Value>;
 

@@ -107,6 +107,7 @@ fn parameters(route: &Route, components: &mut Components) -> Vec<Value> {
 fn tag(path: &str) -> &str {
     match path.strip_prefix("/v1/") {
         Some(rest) => rest.split('/').next().unwrap_or(rest),
+        None if path.starts_with("/in/") => "sources",
         None => path[1..].split_once('/').map_or("server", |(first, _)| first),
     }
 }
@@ -152,7 +153,7 @@ fn error_name(status: u16) -> String {
 fn problem(status: u16, components: &mut Components) -> Value {
     let meaning = match status {
         400 => "`invalid_argument`: the request is malformed, or breaks a limit.",
-        401 => "`unauthenticated`: the token is missing or wrong.",
+        401 => "`unauthenticated`: the token, or a source's signature, is missing or wrong.",
         403 => "`forbidden`: the token does not allow this.",
         404 => "`not_found`: something that the request names does not exist.",
         409 => "`conflict`: the request does not fit the present state.",

@@ -15,7 +15,7 @@ pub(super) const HEADER_NAME: &str = "^[A-Za-z0-9_.-]+$";
 const BASE64: &str =
     "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?$";
 
-/// The name of a topic, subscription or subscriber.
+/// The name of a topic, subscription, subscriber or source.
 #[derive(JsonSchema)]
 pub(crate) struct Name(#[schemars(pattern(NAME), length(max = limits::NAME_BYTES))] String);
 
@@ -252,6 +252,24 @@ pub(crate) struct Count {
 pub(crate) struct Export {
     topics: BTreeMap<String, BTreeMap<String, Value>>,
     subscriptions: BTreeMap<String, BTreeMap<String, Value>>,
+    #[schemars(default, skip_serializing_if = "BTreeMap::is_empty")]
+    sources: BTreeMap<String, BTreeMap<String, Value>>,
+}
+
+/// What a source answers a request that it accepts.
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+pub(crate) enum Received {
+    Stored {
+        /// The message's id.
+        id: String,
+        /// Whether the event had been stored before.
+        duplicate: bool,
+    },
+    Challenge {
+        /// The text of Slack's `url_verification` request.
+        challenge: String,
+    },
 }
 
 /// A subscription's signing secret.

@@ -14,6 +14,7 @@ mod publish;
 mod replays;
 mod resend;
 mod settings;
+mod sources;
 mod subscriptions;
 mod tokens;
 mod topics;
@@ -37,11 +38,18 @@ const POST: Method = Method::POST;
 const PATCH: Method = Method::PATCH;
 const DELETE: Method = Method::DELETE;
 
+/// The routes that providers post to, which can also be served alone.
+pub(crate) fn ingest() -> Routes {
+    let mut routes = Routes::default();
+    routes.add_open(POST, "/in/{name}", sources::receive, about::receive());
+    routes
+}
+
 #[rustfmt::skip]
 pub(crate) fn all() -> Routes {
     use Operation::*;
     use {dead_letters as dead, subscriptions as subs};
-    let mut r = Routes::default();
+    let mut r = ingest();
 
     r.add(GET, "/v1/topics", ListTopics, topics::list, about::list_topics());
     r.add(GET, "/v1/topics/{name}", GetTopic, topics::get, about::get_topic());
@@ -72,6 +80,12 @@ pub(crate) fn all() -> Routes {
     r.add(GET, "/v1/subscribers/{name}", GetSubscriber, subs::subscriber, about::subscriber());
     r.add(POST, "/v1/apply", DryRunApply, manifest::apply, about::apply());
     r.add(GET, "/v1/export", Export, manifest::export, about::export());
+
+    r.add(GET, "/v1/sources", ListSources, sources::list, about::list_sources());
+    r.add(GET, "/v1/sources/{name}", GetSource, sources::get, about::get_source());
+    r.add(PUT, "/v1/sources/{name}", EditSource, sources::put, about::put_source());
+    r.add(PATCH, "/v1/sources/{name}", EditSource, sources::patch, about::patch_source());
+    r.add(DELETE, "/v1/sources/{name}", DeleteSource, sources::delete, about::delete_source());
 
     r.add(GET, "/v1/dead-letters", ListDeadLetters, dead::list, about::list_dead_letters());
     r.add(GET, "/v1/dead-letters/causes", ListCauses, dead::causes, about::causes());

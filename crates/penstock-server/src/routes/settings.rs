@@ -1,4 +1,4 @@
-//! What `PUT`, `PATCH` and `DELETE` mean, for topics and subscriptions alike.
+//! What `PUT`, `PATCH` and `DELETE` mean, for topics, subscriptions and sources alike.
 
 use std::convert::Infallible;
 
@@ -7,7 +7,9 @@ use axum::extract::{FromRef, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use penstock::{Deleted, Error, Reservation, Result, SubscriptionSettings, TopicSettings};
+use penstock::{
+    Deleted, Error, Reservation, Result, SourceSettings, SubscriptionSettings, TopicSettings,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -47,6 +49,16 @@ impl Settings for SubscriptionSettings {
     fn redacted(mut self) -> Self {
         self.webhook.iter_mut().for_each(|webhook| webhook.redact());
         self
+    }
+}
+
+impl Settings for SourceSettings {
+    fn repeats(&self, existing: &Self, _name: &str) -> bool {
+        self.clone().unredacted(Some(existing)).is_ok_and(|wanted| wanted == *existing)
+    }
+
+    fn redacted(self) -> Self {
+        Self::redacted(self)
     }
 }
 

@@ -43,6 +43,11 @@ impl Budget {
         self.shared_bytes() / 32
     }
 
+    /// The bodies of requests to sources, which anybody may send.
+    pub fn ingest_bytes(self) -> usize {
+        self.shared_bytes() / 16
+    }
+
     /// Replies that hold messages, until they are sent.
     pub fn replies_bytes(self) -> usize {
         self.shared_bytes() / 8

@@ -24,6 +24,7 @@
 //! | `Y` | replay | A replay. Its progress is a lane's, and its counts are under `C` |
 //! | `N` | hash of a subscription's name, number | An event that is yet to be posted |
 //! | `A` | number | A token's hash and rules |
+//! | `O` | source | A source's settings and secrets |
 //! | `E` | number | An event |
 //! | `e` | slot | The number of one node's last event |
 //! | `Z` | a random number | Nothing: an erase has asked for the stores to be scrubbed |
@@ -99,11 +100,12 @@ pub(crate) enum Setting {
     Subscription = b'S',
     Replay = b'Y',
     Token = b'A',
+    Source = b'O',
 }
 
 impl Setting {
     pub fn of(key: &[u8]) -> Option<Self> {
-        let kinds = [Self::Topic, Self::Subscription, Self::Replay, Self::Token];
+        let kinds = [Self::Topic, Self::Subscription, Self::Replay, Self::Token, Self::Source];
         kinds.into_iter().find(|kind| key.first() == Some(&(*kind as u8)))
     }
 }
@@ -247,6 +249,10 @@ pub(crate) fn group_members(group: u64) -> Key {
 
 pub(crate) fn last_change() -> Key {
     Key::new(b'X')
+}
+
+pub(crate) fn sources() -> Key {
+    Key::new(Setting::Source as u8)
 }
 
 pub(crate) fn tokens() -> Key {

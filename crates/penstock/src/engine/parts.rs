@@ -21,6 +21,7 @@ use crate::base::timeline;
 use crate::commit::{Committer, Flusher};
 use crate::consume::Consumer;
 use crate::dead_letters::DeadLetters;
+use crate::ingest::{Bodies, Ingest};
 use crate::layout::Layout;
 use crate::ops::backpressure::Backpressure;
 use crate::ops::backup::Backups;
@@ -78,6 +79,7 @@ pub(crate) struct Parts {
     pub pusher: Arc<Pusher>,
     pub settings: Arc<Settings>,
     pub publisher: Arc<Publisher>,
+    pub ingest: Ingest,
     pub operator: Arc<Operator>,
     pub controls: Arc<Controls>,
     pub replays: Arc<Replays>,
@@ -187,6 +189,8 @@ impl Parts {
             max_message_bytes,
             queues: Default::default(),
         });
+        let ingest =
+            Ingest { publisher: publisher.clone(), bodies: Bodies::new(budget, max_message_bytes) };
 
         let actions = Arc::new(Actions {
             services: services.clone(),
@@ -272,6 +276,7 @@ impl Parts {
             pusher,
             settings,
             publisher,
+            ingest,
             operator,
             controls,
             replays,

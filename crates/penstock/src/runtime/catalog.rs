@@ -1,4 +1,4 @@
-//! The topics, subscriptions and replays that exist. Only applying stored settings changes it.
+//! The topics, subscriptions, sources and replays that exist. Only applying stored settings changes it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use super::partition::{Activity, Partition};
 use super::replay::ReplayRun;
 use super::selector::{Selector, SubscriptionConfig};
+use super::source::{Source, Sources};
 use super::subscription::Subscription;
 use super::topic::Topic;
 use crate::base::error::{Error, Result};
@@ -38,6 +39,7 @@ pub(crate) struct Tables {
     /// Each subscription under each topic that it names, or under `None` if it has a wildcard.
     by_topic: BTreeSet<(Option<String>, LaneId)>,
     pub graph: Graph,
+    pub sources: Sources,
     pub replays: BTreeMap<LaneId, Arc<ReplayRun>>,
 }
 
@@ -175,6 +177,14 @@ impl Catalog {
         shown: impl Fn(&str) -> bool,
     ) -> Result<Page<Arc<Subscription>>> {
         page(&self.read().subscriptions, paging, shown)
+    }
+
+    pub fn source(&self, name: &str) -> Result<Arc<Source>> {
+        find(&self.read().sources.by_name, "source", name)
+    }
+
+    pub fn source_page(&self, paging: &Paging) -> Result<Page<Arc<Source>>> {
+        page(&self.read().sources.by_name, paging, |_| true)
     }
 
     pub fn replay(&self, id: LaneId) -> Option<Arc<ReplayRun>> {

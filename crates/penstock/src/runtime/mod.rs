@@ -9,6 +9,7 @@ pub(crate) mod partition;
 pub(crate) mod pressure_watch;
 pub(crate) mod replay;
 pub(crate) mod selector;
+pub(crate) mod source;
 pub(crate) mod subscription;
 pub(crate) mod tokens;
 pub(crate) mod topic;

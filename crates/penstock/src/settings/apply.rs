@@ -17,6 +17,7 @@ use crate::layout::{LaneDiff, LayoutLock};
 use crate::runtime::partition::Machine;
 use crate::runtime::replay::ReplayRun;
 use crate::runtime::selector::SubscriptionConfig;
+use crate::runtime::source::Source;
 use crate::runtime::subscription::Subscription;
 use crate::runtime::tokens::Token;
 use crate::runtime::topic::{Topic, TopicConfig};
@@ -34,6 +35,7 @@ struct Diff {
     topics: Changed<Arc<TopicConfig>>,
     subscriptions: Changed<Arc<SubscriptionConfig>>,
     replays: Changed<ReplayRecord>,
+    sources: Changed<Source>,
 }
 
 impl Settings {
@@ -60,6 +62,7 @@ impl Settings {
         for (number, token) in diff.tokens {
             self.tokens.set(number, token);
         }
+        self.catalog.write().sources.update(diff.sources);
         let new_topics = self.update_topics(diff.topics).await;
         let mut lanes = LaneDiff::default();
         self.update_subscriptions(diff.subscriptions, &mut lanes)?;
@@ -108,6 +111,10 @@ impl Settings {
                 }
                 Some(Setting::Replay) => {
                     diff.replays.push((id, self.open_record("replay", write)?))
+                }
+                Some(Setting::Source) => {
+                    let record = self.open_record("source", write)?;
+                    diff.sources.push((id, record.map(Source::compile).transpose()?));
                 }
                 None => {}
             }

@@ -181,6 +181,7 @@ impl Settings {
                 (keyspace::topics(), catalog.topics_by_id.keys().copied().collect()),
                 (keyspace::subscriptions(), catalog.subscriptions_by_id.keys().copied().collect()),
                 (keyspace::replays(), catalog.replays.keys().copied().collect()),
+                (keyspace::sources(), catalog.sources.by_id.keys().copied().collect()),
                 (keyspace::tokens(), self.tokens.numbers()),
             ]
         };

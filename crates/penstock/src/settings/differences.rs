@@ -40,7 +40,7 @@ fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<Difference>) {
         }
         return;
     }
-    let is_secret = path == "secret" || path.starts_with("webhook.headers.");
+    let is_secret = matches!(path, "secret" | "secrets") || path.starts_with("webhook.headers.");
     let shown = |value: &Value| {
         if is_secret && !value.is_null() { WebhookSettings::REDACTED.into() } else { value.clone() }
     };

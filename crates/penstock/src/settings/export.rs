@@ -29,6 +29,11 @@ impl Settings {
                 manifest.subscriptions.insert(name.clone(), settings);
             }
         }
+        if rights.allows_everywhere(Action::Inspect) {
+            for (name, source) in &catalog.sources.by_name {
+                manifest.sources.insert(name.clone(), source.record.settings.clone().redacted());
+            }
+        }
         Ok(manifest)
     }
 }

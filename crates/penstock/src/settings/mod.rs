@@ -1,4 +1,4 @@
-//! Changes of topics, subscriptions and tokens.
+//! Changes of topics, subscriptions, sources and tokens.
 //!
 //! Every change takes one path: [`change`] stores it under the [`SettingsLock`], and [`apply`] takes
 //! what was stored into the catalog and the layout. The other files work out what to change.
@@ -11,6 +11,7 @@ mod export;
 mod manifest;
 mod removal;
 mod secrets;
+mod sources;
 mod subscriptions;
 mod tokens;
 mod topics;

@@ -44,13 +44,15 @@ impl Settings {
         force: bool,
     ) -> Result<Deleted> {
         let name = topic.name();
+        let stranded = self.stranded_sources(name, force)?;
         let unsettled = if force {
             self.count_unsettled(topic).await?
         } else {
             self.close_if_settled(&mut lock, topic).await?;
             0
         };
-        let loss = self.loss_of_topic(topic, unsettled).await?;
+        let mut loss = self.loss_of_topic(topic, unsettled).await?;
+        loss.warnings.extend(stranded);
         let mut record = TopicRecord { deleted: true, ..topic.config().record.clone() };
         record.settings.schema = None;
         let event = Event::new(EventType::TopicDeleted, json!({"topic": name, "count": unsettled}));

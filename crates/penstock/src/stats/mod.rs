@@ -12,7 +12,7 @@
 //! | `runs`, `pauses`, `signs` | What a subscription's health is judged by, and gathering that from the nodes |
 //! | `health`, `verdict` | Judging subscriptions, prerequisites first, and wording the reasons |
 //! | `obstacles` | What keeps a ready message from being delivered |
-//! | `topics`, `subscriptions`, `nodes`, `readings` | The API's descriptions, and the metrics |
+//! | `topics`, `subscriptions`, `sources`, `nodes`, `readings` | The API's descriptions, and the metrics |
 
 mod backlog_age;
 mod backlogs;
@@ -28,13 +28,14 @@ mod readings;
 mod reports;
 mod runs;
 mod signs;
+mod sources;
 mod subscriptions;
 mod topics;
 mod verdict;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use penstock_core::delivery::{LaneId, Millis};
@@ -70,6 +71,8 @@ pub(crate) struct Stats {
     meters: RwLock<HashMap<LaneId, Arc<SubscriptionMeters>>>,
     byte_rates: Mutex<HashMap<TopicId, RateMeter>>,
     byte_rates_elsewhere: Mutex<BTreeMap<NodeId, BTreeMap<TopicId, f64>>>,
+    /// Requests to names that no source has. Anybody can make up names, so there is one count.
+    pub unknown_source_requests: AtomicU64,
     /// When the event log was last searched for pauses as far as it can be. One search runs at a time.
     pauses_searched_at: tokio::sync::Mutex<Option<Instant>>,
 }
@@ -94,6 +97,7 @@ impl Stats {
             meters: RwLock::default(),
             byte_rates: Mutex::default(),
             byte_rates_elsewhere: Mutex::default(),
+            unknown_source_requests: AtomicU64::default(),
             pauses_searched_at: tokio::sync::Mutex::default(),
         }
     }
@@ -102,6 +106,7 @@ impl Stats {
         table.add_node_rpc::<reports::GiveReport>(self);
         table.add_node_rpc::<gauges::ReadGauges>(self);
         table.add_node_rpc::<signs::ReadSigns>(self);
+        table.add_node_rpc::<sources::CountRequests>(self);
         table.add_partition_rpc::<progress::AskProgress>(self);
         table.add_partition_rpc::<backlogs::CountBacklogs>(&self.catalog);
     }

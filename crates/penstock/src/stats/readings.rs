@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
-use penstock_core::api::{ReplayInfo, SubscriptionStats, TopicStats};
+use penstock_core::api::{ReplayInfo, SourceRequests, SubscriptionStats, TopicStats};
 
 use super::Stats;
 use crate::base::error::Result;
@@ -20,6 +20,9 @@ pub struct Readings {
     pub dead_letters: BTreeMap<[String; 3], u64>,
     /// Oldest first.
     pub replays: Vec<ReplayInfo>,
+    /// What this node has been sent, by source.
+    pub sources: Vec<(String, SourceRequests)>,
+    pub unknown_source_requests: u64,
     pub sync_times: Option<SyncTimes>,
     pub free_bytes: Option<u64>,
 }
@@ -82,6 +85,10 @@ impl Stats {
                 [cause.subscription.clone(), cause.topic_name.clone(), cause.category.to_string()];
             *readings.dead_letters.entry(labels).or_default() += group.count;
         }
+        for (name, source) in &self.catalog.read().sources.by_name {
+            readings.sources.push((name.clone(), *source.requests.lock()));
+        }
+        readings.unknown_source_requests = self.unknown_source_requests.load(Ordering::Relaxed);
         readings.sync_times = self.services.folder().map(|folder| folder.sync_times());
         readings.free_bytes = self.services.free_bytes()?;
         Ok(readings)

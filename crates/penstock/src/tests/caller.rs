@@ -12,8 +12,8 @@ use super::rig::*;
 const SOURCE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/api/bus/caller");
 const ADMIN_TOKEN: &str = "the admin token";
 
-/// The methods that need no token, since they tell nothing of what the bus holds.
-const OPEN: &[&str] = &["if_match", "is_ready", "max_message_bytes"];
+/// The methods that need no token, since they tell nothing of what the bus holds or need a signature.
+const OPEN: &[&str] = &["if_match", "is_ready", "max_message_bytes", "receive"];
 
 /// The methods that give any valid token a list of what it may see.
 const LISTS: &[&str] = &["topics", "subscriptions", "export", "dead_letters", "causes"];
@@ -59,6 +59,10 @@ const GUARDED: &[&str] = &[
     "backup",
     "cluster",
     "readings",
+    "sources",
+    "source",
+    "edit_source",
+    "delete_source",
     "erase",
     "delete_subscription",
     "delete_topic",
@@ -99,6 +103,7 @@ impl Scene {
         let rig = rig.with("late", on_t().replay_rate(1000)).await;
         let replay_id = rig.start_replay(replay_to_late()).await.unwrap().id;
         let token_id = rig.create_token(admin_settings()).await.unwrap().info.id;
+        rig.put_source("in", source()).await.unwrap();
         let gate = Gate::new(&rig, |token| token == ADMIN_TOKEN.as_bytes());
         Self { rig, gate, message_id, delayed_id, receipt, dead_letter_id, replay_id, token_id }
     }
@@ -140,6 +145,10 @@ impl Scene {
             "if_match" => _ = caller.clone().if_match("*"),
             "is_ready" => assert!(caller.is_ready()),
             "max_message_bytes" => assert_eq!(caller.max_message_bytes(), 1 << 20),
+            "receive" => {
+                let unsigned = caller.receive("in", &[], futures_util::stream::empty()).await;
+                refused(unsigned, ErrorKind::Unauthenticated, "X-Hub-Signature-256 is missing");
+            }
             "authenticate" => caller.authenticate()?,
             "authorize" => caller.authorize(Operation::Publish, "t")?,
             "reserve" => caller.reserve(&mut memory, Purpose::Publish, 1000).await?,
@@ -177,6 +186,11 @@ impl Scene {
             "discard_dead_letters" => _ = caller.discard_dead_letters(of_t).await?,
             "redirect_dead_letters" => _ = caller.redirect_dead_letters(of_t, "t").await?,
 
+            "sources" => _ = caller.sources(paging).await?,
+            "source" => _ = caller.source("in").await?,
+            "edit_source" => _ = caller.edit_source("in", |_| Ok(source().key_field("k"))).await?,
+            "delete_source" => caller.delete_source("in").await?,
+
             "replays" => _ = caller.replays(paging).await?,
             "replay" => _ = caller.replay(&self.replay_id).await?,
             "start_replay" => _ = caller.start_replay(replay_to_late()).await?,
@@ -204,6 +218,9 @@ impl Scene {
             let secret = self.rig.secret(&info.name).await.unwrap();
             let counts = json!([info.stats.in_flight, info.stats.processed]);
             state.push(json!([info.name, info.settings, info.paused, secret, counts]));
+        }
+        for source in self.rig.sources(paging).await.unwrap().items {
+            state.push(json!([source.name, source.settings]));
         }
         for replay in self.rig.replays(paging).await.unwrap().items {
             state.push(json!([replay.id, replay.state]));
@@ -248,6 +265,10 @@ impl Scene {
         }
         (refusals, denials)
     }
+}
+
+fn source() -> SourceSettings {
+    SourceSettings::new("t", Provider::GitHub, ["a secret"])
 }
 
 fn replay_to_late() -> Replay {

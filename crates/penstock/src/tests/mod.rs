@@ -31,6 +31,7 @@ mod resend;
 mod retention;
 mod rig;
 mod routing;
+mod sources;
 mod storage;
 mod subscriptions;
 mod supervision;

@@ -12,7 +12,7 @@ use crate::failure::{Failure, Outcome};
 use crate::manifest::ManifestFile;
 use crate::output;
 
-/// Create or update the topics and subscriptions that a TOML file describes
+/// Create or update the topics, subscriptions and sources that a TOML file describes
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
   penstock apply bus.toml --dry-run

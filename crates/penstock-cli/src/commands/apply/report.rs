@@ -14,7 +14,8 @@ type Kind = &'static str;
 
 fn named(applied: &Applied) -> impl Iterator<Item = (Kind, &Change)> {
     let topics = applied.topics.iter().map(|change| ("topic", change));
-    topics.chain(applied.subscriptions.iter().map(|change| ("subscription", change)))
+    let subscriptions = applied.subscriptions.iter().map(|change| ("subscription", change));
+    topics.chain(subscriptions).chain(applied.sources.iter().map(|change| ("source", change)))
 }
 
 pub fn changes(applied: &Applied) -> impl Iterator<Item = (Kind, &Change)> {
@@ -24,7 +25,8 @@ pub fn changes(applied: &Applied) -> impl Iterator<Item = (Kind, &Change)> {
 /// In the order in which they would be deleted.
 pub fn orphans(applied: &Applied) -> impl Iterator<Item = (Kind, &Orphan)> {
     let subscriptions = applied.orphaned_subscriptions.iter().map(|it| ("subscription", it));
-    subscriptions.chain(applied.orphaned_topics.iter().map(|it| ("topic", it)))
+    let sources = applied.orphaned_sources.iter().map(|it| ("source", it));
+    sources.chain(subscriptions).chain(applied.orphaned_topics.iter().map(|it| ("topic", it)))
 }
 
 fn deletions(applied: &Applied) -> impl Iterator<Item = (Kind, &Orphan)> {
@@ -92,7 +94,7 @@ pub fn print(applied: &Applied, dry_run: bool) -> Outcome {
         deleted += 1;
         output::line(format_args!("- {}", with_backlog(kind, orphan)))?;
     }
-    let kept = applied.topics.len() + applied.subscriptions.len() - created - updated;
+    let kept = named(applied).count() - created - updated;
     let pruned = |verb| if deleted > 0 { format!("{deleted} {verb}, ") } else { String::new() };
     output::line(if created + updated + deleted == 0 {
         format!("No changes: {kept} up to date.")

@@ -13,11 +13,15 @@ use crate::{console_link, output};
 pub(super) fn greet(
     args: &Args,
     address: SocketAddr,
+    ingest_address: Option<SocketAddr>,
     certificate: Option<&Certificate>,
     token_file: Option<&Path>,
 ) -> Outcome {
     let scheme = if certificate.is_some() { "https" } else { "http" };
     output::line(format_args!("Penstock is listening on {scheme}://{address}"))?;
+    if let Some(address) = ingest_address {
+        output::line(format_args!("Sources receive at {scheme}://{address}/in/NAME"))?;
+    }
     if let Some(certificate) = certificate {
         output::line(format_args!("Its key's pin is {}", certificate.pin()))?;
     }

@@ -1,4 +1,4 @@
-//! Opening the socket that `serve` listens on.
+//! Opening the sockets that `serve` listens on.
 
 use std::net::SocketAddr;
 
@@ -7,17 +7,15 @@ use tokio::net::{TcpListener, TcpSocket};
 use super::{Args, DEFAULT_ADDRESS};
 use crate::failure::{Failure, Outcome};
 
-pub(super) async fn listen(args: &Args) -> Outcome<TcpListener> {
-    let failed = |error| Failure::new(error).at(format_args!("cannot listen on {}", args.listen));
-    let found = tokio::net::lookup_host(&args.listen)
+/// `flag` is the one that gave `wanted`.
+pub(super) async fn listen(args: &Args, flag: &str, wanted: &str) -> Outcome<TcpListener> {
+    let failed = |error| Failure::new(error).at(format_args!("cannot listen on {wanted}"));
+    let found = tokio::net::lookup_host(wanted)
         .await
         .ok()
         .and_then(|it| it.min_by_key(SocketAddr::is_ipv6));
     let address = found.ok_or_else(|| {
-        Failure::usage(format!(
-            "--listen {:?} is not an address such as {DEFAULT_ADDRESS}",
-            args.listen
-        ))
+        Failure::usage(format!("{flag} {wanted:?} is not an address such as {DEFAULT_ADDRESS}"))
     })?;
     if !address.ip().to_canonical().is_loopback()
         && args.tls_cert.is_none()
@@ -33,6 +31,6 @@ pub(super) async fn listen(args: &Args) -> Outcome<TcpListener> {
     socket.set_reuseaddr(cfg!(unix)).map_err(failed)?;
     socket
         .bind(address)
-        .map_err(|error| failed(error).hint("choose another address with --listen"))?;
+        .map_err(|error| failed(error).hint(format!("choose another address with {flag}")))?;
     socket.listen(4096).map_err(failed)
 }

@@ -45,6 +45,9 @@ pub struct Args {
     /// The address to listen on; port 0 picks a free one
     #[arg(long, env = "PENSTOCK_LISTEN", value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
     listen: String,
+    /// Another address, which serves only the sources' /in/NAME, so that the API need not be public
+    #[arg(long, env = "PENSTOCK_INGEST_LISTEN", value_name = "HOST:PORT")]
+    ingest_listen: Option<String>,
     /// Where other nodes reach this one, with --postgres [default: the address it listens on]
     #[arg(long, env = "PENSTOCK_ADVERTISE", value_name = "HOST:PORT", requires = "postgres")]
     advertise: Option<String>,
@@ -123,12 +126,21 @@ async fn serve(args: Args) -> Outcome {
     let database = args.shared.database(args.key_file.as_ref())?;
     penstock_core::limits::check_positive("--client-timeout", args.client_timeout)
         .map_err(Failure::usage)?;
-    let max_connections = crate::descriptors::room_for_connections(args.max_connections);
+    // Each listener has its own connections, so that strangers cannot take the API's.
+    let listeners = 1 + u32::from(args.ingest_listen.is_some());
+    let wanted = args.max_connections.saturating_mul(listeners);
+    let max_connections = crate::descriptors::room_for_connections(wanted).div_ceil(listeners);
     let files = args.tls_cert.as_ref().zip(args.tls_key.as_ref());
     let certificate = files.map(|(chain, key)| Certificate::load(chain, key));
     let certificate = certificate.transpose().map_err(Failure::new)?.map(Arc::new);
     let manifest = args.apply.as_deref().map(ManifestFile::read).transpose()?;
-    let listener = listen(&args).await?;
+    let listener = listen(&args, "--listen", &args.listen).await?;
+    let ingest_listener = match &args.ingest_listen {
+        Some(wanted) => Some(listen(&args, "--ingest-listen", wanted).await?),
+        None => None,
+    };
+    let ingest_address = ingest_listener.as_ref().map(TcpListener::local_addr);
+    let ingest_address = ingest_address.transpose().map_err(Failure::new)?;
     let address = listener.local_addr().map_err(Failure::new)?;
     let bus = open(&args, address, certificate.clone()).await?;
     let token_file = given_token.is_none().then(|| args.data.join(TOKEN_FILE));
@@ -148,13 +160,14 @@ async fn serve(args: Args) -> Outcome {
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, "started");
     // Nobody reading the greeting is no reason to stop serving.
-    let _ = greet(&args, address, certificate.as_deref(), token_file.as_deref());
+    let _ = greet(&args, address, ingest_address, certificate.as_deref(), token_file.as_deref());
     let server = Server::new(bus.clone(), token)
         .max_connections(max_connections as usize)
         .client_timeout(args.client_timeout)
         .drain_timeout(args.drain_timeout)
         .drain_delay(args.drain_delay);
     let server = certificate.into_iter().fold(server, Server::tls);
+    let server = ingest_listener.into_iter().fold(server, Server::ingest_listener);
     serve_until(server, listener, &bus, signals.next()).await?;
     tracing::info!("stopped");
     Ok(())

@@ -72,7 +72,7 @@ enum Action {
     Delete {
         /// The topic's name
         name: String,
-        /// Even if a subscription has not settled some of them
+        /// Even if a subscription has not settled some of them, or a source feeds it
         #[arg(long)]
         force: bool,
     },
@@ -145,7 +145,7 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
         Action::Erase(args) => erase::run(client, args, json).await,
         Action::Delete { name, force } => {
             let deleted = client.delete_topic_reporting(&name, force).await;
-            let hint = Failure::hinting(ErrorKind::Conflict, "--force deletes them too");
+            let hint = Failure::hinting(ErrorKind::Conflict, "--force deletes it anyway");
             deleted.map_err(hint)?.iter().flat_map(|it| &it.warnings).for_each(output::warn);
             if json { Ok(()) } else { output::line(format!("Topic {name} is deleted.")) }
         }

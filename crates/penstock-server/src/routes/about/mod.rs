@@ -7,7 +7,9 @@ mod operations;
 mod recovery;
 mod resend;
 mod settings;
+mod sources;
 
 pub(super) use {
     controls::*, erase::*, messages::*, operations::*, recovery::*, resend::*, settings::*,
+    sources::*,
 };

@@ -8,11 +8,11 @@ use penstock::{
 use crate::openapi::About;
 use crate::openapi::shapes::{Export, SigningSecret, SubscriptionOrPaused};
 
-const REPLACES: &str = "An omitted setting takes its default. It is safe to repeat, and what `GET` \
+pub(super) const REPLACES: &str = "An omitted setting takes its default. It is safe to repeat, and what `GET` \
     returns can be sent back.";
 const MERGES: &str = "A JSON merge patch, except that a topic's `schema` is replaced whole. Null \
     restores a default.";
-const CREATE_ONLY: &str =
+pub(super) const CREATE_ONLY: &str =
     "With `*`, one that exists with other settings is 409, and stays as it is.";
 const REPORTS: &str = "With `return=representation`, the reply says what went with it.";
 const RELEASES: &str =
@@ -55,7 +55,10 @@ pub fn delete_topic() -> About {
     About::new("deleteTopic", "Delete a topic")
         .conditional()
         .details("Its messages go, and its dead letters stay.")
-        .query::<bool>("force", "Delete it even if it has unsettled messages.")
+        .query::<bool>(
+            "force",
+            "Delete it even if it has unsettled messages, or a source feeds it.",
+        )
         .header::<String>("Prefer", REPORTS)
         .gives::<Deleted>(200, "It was deleted, and a report was preferred.")
         .gives_nothing(204, "It was deleted.")
@@ -143,10 +146,10 @@ pub fn subscriber() -> About {
 }
 
 pub fn apply() -> About {
-    About::new("apply", "Create or replace several topics and subscriptions")
+    About::new("apply", "Create or replace several topics, subscriptions and sources")
         .details(
             "All are checked before any is changed. Nothing is deleted without `prune`, and it is \
-             safe to repeat. Each topic needs `admin`.",
+             safe to repeat. Each topic and source needs `admin`.",
         )
         .takes::<Manifest>()
         .optional_body()
@@ -156,6 +159,6 @@ pub fn apply() -> About {
 
 pub fn export() -> About {
     About::new("export", "Get all settings, as a body for `apply`")
-        .details("It has no signing secret, and a webhook's header values are redacted.")
+        .details("It has no signing secret, and header values and sources' secrets are redacted.")
         .gives::<Export>(200, "Applying it would change nothing.")
 }

@@ -10,6 +10,7 @@ mod replays;
 mod resend;
 mod serving;
 mod settings;
+mod sources;
 mod tokens;
 
 use std::fmt::{self, Display};

@@ -17,7 +17,7 @@ use crate::settings::apply_manifest;
 
 /// Each change returns once it is on disk. A refused one changes nothing.
 impl Bus {
-    /// The same bus, on which putting, editing or deleting a topic or a subscription is refused with
+    /// The same bus, on which putting, editing or deleting a topic, subscription or source is refused with
     /// [`PreconditionFailed`](crate::ErrorKind::PreconditionFailed) unless it has this `etag` at that
     /// moment. As in HTTP's `If-Match`, there may be several with commas between, or `*` for any.
     /// Other calls, [`Bus::apply`] among them, take no notice of it.
@@ -77,7 +77,7 @@ impl Bus {
     }
 
     /// Deletes a topic and its messages; its dead letters stay. Without `force`, it is refused
-    /// while a message is unsettled.
+    /// while a message is unsettled or a source feeds it.
     pub async fn delete_topic(&self, name: &str, force: bool) -> Result<()> {
         self.delete_topic_reporting(name, force).await.map(drop)
     }
@@ -132,9 +132,9 @@ impl Bus {
         Ok((info, created))
     }
 
-    /// Creates or replaces a manifest's topics and subscriptions, once all of them have been
-    /// checked. It deletes nothing without `prune`, and is safe to repeat. An error about one of
-    /// them begins with `topic NAME: ` or `subscription NAME: `.
+    /// Creates or replaces a manifest's topics, subscriptions and sources, once all of them have
+    /// been checked. It deletes nothing without `prune`, and is safe to repeat. An error about one of
+    /// them begins with `topic NAME: `, `subscription NAME: ` or `source NAME: `.
     ///
     /// Should something fail after the checks, such as the disk, the error says so, and the changes
     /// before it stay.
@@ -152,7 +152,7 @@ impl Bus {
     }
 
     /// The present settings, as a manifest that would change nothing. It has no signing secret, and
-    /// a webhook's header values are redacted.
+    /// a webhook's header values and a source's secrets are redacted.
     pub async fn export(&self) -> Result<Manifest> {
         self.export_within(&Rights::all()).await
     }

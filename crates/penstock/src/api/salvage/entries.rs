@@ -83,6 +83,7 @@ impl Salvage {
                     self.root.open_json("subscription", key, value.clone())?;
                 self.subscriptions.insert(record.id, record);
             }
+            b'O' => self.sources.push(self.root.open_json("source", key, value.clone())?),
             b'F' => {
                 let [topic, _, _, _, _] = last_numbers(key);
                 return self.topics.get(&topic).map_or(Ok(false), |it| open(&it.sealer));

@@ -18,7 +18,7 @@ pub use report::{CheckReport, Loss};
 
 use crate::base::error::Result;
 use crate::base::message::{RecordKey, TopicName};
-use crate::base::records::{Meta, SubscriptionRecord, TopicRecord};
+use crate::base::records::{Meta, SourceRecord, SubscriptionRecord, TopicRecord};
 use crate::base::seal::{Key, Sealer};
 use crate::store::disk::Folder;
 use crate::store::{Loader, TopicId};
@@ -29,6 +29,7 @@ struct Salvage {
     meta: Meta,
     topics: BTreeMap<TopicId, FoundTopic>,
     subscriptions: BTreeMap<LaneId, SubscriptionRecord>,
+    sources: Vec<SourceRecord>,
     /// Whether entries of the state may be missing or out of date.
     has_lost_commits: bool,
     report: CheckReport,
@@ -72,6 +73,7 @@ pub(crate) async fn examine(
         meta: Meta::default(),
         topics: BTreeMap::new(),
         subscriptions: BTreeMap::new(),
+        sources: Vec::new(),
         has_lost_commits: false,
         report: CheckReport::default(),
     };

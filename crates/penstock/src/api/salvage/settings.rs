@@ -21,7 +21,9 @@ impl Salvage {
             versions.chain(record.edges.iter().map(|it| it.since)).chain([record.created_in])
         });
         let of_topics = self.topics.values().map(|topic| topic.record.schema_since);
-        self.meta.revision = of_subscriptions.chain(of_topics).fold(self.meta.revision, u64::max);
+        let of_sources = self.sources.iter().map(|source| source.changed_in);
+        self.meta.revision =
+            of_subscriptions.chain(of_topics).chain(of_sources).fold(self.meta.revision, u64::max);
         batch.put(keyspace::meta().bytes(), pack(&self.meta));
         Ok(loader.state.commit(batch).await?)
     }
@@ -45,6 +47,11 @@ impl Salvage {
                 self.subscriptions.remove(&record.id);
                 batch.delete(keyspace::subscriptions().and(record.id).bytes());
             }
+        }
+        self.sources.sort_by_key(|it| it.changed_in);
+        let mut names = BTreeSet::new();
+        for record in self.sources.iter().rev().filter(|it| !names.insert(&it.name)) {
+            batch.delete(keyspace::sources().and(record.id).bytes());
         }
     }
 

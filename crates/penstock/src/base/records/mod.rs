@@ -7,6 +7,7 @@
 mod dead_letters;
 mod secrets;
 mod settings;
+mod source;
 
 use penstock_core::api::Event;
 use penstock_core::delivery::Tally;
@@ -20,6 +21,7 @@ pub(crate) use settings::{
     Meta, ReplayRecord, SelectorRecord, SettingWrite, SubscriptionRecord, TokenHash, TokenRecord,
     TopicRecord,
 };
+pub(crate) use source::SourceRecord;
 
 use super::error::{Error, Result};
 

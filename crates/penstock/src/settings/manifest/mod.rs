@@ -1,4 +1,4 @@
-//! Saving several topics and subscriptions, once all of them have been checked.
+//! Saving several topics, subscriptions and sources, once all of them have been checked.
 //!
 //! Each is then saved as it would be alone, prerequisites first, and the orphans are deleted last.
 //! Every step leaves a bus that makes sense and is safe to repeat, so any number of callers may
@@ -7,6 +7,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `plan` | Makes the checks, and works out the changes |
+//! | `sources` | Does that for sources |
 //! | `advice` | Warns of settings that are probably not meant |
 //! | `objections` | Gathers what only `force` allows into one refusal |
 //! | `orphans` | Finds what the manifest leaves out, and which of that may go |
@@ -17,6 +18,7 @@ mod objections;
 mod orphans;
 mod plan;
 mod prune;
+mod sources;
 
 use std::sync::Arc;
 
@@ -56,6 +58,13 @@ pub(crate) async fn apply_manifest(
                 warnings.push(warning);
             }
         }
+    }
+    // These come last, so that no event arrives before the subscriptions that are meant to get it.
+    for Change { name, .. } in changed(&mut report.sources) {
+        let name = name.as_str();
+        let saved =
+            settings.edit_source(name, &always, |_| Ok(manifest.sources[name].clone())).await;
+        saved.map_err(midway).map_err(about("source", name))?;
     }
     prune::run(settings, doomed, manifest.force, rights, &mut report).await?;
     Ok(report)

@@ -1,6 +1,6 @@
 //! Finding what a manifest leaves out, and choosing what `prune` deletes of it.
 //!
-//! An orphan stays if a subscription that stays names it. So deleting orphans, dependents first,
+//! An orphan stays if a subscription or a source that stays names it. So deleting orphans, dependents first,
 //! changes no other subscription and releases no message.
 
 use std::collections::HashSet;
@@ -17,13 +17,15 @@ use super::about;
 use super::objections::Objections;
 use crate::base::clock::unix_ms;
 use crate::base::error::{Error, Result};
+use crate::runtime::source::Source;
 use crate::runtime::subscription::Subscription;
 use crate::runtime::topic::Topic;
 use crate::settings::{Settings, SettingsLock};
 
-/// The orphans to delete, in order. Each has its place in the report's list.
+/// The orphans to delete, in order. A subscription or a topic has its place in the report's list.
 #[derive(Default)]
 pub(super) struct Doomed {
+    pub sources: Vec<Arc<Source>>,
     pub subscriptions: Vec<(usize, Arc<Subscription>)>,
     pub topics: Vec<(usize, Arc<Topic>)>,
 }
@@ -37,11 +39,12 @@ pub(super) struct Search<'a> {
     pub rights: &'a Rights,
 }
 
-/// What the subscriptions that stay name.
+/// What the subscriptions and sources that stay name.
 #[derive(Default)]
 struct Needed {
     topics: HashSet<String>,
     subscriptions: HashSet<String>,
+    fed_topics: HashSet<String>,
 }
 
 impl Needed {
@@ -70,6 +73,7 @@ impl Search<'_> {
         let mut needed = Needed::default();
         self.manifest.subscriptions.values().for_each(|settings| needed.add(settings));
         report.orphaned_subscriptions = self.subscriptions(graph, &mut needed, &mut doomed).await?;
+        report.orphaned_sources = self.sources(&mut needed, &mut doomed);
         report.orphaned_topics = self.topics(&needed, &mut doomed);
 
         let pruned = HashSet::from_iter(doomed.subscriptions.iter().map(|(_, it)| it.id));
@@ -142,6 +146,27 @@ impl Search<'_> {
         }
     }
 
+    fn sources(&self, needed: &mut Needed, doomed: &mut Doomed) -> Vec<Orphan> {
+        let Self { manifest, rights, .. } = *self;
+        needed.fed_topics.extend(manifest.sources.values().map(|source| source.topic.clone()));
+        let is_shown = rights.allows_everywhere(Action::Inspect);
+        let may_delete = self.lock.is_none() || rights.allows_everywhere(Action::Admin);
+        let may_go = manifest.prune && is_shown && may_delete;
+        let mut orphans = Vec::new();
+        for (name, source) in &self.settings.catalog.read().sources.by_name {
+            if manifest.sources.contains_key(name) {
+                continue;
+            }
+            if may_go {
+                doomed.sources.push(Arc::clone(source));
+            } else {
+                needed.fed_topics.insert(source.record.settings.topic.clone());
+            }
+            orphans.extend(is_shown.then(|| orphan(name, may_go, &HashSet::new())));
+        }
+        orphans
+    }
+
     fn topics(&self, needed: &Needed, doomed: &mut Doomed) -> Vec<Orphan> {
         let mut orphans = Vec::new();
         for (name, topic) in &self.settings.catalog.read().topics {
@@ -150,7 +175,11 @@ impl Search<'_> {
                 continue;
             }
             let may_go = self.manifest.prune && (self.lock.is_none() || allows(Action::Admin));
-            let orphan = orphan(name, may_go, &needed.topics);
+            let mut orphan = orphan(name, may_go, &needed.topics);
+            if orphan.deleted && needed.fed_topics.contains(name) {
+                orphan.deleted = false;
+                orphan.warnings.push("it is not pruned, since a source that stays feeds it".into());
+            }
             if orphan.deleted {
                 doomed.topics.push((orphans.len(), Arc::clone(topic)));
             }
@@ -161,12 +190,17 @@ impl Search<'_> {
 
     /// A file that was cut short is still valid, and shows only by how much it leaves out.
     fn object_to_deleting_most(&self, doomed: &Doomed, objections: &mut Objections) {
-        let count = doomed.topics.len() + doomed.subscriptions.len();
-        let named = self.manifest.topics.len() + self.manifest.subscriptions.len();
+        let count = doomed.topics.len() + doomed.subscriptions.len() + doomed.sources.len();
+        let named = self.manifest.count();
+        let things = if doomed.sources.is_empty() {
+            "topics and subscriptions"
+        } else {
+            "topics, subscriptions and sources"
+        };
         if count > named && !self.manifest.force {
             objections.add(Error::conflict(format!(
-                "prune would delete {count} topics and subscriptions, and only {named} would be \
-                 kept by name; if the list is complete, use force"
+                "prune would delete {count} {things}, and only {named} would be kept by name; if \
+                 the list is complete, use force"
             )));
         }
     }

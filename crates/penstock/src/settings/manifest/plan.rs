@@ -11,10 +11,10 @@ use penstock_core::api::{
 use penstock_core::limits::check_name;
 use penstock_core::routing::{Graph, Schema, TopicPattern};
 
-use super::about;
 use super::advice::Advisor;
 use super::objections::Objections;
 use super::orphans::{Doomed, Search};
+use super::{about, sources};
 use crate::base::error::{Error, Result};
 use crate::base::records::{SelectorRecord, SubscriptionRecord};
 use crate::base::tasks::share_thread;
@@ -95,6 +95,7 @@ impl<'a> Planner<'a> {
             }
             share_thread().await;
         }
+        report.sources = sources::plan(&settings.catalog, manifest, only_inspects).await?;
         let graph = self.graph_after()?;
         report.subscriptions.sort_by_cached_key(|change| graph.position(&change.name));
         let search = Search { settings, lock: lock.as_ref(), manifest, rights };
@@ -114,7 +115,7 @@ impl<'a> Planner<'a> {
             let inspects = |kind| rights.check_somewhere(Action::Inspect, kind);
             let inspects = inspects(Kind::Topic).or_else(|_| inspects(Kind::Subscription));
             inspects.map_err(|error| error.at("prune"))?;
-            if manifest.topics.is_empty() && manifest.subscriptions.is_empty() {
+            if manifest.count() == 0 {
                 return Err(Error::invalid(
                     "prune would delete everything, since no topic or subscription is named",
                 ));
@@ -131,6 +132,11 @@ impl<'a> Planner<'a> {
                 .and_then(|()| rights.check(needed(Action::Subscribe), Kind::Subscription, name))
                 .and_then(|()| settings.validate())
                 .map_err(about("subscription", name))?;
+        }
+        for name in manifest.sources.keys() {
+            check_name("source", name)
+                .and_then(|()| rights.check_everywhere(needed(Action::Admin)))
+                .map_err(about("source", name))?;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use super::{about, midway};
 use crate::base::error::{Error, Result};
 use crate::runtime::subscription::Subscription;
 use crate::settings::Settings;
+use crate::settings::sources::delete_found_source;
 use crate::store::WriteBatch;
 
 /// How many subscriptions go in one change, which passes over all the others.
@@ -25,6 +26,13 @@ pub(super) async fn run(
     rights: &Rights,
     report: &mut Applied,
 ) -> Result<()> {
+    for source in &doomed.sources {
+        let stopped = |error| about("source", &source.record.name)(midway(error));
+        let mut lock = settings.lock().await.map_err(stopped)?;
+        if settings.catalog.read().sources.by_id.contains_key(&source.record.id) {
+            delete_found_source(&mut lock, source).await.map_err(stopped)?;
+        }
+    }
     for step in doomed.subscriptions.chunks(STEP) {
         let deleted =
             delete_subscriptions(settings, step, rights, &mut report.orphaned_subscriptions);
@@ -78,6 +86,9 @@ fn refuse_if_named(settings: &Settings, topic: &str) -> Result<()> {
     if readers.iter().any(|it| it.config().record.settings.topics.iter().any(|name| name == topic))
     {
         return Err(Error::conflict("a subscription has come to name it"));
+    }
+    if !settings.catalog.read().sources.feeding(topic).is_empty() {
+        return Err(Error::conflict("a source has come to feed it"));
     }
     Ok(())
 }

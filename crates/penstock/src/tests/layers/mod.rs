@@ -17,7 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["dead_letters"],
     &["stats"],
     &["publish", "consume", "commit", "layout"],
-    &["push"],
+    &["push", "ingest"],
     &["settings"],
     &["ops"],
     &["cluster"],

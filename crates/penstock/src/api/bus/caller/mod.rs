@@ -8,6 +8,7 @@ mod messages;
 mod operations;
 mod resend;
 mod settings;
+mod sources;
 
 use std::fmt::Display;
 use std::sync::Arc;
