@@ -6,6 +6,7 @@ mod forward;
 mod group;
 mod prepared;
 mod queue;
+mod repeats;
 mod request;
 mod writer;
 
@@ -54,6 +55,7 @@ pub(crate) struct Publisher {
 impl Publisher {
     pub fn add_rpcs(self: &Arc<Self>, table: &mut RpcTable) {
         table.add_partition_rpc::<forward::Append>(self);
+        table.add_partition_rpc::<repeats::FindRepeats>(self);
     }
 
     /// Returns once the messages are on disk. `reserved` is memory that is set aside for them
@@ -70,6 +72,10 @@ impl Publisher {
         let passed = self.check(&topic, &messages, shape)?;
         if messages.is_empty() {
             return Ok(Vec::new());
+        }
+        let room = buffers::refuse_if_full(&topic, &messages);
+        if room.is_err() && messages.iter().any(|message| message.idempotency_key.is_none()) {
+            return room.map(|()| Vec::new());
         }
         let body_bytes = messages.iter().map(most_body_bytes).sum();
         let memory = match reserved {
@@ -89,7 +95,16 @@ impl Publisher {
         drop(messages);
 
         let request = Arc::new(Request::new(prepared, passed, shape, memory));
-        let placed = self.append(&topic, &queue, request).await?;
+        let appended = match room {
+            Ok(()) => self.append(&topic, &queue, Arc::clone(&request)).await,
+            Err(full) => Err(full),
+        };
+        let placed = match appended {
+            Err(full) if matches!(full.kind(), ErrorKind::Overloaded | ErrorKind::DiskFull) => {
+                Box::pin(self.find_repeats(&topic, &request.prepared)).await.ok_or(full)?
+            }
+            appended => appended?,
+        };
         Ok(placed.into_iter().map(|placed| published(&topic, placed)).collect())
     }
 
@@ -122,7 +137,6 @@ impl Publisher {
         for (index, message) in messages.iter().enumerate() {
             check(message).map_err(|error| shape.locate(index, error))?;
         }
-        buffers::refuse_if_full(topic, messages)?;
         Ok(Checks::of(&config))
     }
 }

@@ -109,6 +109,20 @@ async fn reject_refuses_only_what_matches_and_only_while_critical() {
 }
 
 #[tokio::test]
+async fn a_repeat_is_confirmed_though_the_buffer_is_full() {
+    let settings = on_t().max_buffer(10).on_overflow(Overflow::Reject);
+    let rig = Rig::new(topic()).await.with("s", settings).await;
+    let message = |n| number(n).idempotency_key(format!("id-{n}"));
+    rig.send_all((0..9).map(message)).await;
+    level_becomes(&rig, PressureLevel::Critical, 9).await;
+    let repeats = rig.publish_batch("t", [message(8), message(2)]).await.unwrap();
+    assert!(repeats.iter().all(|it| it.duplicate) && repeats[0].id != repeats[1].id);
+    let mixed = rig.publish_batch("t", [message(8), message(9)]).await;
+    refused(mixed, ErrorKind::Overloaded, "subscription s");
+    assert_eq!(rig.retained().await, 9);
+}
+
+#[tokio::test]
 async fn a_publisher_waits_for_memory_and_is_then_refused_while_acks_go_on() {
     let rig = Rig::new(topic()).await.with("s", on_t()).await;
     rig.send(number(0)).await;
