@@ -12,6 +12,7 @@ mod input;
 mod logging;
 mod manifest;
 mod message_lines;
+mod outbox;
 mod output;
 mod patch;
 mod shared_store;

@@ -37,6 +37,7 @@ mod deletions;
 mod erase;
 mod events;
 mod manifest;
+mod offer;
 mod publish;
 mod received;
 mod replays;
@@ -49,6 +50,8 @@ mod topics;
 mod transport;
 
 pub use client::{Client, ClientBuilder};
+#[doc(hidden)]
+pub use offer::Setback;
 #[doc(inline)]
 pub use penstock_core::api::*;
 pub use publish::PartlyPublished;

@@ -93,7 +93,11 @@ impl Client {
         Ok(published)
     }
 
-    async fn send_batch(&self, request: &Request, count: usize) -> Result<Vec<Published>, Failed> {
+    pub(crate) async fn send_batch(
+        &self,
+        request: &Request,
+        count: usize,
+    ) -> Result<Vec<Published>, Failed> {
         #[derive(Deserialize)]
         struct Reply {
             results: Vec<Published>,
@@ -109,7 +113,7 @@ impl Client {
 }
 
 /// A request with as many of the first messages as fit, and how many that is: at least one.
-fn fill_request(topic: &str, messages: &[Message]) -> Result<(Request, usize)> {
+pub(crate) fn fill_request(topic: &str, messages: &[Message]) -> Result<(Request, usize)> {
     let mut body = br#"{"messages":["#.to_vec();
     let expected = messages.iter().take(limits::BATCH_MESSAGES).map(|it| it.payload().len() + 64);
     body.reserve(expected.sum::<usize>().min(limits::REQUEST_BYTES));
@@ -137,7 +141,7 @@ fn fill_request(topic: &str, messages: &[Message]) -> Result<(Request, usize)> {
 }
 
 /// Splits `messages[7]: cause` into the index and the cause. An older server has only this text.
-fn without_index(error: Error) -> (Option<usize>, Error) {
+pub(crate) fn without_index(error: Error) -> (Option<usize>, Error) {
     let split = || {
         let (index, cause) = error.detail().strip_prefix("messages[")?.split_once(']')?;
         let cause = cause.trim_start_matches([':', '.', ' ']);

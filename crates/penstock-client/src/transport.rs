@@ -38,15 +38,17 @@ pub(crate) struct Failed {
     pub in_doubt: bool,
     /// How long the server asked to be left alone.
     pub retry_after: Duration,
+    /// Whether Penstock itself said so, and not a proxy or the network.
+    pub is_from_bus: bool,
 }
 
 impl Failed {
     pub fn certainly(error: Error) -> Self {
-        Self { error, in_doubt: false, retry_after: Duration::ZERO }
+        Self { error, in_doubt: false, retry_after: Duration::ZERO, is_from_bus: false }
     }
 
     pub fn in_doubt(error: Error) -> Self {
-        Self { error, in_doubt: true, retry_after: Duration::ZERO }
+        Self { error, in_doubt: true, retry_after: Duration::ZERO, is_from_bus: false }
     }
 }
 
@@ -111,8 +113,11 @@ impl Transport {
         if head.status.is_success() {
             return Ok(body);
         }
+        let body = self.collect(body).await?;
+        let own = own_refusal(head.status, &body);
         Err(Failed {
-            error: self.refusal(head.status, &self.collect(body).await?),
+            is_from_bus: own.is_some(),
+            error: own.unwrap_or_else(|| self.foreign_refusal(head.status, &body)),
             in_doubt: head.status.is_server_error()
                 && head.status != StatusCode::INSUFFICIENT_STORAGE,
             retry_after: retry_after(&head.headers).unwrap_or_default(),
@@ -168,32 +173,31 @@ impl Transport {
         Failed::in_doubt(Error::unavailable(detail))
     }
 
-    fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {
-        #[derive(Deserialize)]
-        struct Problem {
-            code: ErrorKind,
-            detail: String,
-            #[serde(default)]
-            damaged: bool,
-            index: Option<usize>,
-        }
-
-        match serde_json::from_slice::<Problem>(body) {
-            Ok(Problem { damaged: true, detail, .. }) => Error::damaged(detail),
-            // A code from a newer server reads as `Unavailable`, which a refusal is not.
-            Ok(Problem { code: ErrorKind::Unavailable, detail, .. }) => {
-                Error::new(kind_of(status), detail)
-            }
-            Ok(Problem { code, detail, index, .. }) => Error::new(code, detail).with_index(index),
-            // A proxy answered, or some other program.
-            Err(_) => {
-                let body = quote(String::from_utf8_lossy(body).trim());
-                let detail =
-                    format!("{} answered {status}, not as Penstock does: {body}", self.url);
-                Error::new(kind_of(status), detail)
-            }
-        }
+    /// A proxy answered, or some other program.
+    fn foreign_refusal(&self, status: StatusCode, body: &[u8]) -> Error {
+        let body = quote(String::from_utf8_lossy(body).trim());
+        let detail = format!("{} answered {status}, not as Penstock does: {body}", self.url);
+        Error::new(kind_of(status), detail)
     }
+}
+
+/// The error in a reply, if it is one of Penstock's.
+fn own_refusal(status: StatusCode, body: &[u8]) -> Option<Error> {
+    #[derive(Deserialize)]
+    struct Problem {
+        code: ErrorKind,
+        detail: String,
+        #[serde(default)]
+        damaged: bool,
+        index: Option<usize>,
+    }
+
+    Some(match serde_json::from_slice(body).ok()? {
+        Problem { damaged: true, detail, .. } => Error::damaged(detail),
+        // A code from a newer server reads as `Unavailable`, which a refusal is not.
+        Problem { code: ErrorKind::Unavailable, detail, .. } => Error::new(kind_of(status), detail),
+        Problem { code, detail, index, .. } => Error::new(code, detail).with_index(index),
+    })
 }
 
 fn kind_of(status: StatusCode) -> ErrorKind {

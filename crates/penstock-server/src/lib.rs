@@ -36,6 +36,7 @@ pub struct Server {
     settings: listener::Settings,
     drain_delay: Duration,
     ingest_listener: Option<TcpListener>,
+    more_metrics: Option<metrics::MoreMetrics>,
 }
 
 impl Server {
@@ -47,7 +48,14 @@ impl Server {
             client_timeout: Duration::from_secs(30),
             drain_timeout: Duration::from_secs(10),
         };
-        Self { bus, admin_token, settings, drain_delay: Duration::ZERO, ingest_listener: None }
+        Self {
+            bus,
+            admin_token,
+            settings,
+            drain_delay: Duration::ZERO,
+            ingest_listener: None,
+            more_metrics: None,
+        }
     }
 
     /// Speaks TLS 1.3, and nothing else.
@@ -96,12 +104,26 @@ impl Server {
         self
     }
 
+    /// Adds this text to each reply of `/metrics`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn more_metrics<F>(mut self, scrape: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = String> + Send + 'static,
+    {
+        self.more_metrics = Some(metrics::MoreMetrics(Arc::new(move || Box::pin(scrape()))));
+        self
+    }
+
     /// Serves until `shutdown` is ready. Then it hands any partitions over to other nodes, ends
     /// long polls and lets other requests finish. The bus is left open.
     pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-        let Self { bus, admin_token, settings, drain_delay, ingest_listener } = self;
+        let Self { bus, admin_token, settings, drain_delay, ingest_listener, more_metrics } = self;
         let gate = Gate::new(&bus, move |token| admin_token.is(token));
         let mut router = routes::all().into_router(gate);
+        if let Some(more) = more_metrics {
+            router.provide("/metrics", more);
+        }
         nodes::add_to(&mut router, NodeGate::new(&bus), settings.client_timeout);
         let ingest_router = routes::ingest().into_router(Gate::new(&bus, |_| false));
         let drain = async move {

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use penstock::{BreakerState, Error, PressureLevel, Readings, Result, SubscriptionReading};
 use penstock::{ReplayInfo, ReplayState, SyncTimes, TopicReading};
 use prometheus_client::collector::Collector;
@@ -56,6 +58,16 @@ const OF_RUNNING_REPLAY: &[Metric<ReplayInfo>] = &[
 
 fn level(level: PressureLevel) -> f64 {
     f64::from(level >= PressureLevel::Moderate) + f64::from(level >= PressureLevel::Critical)
+}
+
+/// Gives the metrics of something that runs beside the bus, as text to follow the bus's own.
+#[derive(Clone)]
+pub(crate) struct MoreMetrics(pub Arc<dyn Fn() -> BoxFuture<'static, String> + Send + Sync>);
+
+impl fmt::Debug for MoreMetrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("MoreMetrics")
+    }
 }
 
 #[derive(Debug)]

@@ -46,6 +46,20 @@ impl Router {
         self.paths[place].1.push((method, Box::new(endpoint)));
     }
 
+    /// Gives each request to a path this value, as an extension.
+    pub fn provide(&mut self, path: &str, value: impl Clone + Send + Sync + 'static) {
+        for (_, endpoints) in self.paths.iter_mut().filter(|(known, _)| *known == path) {
+            for (method, endpoint) in std::mem::take(endpoints) {
+                let value = value.clone();
+                let providing = move |mut request: Request, name| {
+                    request.extensions_mut().insert(value.clone());
+                    endpoint(request, name)
+                };
+                endpoints.push((method, Box::new(providing)));
+            }
+        }
+    }
+
     pub fn answer(&self, request: Request) -> Answer {
         let path = request.uri().path();
         let Ok(found) = self.matcher.at(path) else {

@@ -74,6 +74,9 @@ mod webhook;
 #[cfg(feature = "bus")]
 #[doc(inline)]
 pub use penstock_core::api::*;
+#[cfg(feature = "postgres")]
+#[doc(hidden)]
+pub use store::postgres::dialer::{PostgresConnection, PostgresDialer};
 #[cfg(feature = "bus")]
 pub use {
     api::bus::{Bus, Options},

@@ -13,6 +13,7 @@ mod dlq;
 mod events;
 mod export;
 mod key;
+mod outbox;
 mod publish;
 mod replay;
 mod restore;
@@ -38,6 +39,7 @@ pub enum Command {
     Publish(publish::Args),
     Cancel(cancel::Args),
     Consume(consume::Args),
+    Outbox(outbox::Args),
     Tail(tail::Args),
     Trace(trace::Args),
     Dlq(dlq::Args),
@@ -66,6 +68,7 @@ impl Command {
             Self::Publish(args) => publish::run(args),
             Self::Cancel(args) => cancel::run(args),
             Self::Consume(args) => consume::run(args),
+            Self::Outbox(args) => outbox::run(args),
             Self::Tail(args) => tail::run(args),
             Self::Trace(args) => trace::run(args),
             Self::Dlq(args) => dlq::run(args),

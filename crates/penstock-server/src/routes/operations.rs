@@ -1,5 +1,6 @@
 //! Backups, nodes and metrics.
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -8,6 +9,7 @@ use futures_util::stream::try_unfold;
 use penstock::Error;
 
 use crate::guard::Caller;
+use crate::metrics::MoreMetrics;
 use crate::problem::{Reply, json};
 
 pub(super) async fn backup(State(caller): State<Caller>) -> Reply {
@@ -23,7 +25,13 @@ pub(super) async fn cluster(State(caller): State<Caller>) -> Reply {
     Ok(json(&caller.cluster().await?))
 }
 
-pub(super) async fn metrics(State(caller): State<Caller>) -> Reply {
-    let text = crate::metrics::scrape(&caller).await?;
+pub(super) async fn metrics(
+    State(caller): State<Caller>,
+    more: Option<Extension<MoreMetrics>>,
+) -> Reply {
+    let mut text = crate::metrics::scrape(&caller).await?;
+    if let Some(Extension(MoreMetrics(more))) = more {
+        text += &more().await;
+    }
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }

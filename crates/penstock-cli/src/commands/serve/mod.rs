@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock::{Bus, Database, Node, Options};
+use penstock::{Bus, Database, Node, Options, PostgresDialer};
 use penstock_server::{AdminToken, Certificate, Server};
 use tokio::net::TcpListener;
 
 use crate::data_folder::{DEFAULT_DATA, TOKEN_FILE};
 use crate::failure::{Failure, Outcome};
 use crate::manifest::ManifestFile;
+use crate::outbox::{Destination, Relay};
 use crate::shared_store::SharedStore;
 use crate::signals::Signals;
 use crate::{allocator, units};
@@ -81,6 +82,9 @@ pub struct Args {
     /// A TOML file of topics and subscriptions, to apply before serving
     #[arg(long, env = "PENSTOCK_APPLY", value_name = "FILE")]
     apply: Option<PathBuf>,
+    /// An application's PostgreSQL database, whose outbox table is relayed to this bus
+    #[arg(long, env = "PENSTOCK_OUTBOX", value_name = "URL", hide_env_values = true)]
+    outbox: Option<String>,
     /// The largest payload
     #[arg(long, env = "PENSTOCK_MAX_MESSAGE", value_name = "SIZE", default_value = "1MiB", value_parser = units::parse_size)]
     max_message: u64,
@@ -134,6 +138,8 @@ async fn serve(args: Args) -> Outcome {
     let certificate = files.map(|(chain, key)| Certificate::load(chain, key));
     let certificate = certificate.transpose().map_err(Failure::new)?.map(Arc::new);
     let manifest = args.apply.as_deref().map(ManifestFile::read).transpose()?;
+    let outbox = args.outbox.as_deref().map(PostgresDialer::new).transpose();
+    let outbox = outbox.map_err(|error| Failure::usage(error).at("--outbox"))?;
     let listener = listen(&args, "--listen", &args.listen).await?;
     let ingest_listener = match &args.ingest_listen {
         Some(wanted) => Some(listen(&args, "--ingest-listen", wanted).await?),
@@ -168,7 +174,15 @@ async fn serve(args: Args) -> Outcome {
         .drain_delay(args.drain_delay);
     let server = certificate.into_iter().fold(server, Server::tls);
     let server = ingest_listener.into_iter().fold(server, Server::ingest_listener);
-    serve_until(server, listener, &bus, signals.next()).await?;
+    if let Some(database) = outbox {
+        let relay = Relay::new(database, Destination::Local(bus.clone()));
+        let status = relay.status();
+        let server = server.more_metrics(move || Arc::clone(&status).metrics());
+        // The relay ends first, since it needs the bus to finish its batches.
+        serve_until(server, listener, &bus, relay.run(signals.next())).await?;
+    } else {
+        serve_until(server, listener, &bus, signals.next()).await?;
+    }
     tracing::info!("stopped");
     Ok(())
 }

@@ -20,7 +20,7 @@ const OLDEST_VERSION: i32 = 15;
 
 /// Dropping it closes its socket, even in the middle of a statement.
 pub(super) struct Connection {
-    client: Client,
+    pub client: Client,
     _task: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
 }
 

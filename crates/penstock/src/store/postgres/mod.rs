@@ -5,6 +5,7 @@
 
 mod append;
 mod connection;
+pub(crate) mod dialer;
 mod keyring;
 mod log;
 mod log_calls;

@@ -1,0 +1,67 @@
+//! A proxy on loopback in front of a server, which treats each request as a test's rule says.
+
+use std::sync::Arc;
+
+use axum::body::{Body, to_bytes};
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+use crate::harness::Server;
+
+#[derive(Clone, Copy)]
+pub enum Treat {
+    Pass,
+    /// Answers with this status, as a proxy does.
+    Refuse(u16),
+    /// Passes the request on, and answers 502.
+    LoseReply,
+    /// Neither passes the request on nor answers.
+    Hang,
+}
+
+type Rule = Box<dyn FnMut(&str, &[u8]) -> Treat + Send>;
+
+pub struct Proxy {
+    pub url: String,
+    rule: Arc<Mutex<Rule>>,
+}
+
+impl Proxy {
+    pub async fn start(server: &Server) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let rule: Arc<Mutex<Rule>> = Arc::new(Mutex::new(Box::new(|_, _| Treat::Pass)));
+        let (shared, target) = (Arc::clone(&rule), server.url.clone());
+        let routes = axum::Router::new().fallback(move |request| answer(request, shared, target));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        Self { url, rule }
+    }
+
+    /// The rule is given each request's path and body.
+    pub fn treat(&self, rule: impl FnMut(&str, &[u8]) -> Treat + Send + 'static) {
+        *self.rule.lock() = Box::new(rule);
+    }
+}
+
+async fn answer(request: Request, rule: Arc<Mutex<Rule>>, target: String) -> Response {
+    let refusal = |status| (StatusCode::from_u16(status).unwrap(), "the proxy says no");
+    let (mut head, body) = request.into_parts();
+    let Ok(body) = to_bytes(body, usize::MAX).await else { return refusal(400).into_response() };
+    let treat = rule.lock()(head.uri.path(), &body);
+    match treat {
+        Treat::Refuse(status) => return refusal(status).into_response(),
+        Treat::Hang => std::future::pending().await,
+        Treat::Pass | Treat::LoseReply => {}
+    }
+    head.uri = format!("{target}{}", head.uri).parse().unwrap();
+    let pool = Client::builder(TokioExecutor::new()).build_http();
+    match (treat, pool.request(Request::from_parts(head, Body::from(body))).await) {
+        (Treat::Pass, Ok(reply)) => reply.into_response(),
+        _ => refusal(502).into_response(),
+    }
+}

@@ -1,0 +1,46 @@
+//! Connections to a database that is not the bus's own, with the same URLs and TLS.
+
+use std::ops::Deref;
+
+use penstock_core::api::{Error, Result};
+
+use super::connection::Connection;
+use super::query::describe;
+use super::url::Url;
+use crate::store::StoreError;
+
+/// Opens connections to the primary that a URL names.
+pub struct PostgresDialer(Url);
+
+/// A connection, which closes when it is dropped.
+pub struct PostgresConnection(Connection);
+
+impl PostgresDialer {
+    /// Checks the URL, and connects to nothing yet.
+    pub fn new(url: &str) -> Result<Self> {
+        Url::parse(url).map(Self)
+    }
+
+    /// Opens a connection.
+    pub async fn connect(&self) -> Result<PostgresConnection> {
+        match Connection::open(&self.0, 0).await {
+            Ok((connection, _)) => Ok(PostgresConnection(connection)),
+            Err(failure) => Err(Error::unavailable(StoreError::from(failure).to_string())),
+        }
+    }
+}
+
+impl PostgresConnection {
+    /// The error of a statement, in the server's own words if it has any.
+    pub fn error(error: &tokio_postgres::Error) -> Error {
+        Error::unavailable(format!("PostgreSQL: {}", describe(error)))
+    }
+}
+
+impl Deref for PostgresConnection {
+    type Target = tokio_postgres::Client;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0.client
+    }
+}
