@@ -87,6 +87,9 @@ def sharpen(existing: dict[str, Callable[[], str]]) -> None:
 
     @schemathesis.hook
     def before_load_schema(context: HookContext, raw_schema: dict[str, Any]) -> None:
+        for body in list(objects(raw_schema["paths"])):
+            if "x-other-content" in body:
+                body["content"] |= body.pop("x-other-content")
         for schema in objects(raw_schema["components"]["schemas"]):
             if "properties" in schema and schema.get("type") == "object":
                 schema.setdefault("additionalProperties", False)

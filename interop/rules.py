@@ -34,6 +34,7 @@ BEYOND_SCHEMAS = [
     r"has data or data_base64|with the datacontenttype",
     r"payload is JSON; for another content_type",
     r"paused is read-only",
+    r"with prune, \w+ cannot be null",
     r"^rules\[\d+\]: (admin|a deny of|the number of resources in all)",
     r"is given twice, ignoring case",
 ]

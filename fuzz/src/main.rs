@@ -29,6 +29,8 @@ mod files {
 #[path = "../../crates/penstock/src/ingest/signature.rs"]
 mod signature;
 
+#[path = "../../crates/penstock-server/src/nulls.rs"]
+mod nulls;
 #[path = "../../crates/penstock-server/src/request/content.rs"]
 mod request;
 

@@ -67,15 +67,18 @@ impl Client {
     }
 
     /// Publishes any number of messages. Each batch is confirmed before the next is sent, and the
-    /// first failure ends the call, so every key keeps its order.
+    /// first failure ends the call, so every key keeps its order. A batch that a proxy refuses as too
+    /// large is sent again in halves.
     pub async fn publish_all(
         &self,
         topic: &str,
         messages: &[Message],
     ) -> Result<Vec<Published>, PartlyPublished> {
         let mut published = Vec::with_capacity(messages.len());
+        let mut most = limits::BATCH_MESSAGES;
         while published.len() < messages.len() {
-            let (count, results) = match fill_request(topic, &messages[published.len()..]) {
+            let rest = &messages[published.len()..];
+            let (count, results) = match fill_request(topic, &rest[..most.min(rest.len())]) {
                 Ok((request, count)) => (count, self.send_batch(&request, count).await),
                 Err(error) => (1, Err(Failed::certainly(error))),
             };
@@ -83,6 +86,11 @@ impl Client {
                 Ok(results) => published.extend(results),
                 Err(failed) => {
                     let (index, error) = without_index(failed.error);
+                    if error.kind() == ErrorKind::TooLarge && index.is_none() && count > 1 {
+                        most = count / 2;
+                        continue;
+                    }
+                    let index = index.or((error.kind() == ErrorKind::TooLarge).then_some(0));
                     let refused = index.filter(|at| *at < count).map(|at| published.len() + at);
                     let error = error.with_index(refused);
                     let in_doubt = if failed.in_doubt { count } else { 0 };

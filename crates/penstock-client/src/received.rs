@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use penstock_core::payload;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 
@@ -71,7 +70,7 @@ impl StoredMessage {
 
     /// Whether the payload is JSON.
     pub fn is_json(&self) -> bool {
-        payload::is_json_type(&self.content_type)
+        matches!(self.payload, Payload::Json(_))
     }
 
     /// Parses the payload.

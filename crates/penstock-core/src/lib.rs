@@ -21,6 +21,8 @@ pub mod field;
 #[doc(hidden)]
 pub mod flow;
 #[doc(hidden)]
+pub mod lenient;
+#[doc(hidden)]
 pub mod limits;
 #[doc(hidden)]
 pub mod payload;

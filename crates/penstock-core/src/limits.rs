@@ -19,6 +19,8 @@ pub const LABEL_BYTES: usize = 1024;
 pub const HEADERS: usize = 64;
 /// The most bytes in a message's header names and values together.
 pub const HEADER_BYTES: usize = 16 << 10;
+/// The same for its `ce-*` headers, which are counted apart: the size of CloudEvent that must pass.
+pub const ATTRIBUTE_BYTES: usize = 64 << 10;
 /// The deepest nesting of arrays and objects in a JSON payload.
 pub const JSON_DEPTH: usize = 100;
 /// The most partitions of a topic.

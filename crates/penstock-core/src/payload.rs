@@ -21,6 +21,12 @@ pub fn is_json_type(content_type: &str) -> bool {
         || media_type.rsplit_once('+').is_some_and(|(_, end)| end.eq_ignore_ascii_case("json"))
 }
 
+/// Whether CloudEvents count data of this content type as JSON, as they do `text/json` too.
+pub fn is_json_event_type(content_type: &str) -> bool {
+    let subtype = media_type(content_type).split_once('/').map(|(_, subtype)| subtype);
+    is_json_type(content_type) || subtype.is_some_and(|it| it.eq_ignore_ascii_case("json"))
+}
+
 /// Drops a UTF-8 byte-order mark from a body, which is neither decoded nor copied.
 pub fn without_bom(bytes: Bytes) -> Bytes {
     if bytes.starts_with("\u{feff}".as_bytes()) { bytes.slice(3..) } else { bytes }

@@ -25,7 +25,10 @@ impl JsonSchema for Start {
         json_schema!({
             "description": "Where a new subscription begins: `latest`, `earliest` or a time.",
             "type": "string",
-            "anyOf": [{"enum": ["latest", "earliest"]}, {"format": "date-time"}],
+            "anyOf": [
+                {"type": "string", "enum": ["latest", "earliest"]},
+                {"type": "string", "format": "date-time"},
+            ],
         })
     }
 }

@@ -6,14 +6,14 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use penstock::{Error, ErrorKind, Purpose, Reservation, Result};
 use penstock_core::limits;
-use penstock_core::payload::without_bom;
+use penstock_core::payload::{check_depth, without_bom};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::guard::Caller;
-use crate::json_limits;
 use crate::problem::json_text;
 use crate::request::{from_value, parse};
+use crate::{gzip, json_limits};
 
 const REQUEST_BODY: &str = "the request body";
 /// Settings and filters become a tree in memory, so they get a tighter limit.
@@ -21,16 +21,51 @@ const SETTINGS_BYTES: usize = 2 << 20;
 /// Room for the receipts of the largest pull.
 const USUAL_RECEIPTS_BYTES: usize = 1 << 20;
 
-/// Reads a body, and refuses one that is too long without reading it all.
+/// Reads a body, inflated if it is compressed, and refuses one that is too long without reading it
+/// all.
 pub(crate) async fn read(
     caller: &Caller,
-    mut body: Body,
+    body: Body,
     purpose: Purpose,
     what: &str,
     limit: usize,
 ) -> Result<(Bytes, Reservation)> {
     let too_large =
         || Error::new(ErrorKind::TooLarge, format!("{what} is over the limit of {limit} bytes"));
+    if caller.request().is_gzip {
+        return Box::pin(read_gzip(caller, body, purpose, limit, too_large)).await;
+    }
+    read_as_sent(caller, body, purpose, limit, too_large).await
+}
+
+async fn read_gzip(
+    caller: &Caller,
+    body: Body,
+    purpose: Purpose,
+    limit: usize,
+    too_large: impl Fn() -> Error + Copy,
+) -> Result<(Bytes, Reservation)> {
+    let mut memory = Reservation::default();
+    // This refuses a token that may have no such body, before any of it is read.
+    caller.reserve(&mut memory, purpose, 0).await?;
+    let most = gzip::most_compressed_bytes(limit);
+    let (compressed, _held) =
+        read_as_sent(caller, body, Purpose::Compressed, most, too_large).await?;
+    let size = gzip::measure(compressed.clone(), limit).await?;
+    if size > limit {
+        return Err(too_large().at("once inflated"));
+    }
+    caller.reserve(&mut memory, purpose, size).await?;
+    gzip::inflate(compressed, size, memory).await
+}
+
+async fn read_as_sent(
+    caller: &Caller,
+    mut body: Body,
+    purpose: Purpose,
+    limit: usize,
+    too_large: impl Fn() -> Error,
+) -> Result<(Bytes, Reservation)> {
     let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     if announced > limit {
         return Err(too_large().at(format_args!("{announced} bytes")));
@@ -68,6 +103,7 @@ pub(crate) async fn read_settings<T: Serialize + DeserializeOwned>(
 ) -> Result<(T, Reservation)> {
     let (bytes, memory) =
         read(caller, body, Purpose::Settings, REQUEST_BODY, SETTINGS_BYTES).await?;
+    check_depth(&bytes)?;
     Ok((parse_bounded(&without_bom(bytes))?, memory))
 }
 
@@ -80,19 +116,21 @@ pub(crate) async fn read_receipts<T: Serialize + DeserializeOwned>(
     let (bytes, memory) =
         read(caller, body, Purpose::Request, REQUEST_BODY, limits::REQUEST_BYTES).await?;
     let kept = (bytes.len() > USUAL_RECEIPTS_BYTES).then_some(memory);
-    Ok((parse_bounded(&without_bom(bytes))?, kept))
+    // Only a result can be deep and still parse, and its own check says which one it is.
+    let parsed = parse_bounded(&without_bom(bytes.clone()));
+    Ok((parsed.or_else(|error| check_depth(&bytes).and(Err(error)))?, kept))
 }
 
 fn parse_bounded<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    penstock_core::payload::check_depth(bytes)?;
     json_limits::check_counts(bytes)?;
     json_limits::without_long_strings(bytes).map(|short| parse::<T>(&short)).transpose()?;
-    // The direct way is quick, but reads no `10.0` as a count.
+    // The direct way is quick, but reads no `10.0` as a count, and no `null` as a default.
+    let is_too_strict = |error: &Error| {
+        ["floating point", "invalid type: null"].iter().any(|it| error.detail().contains(it))
+    };
     match parse(bytes) {
-        Err(error)
-            if error.detail().contains("floating point") && bytes.len() <= SETTINGS_BYTES =>
-        {
-            from_value(parse(bytes)?)
+        Err(error) if is_too_strict(&error) && bytes.len() <= SETTINGS_BYTES => {
+            parse(bytes).and_then(from_value).map_err(|it| it.with_index(error.index()))
         }
         parsed => parsed,
     }

@@ -16,7 +16,7 @@ use penstock_core::access::Operation;
 
 use crate::openapi::About;
 use crate::problem::Reply;
-use crate::request::check_encoding;
+use crate::request::{check_transfer_coding, is_gzip};
 use crate::router::Router;
 
 /// How much of a refused request's path its event keeps.
@@ -24,16 +24,17 @@ const PATH_BYTES: usize = 400;
 
 pub(crate) type Caller = penstock::Caller<RequestLine>;
 
-/// What the event of a denial says of the request.
+/// What the event of a denial says of the request, and how its body is to be read.
 #[derive(Clone)]
 pub(crate) struct RequestLine {
     method: Method,
     uri: Uri,
+    pub is_gzip: bool,
 }
 
 impl RequestLine {
     fn of(request: &Request) -> Self {
-        Self { method: request.method().clone(), uri: request.uri().clone() }
+        Self { method: request.method().clone(), uri: request.uri().clone(), is_gzip: false }
     }
 }
 
@@ -72,17 +73,20 @@ async fn serve<T>(
     request: Request,
     name: String,
 ) -> Reply {
-    let line = RequestLine::of(&request);
+    check_transfer_coding(&request)?;
+    let mut line = RequestLine::of(&request);
     let Some(operation) = operation else {
         let caller = gate.anonymous(route, line);
         return Ok(handler.call(request, Call { caller, name }).await);
     };
+    let is_gzip = is_gzip(&request);
+    line.is_gzip = is_gzip == Ok(true);
     let caller = match bearer_token(request.headers()) {
         Some(token) => gate.caller(token, route, line)?,
         None => gate.anonymous(route, line),
     };
     caller.authorize(operation, &name)?;
-    check_encoding(&request)?;
+    is_gzip?;
     let response = handler.call(request, Call { caller: caller.clone(), name }).await;
     // A body that cannot be parsed never reaches the operation's own check. A token that ended
     // while the body was on its way is still told that, and not what is wrong with the body.

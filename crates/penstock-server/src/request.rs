@@ -1,14 +1,13 @@
 //! Reading a request's path, query, headers and body. Every refusal is in the API's own format.
 
+mod coding;
 mod content;
 
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use axum::body::HttpBody;
-use axum::extract::{FromRequestParts, Request};
-use axum::http::header;
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use penstock::{Error, Paging, Result};
 use penstock_core::limits::quote;
@@ -16,6 +15,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::guard::Call;
 use crate::problem::Problem;
+pub(crate) use coding::{check_transfer_coding, is_gzip};
 pub(crate) use content::{from_value, header_text, parse, read_known, shorten, stated_type};
 
 /// The one variable part of a route's path.
@@ -27,25 +27,6 @@ impl FromRequestParts<Call> for Name {
     async fn from_request_parts(_: &mut Parts, call: &Call) -> Result<Self, Problem> {
         Ok(Self(call.name.clone()))
     }
-}
-
-/// Refuses a compressed body, which would otherwise be stored as if it were not.
-pub(crate) fn check_encoding(request: &Request) -> Result<()> {
-    if request.body().is_end_stream() {
-        return Ok(());
-    }
-    let mut encodings =
-        request.headers().get_all(header::CONTENT_ENCODING).into_iter().map(|it| it.as_bytes());
-    // Some clients name a character set here.
-    let is_plain = |it: &[u8]| {
-        ["", "identity", "utf-8"].iter().any(|plain| it.eq_ignore_ascii_case(plain.as_bytes()))
-    };
-    encodings.find(|it| !is_plain(it)).map_or(Ok(()), |encoding| {
-        let encoding = quote(&String::from_utf8_lossy(encoding));
-        Err(Error::invalid(format!(
-            "Content-Encoding {encoding} is not taken: send the body uncompressed"
-        )))
-    })
 }
 
 /// A request's query parameters. A handler takes those that it knows, then calls `finish`.

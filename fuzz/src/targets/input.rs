@@ -112,8 +112,9 @@ fn check_meaning(text: &str, arrays: Arrays, reading: &Reading) {
 
     let Some(values) = reading.texts() else { return };
     let frame = if arrays == Arrays::Whole { "" } else { "[]," };
-    let content =
-        |text: &str| text.replace(|it| " \t\r\n\u{feff}".contains(it) || frame.contains(it), "");
+    let content = |text: &str| {
+        text.replace(|it| " \t\r\n\x1e\u{feff}".contains(it) || frame.contains(it), "")
+    };
     assert_eq!(content(&values.concat()), content(text));
 }
 

@@ -1,6 +1,7 @@
 //! Reading JSON from files and pipes, as people save and send it.
 
 mod field;
+mod keyed;
 mod text;
 mod values;
 
@@ -15,6 +16,7 @@ use penstock_core::limits;
 
 use crate::failure::{Failure, Outcome};
 pub use field::FieldPath;
+pub use keyed::{KeyedLines, Record};
 pub use values::{Arrays, Values};
 
 /// Reads a flag's `NAME=VALUE`, or `NAME: VALUE`.

@@ -2,7 +2,7 @@ use std::io::{self, Read};
 
 use serde_json::value::RawValue;
 
-use super::{Arrays, FieldPath, Values};
+use super::{Arrays, FieldPath, KeyedLines, Values};
 
 /// Gives its bytes a few at a time, as a slow pipe does.
 struct Trickle<'a>(&'a [u8], usize);
@@ -72,6 +72,43 @@ fn one_array_is_split_and_lines_of_arrays_are_not() {
     for nothing in ["", "\n", "\u{feff}", "[ ]"] {
         assert_values(nothing, Arrays::Auto, &[]);
     }
+}
+
+#[test]
+fn each_record_of_a_sequence_is_one_value() {
+    assert_values("\x1e[1,2]\n", Arrays::Auto, &[(1, "[1,2]")]);
+    assert_values("\x1e[1,2]\n", Arrays::Split, &[(1, "1"), (1, "2")]);
+    assert_values("\x1e{\n}\n\x1e\x1e2\n", Arrays::Auto, &[(1, "{\n}"), (3, "2")]);
+    assert_refused("\x1e1\n\x1e{\"cut\":\x1e2\n", "line 2: not JSON");
+}
+
+#[test]
+fn a_tab_between_values_is_refused_and_a_space_is_not() {
+    assert_values("{} [1]\n\t{}\t\n", Arrays::Auto, &[(1, "{}"), (1, "[1]"), (2, "{}")]);
+    for arrays in [Arrays::Auto, Arrays::Split, Arrays::Whole] {
+        for key in ["{}", "[1]", "[]", "null", "7", "\"k\"", "{} "] {
+            for size in [1, 2, 4096] {
+                let input = format!("{key}\t{{}}\n");
+                let error = collect(Trickle(input.as_bytes(), size), arrays).unwrap_err();
+                assert!(error.starts_with("line 1: a tab"), "{key}, {arrays:?}, {size}: {error}");
+            }
+        }
+    }
+}
+
+#[test]
+fn keyed_lines_are_the_same_wherever_the_reads_end() {
+    let input = "\u{feff}Zoë\t1\r\n\r\nnull\t[2]\r\t3\n{\"id\":4}\tnull";
+    for size in [1, 2, 4096] {
+        let mut lines = KeyedLines::new(Trickle(input.as_bytes(), size), 64);
+        let records = std::iter::from_fn(|| lines.next().unwrap());
+        let found = records.map(|it| format!("{} {:?} {}", it.line, it.key, it.json));
+        let expected =
+            [r#"1 Some("Zoë") 1"#, "3 None [2]", "4 None 3", r#"5 Some("{\"id\":4}") null"#];
+        assert_eq!(Vec::from_iter(found), expected);
+    }
+    let endless = KeyedLines::new(b"k\t".chain(io::repeat(b'1')), 64).next();
+    assert!(endless.is_err_and(|failure| failure.to_string().contains("over the limit")));
 }
 
 #[test]

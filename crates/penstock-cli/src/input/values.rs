@@ -12,6 +12,11 @@ use super::text::{Position, Text};
 use crate::failure::{Failure, Outcome};
 use crate::units::format_size;
 
+/// It begins each record of a JSON text sequence, RFC 7464, as `jq --seq` writes.
+const RECORD_SEPARATOR: char = '\x1e';
+const KEYED: &str = "if each line is a key, a tab and a value, as Kafka dumps them, pass --keyed";
+const CSV: &str = "if this is CSV, convert it to JSON Lines first";
+
 /// What an array at the top level is.
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Arrays {
@@ -42,6 +47,8 @@ pub struct Values<R> {
     last_was_one_line: bool,
     /// The line on which the last value ended, until an array is opened to be split.
     used_line: Option<u64>,
+    /// The line on which the last top-level value or array ended, and whether a tab has followed.
+    ended: Option<(u64, bool)>,
 }
 
 impl<R: Read> Values<R> {
@@ -54,6 +61,7 @@ impl<R: Read> Values<R> {
             place: Place::Start,
             last_was_one_line: false,
             used_line: None,
+            ended: None,
         }
     }
 
@@ -64,12 +72,24 @@ impl<R: Read> Values<R> {
             match (self.place, next) {
                 (Place::Start | Place::BetweenValues, None) => return Ok(None),
                 (_, None) => return Err(self.here("the input ends before the array's `]`")),
+                (Place::Start, Some(RECORD_SEPARATOR)) if self.arrays == Arrays::Auto => {
+                    // Each record is a message, even if there is one, and it is an array.
+                    self.arrays = Arrays::Whole;
+                }
+                (Place::Start | Place::BetweenValues, Some(RECORD_SEPARATOR)) => {
+                    self.text.consume(1);
+                }
+                (Place::BetweenValues, Some(_))
+                    if self.ended == Some((self.text.position().line, true)) =>
+                {
+                    return Err(self.second_column());
+                }
                 (Place::Start, Some(first)) => {
                     if self.arrays == Arrays::Auto && (first != '[' || self.is_lines_of_arrays()?) {
                         self.arrays = Arrays::Whole;
                     }
                     if self.arrays == Arrays::Auto {
-                        self.step_to(Place::AfterBracket);
+                        self.open_array()?;
                     } else {
                         self.place = Place::BetweenValues;
                     }
@@ -80,11 +100,12 @@ impl<R: Read> Values<R> {
                     return Err(self.here("more follows the top-level array").hint(hint));
                 }
                 (Place::BetweenValues, Some('[')) if self.arrays == Arrays::Split => {
-                    self.step_to(Place::AfterBracket);
+                    self.open_array()?;
                 }
                 (Place::BetweenValues, Some(_)) => return self.top_level_value().map(Some),
                 (Place::AfterBracket | Place::AfterElement, Some(']')) => {
                     self.step_to(Place::BetweenValues);
+                    self.ended = Some((self.text.position().line, false));
                 }
                 (Place::AfterBracket, Some(_)) => return self.element().map(Some),
                 (Place::AfterElement, Some(',')) => {
@@ -102,6 +123,16 @@ impl<R: Read> Values<R> {
         }
     }
 
+    /// Begins to split an array, unless what has been read shows that it is a line's key.
+    fn open_array(&mut self) -> Outcome {
+        let window = self.text.window();
+        if first_value(window).is_ok_and(|json| is_another_column(&window[json.get().len()..])) {
+            return Err(self.second_column());
+        }
+        self.step_to(Place::AfterBracket);
+        Ok(())
+    }
+
     /// Consumes a bracket or a comma.
     fn step_to(&mut self, place: Place) {
         self.text.consume(1);
@@ -112,7 +143,11 @@ impl<R: Read> Values<R> {
     fn skip_space(&mut self) -> Outcome<Option<char>> {
         loop {
             let window = self.text.window();
-            self.text.consume(window.len() - window.trim_start_matches(is_space).len());
+            let space = &window[..window.len() - window.trim_start_matches(is_space).len()];
+            if let Some((_, has_tab)) = &mut self.ended {
+                *has_tab |= space.contains('\t');
+            }
+            self.text.consume(space.len());
             let next = self.text.window().chars().next();
             if next.is_some() || !self.text.fill()? {
                 return Ok(next);
@@ -154,6 +189,10 @@ impl<R: Read> Values<R> {
         let (line, json) = self.value()?;
         self.last_was_one_line = line == self.text.position().line;
         self.used_line = Some(self.text.position().line);
+        self.ended = Some((self.text.position().line, false));
+        if is_another_column(self.text.window()) {
+            return Err(self.second_column());
+        }
         // Otherwise `12 apples` in a pipe would publish 12 before it failed.
         self.check_rest_of_line()?;
         Ok((line, json))
@@ -162,7 +201,8 @@ impl<R: Read> Values<R> {
     fn check_rest_of_line(&self) -> Outcome {
         let rest = self.text.window().trim_start_matches([' ', '\t', BYTE_ORDER_MARK]);
         if !rest.is_empty() && !rest.starts_with(['\r', '\n', '{', '[']) {
-            return Err(self.unexpected("the line to end after a JSON value", rest));
+            let failure = self.unexpected("the line to end after a JSON value", rest);
+            return Err(with_format_hint(failure, rest));
         }
         Ok(())
     }
@@ -228,8 +268,13 @@ impl<R: Read> Values<R> {
             Some('\'' | '“' | '”') => {
                 failure.hint("JSON strings are in straight double quotes")
             }
+            _ if !window.starts_with(['{', '[']) => with_format_hint(failure, window),
             _ => failure,
         }
+    }
+
+    fn second_column(&self) -> Failure {
+        self.here("a tab and more follow a JSON value on its line").hint(KEYED)
     }
 
     fn too_large(&self) -> Failure {
@@ -250,6 +295,25 @@ impl<R: Read> Values<R> {
 /// A byte-order mark counts, because files that were joined end to end have one at each joint.
 fn is_space(c: char) -> bool {
     matches!(c, ' ' | '\t' | '\r' | '\n' | BYTE_ORDER_MARK)
+}
+
+/// Whether the text after a value is a tab, and then more on the same line.
+fn is_another_column(text: &str) -> bool {
+    let rest = text.trim_start_matches([' ', '\t', BYTE_ORDER_MARK]);
+    let has_tab = text[..text.len() - rest.len()].contains('\t');
+    has_tab && !rest.is_empty() && !rest.starts_with(['\r', '\n'])
+}
+
+/// Names the kind of export that a line which is not JSON may be from.
+fn with_format_hint(failure: Failure, text: &str) -> Failure {
+    let line = text.split(['\r', '\n']).next().unwrap_or_default();
+    if line.trim_end().contains('\t') {
+        failure.hint(KEYED)
+    } else if line.trim_end().trim_end_matches(',').contains([',', ';']) && !line.contains('{') {
+        failure.hint(CSV)
+    } else {
+        failure
+    }
 }
 
 fn first_value(text: &str) -> serde_json::Result<&RawValue> {

@@ -33,6 +33,7 @@ const ROUTES: &[(&str, Open, &str)] = &[
     ("POST /v1/topics/{name}/messages", Holding(Publish), "1"),
     ("POST /v1/topics/{name}/batch", Holding(Publish), r#"{"messages": [{"payload": 1}]}"#),
     ("GET /v1/topics/{name}/messages", Holding(Read), ""),
+    ("OPTIONS /v1/topics/{name}/messages", ToAll, ""),
     ("GET /v1/messages/{id}", Holding(Read), ""),
     ("DELETE /v1/messages/{id}", Holding(Publish), ""),
     ("GET /v1/subscriptions", ToAnyToken, ""),

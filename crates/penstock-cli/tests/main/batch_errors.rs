@@ -46,7 +46,10 @@ async fn every_fault_of_one_message_has_its_index() {
 async fn every_fault_of_one_ack_or_nack_has_its_list_and_index() {
     let server = Server::with_t().await;
     let nack = |bad: Value| json!({"nack": [{"receipt": "a"}, bad]});
+    let deep = (0..101).fold(json!(1), |inner, _| json!([inner]));
     for (body, place) in [
+        (json!({"ack": ["a", null]}), "ack[1]"),
+        (json!({"ack": ["a", "b"], "results": {"b": deep}}), "ack[1]"),
         (json!({"ack": ["a", 7]}), "ack[1]"),
         (json!({"ack": ["b", "a"], "results": {"a": "x".repeat(20_000)}}), "ack[1]"),
         (json!({"release": ["a", {}]}), "release[1]"),

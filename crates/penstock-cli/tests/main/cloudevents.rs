@@ -192,3 +192,58 @@ async fn an_invalid_event_is_named_and_stores_nothing_of_its_batch() {
     assert_refused(structured(&server, &large).await, 413, "the payload");
     assert_eq!(server.stored().await, 0);
 }
+
+#[tokio::test]
+async fn data_of_any_json_type_is_json_but_a_plain_publish_of_that_type_is_not() {
+    let (hook, server) = pushing().await;
+    let meant = |id| event(id, json!({"datacontenttype": "text/json", "data": {"n": 1}}));
+    let typed = [("content-type", "text/json")];
+    assert_eq!(pushed(&hook, 0, structured(&server, &meant("a")).await).await, meant("a"));
+    let reply = binary(&server, "b", &typed, r#"{"n": 1}"#).await;
+    assert_eq!(pushed(&hook, 1, reply).await, meant("b"));
+    let plain = pushed(&hook, 2, post(&server, "", &typed, "1").await).await;
+    assert_eq!(plain["data_base64"], "MQ==");
+
+    let exported = server.cli(&["tail", "orders", "--no-follow", "--json"]).succeeded().stdout;
+    server.cli_with_input(&["publish", "orders", "--messages"], exported).succeeded();
+    let stored = server.items("/v1/topics/orders/messages").await;
+    assert_eq!(stored.iter().filter(|it| it["payload"]["n"] == 1).count(), 4);
+}
+
+#[tokio::test]
+async fn an_event_of_64_kib_passes_whatever_its_attributes_hold() {
+    let (hook, server) = pushing().await;
+    let mut sent = event("1", json!({"note": "\u{0}\n", "count": "4294967296", "subject": ""}));
+    sent["subject"] = "x".repeat((64 << 10) - sent.to_string().len()).into();
+    let as_number = sent.to_string().replace(r#""4294967296""#, "4294967296");
+    assert_eq!(pushed(&hook, 0, post(&server, "", &[STRUCTURED], &as_number).await).await, sent);
+    let long = "x".repeat(60_000);
+    let reply = binary(&server, "2", &[("ce-subject", &long)], "").await;
+    assert_eq!(pushed(&hook, 1, reply).await["subject"], long);
+    sent["more"] = "x".repeat(100).into();
+    structured(&server, &sent).await.refused(400, "over 64 KiB");
+}
+
+#[tokio::test]
+async fn attributes_too_long_for_a_variable_do_not_stop_a_command() {
+    let server = Server::in_memory().with_orders(quick()).await;
+    structured(&server, &event("1", json!({"note": "\u{0}".repeat(60_000)}))).await.is(200);
+    let echo = "echo $PENSTOCK_HEADER_CE_ID ${PENSTOCK_HEADERS-unset}";
+    let ended = server.cli(&["consume", "s", "--count", "1", "--", "sh", "-c", echo]).succeeded();
+    assert_eq!(ended.stdout, "1 unset\n");
+}
+
+#[tokio::test]
+async fn the_handshake_allows_its_origin_with_no_token_and_says_nothing_of_the_topic() {
+    let server = Server::in_memory();
+    let origin = [("webhook-request-origin", "events.example.test")];
+    let reply = server.request_with("OPTIONS", &format!("{PATH}?key=k"), &origin, "").await.is(200);
+    assert_eq!(reply.header("webhook-allowed-origin"), Some("events.example.test"));
+    assert_eq!(reply.header("webhook-allowed-rate"), Some("*"));
+    assert_eq!(
+        reply.header("allow"),
+        server.request("PUT", PATH, "").await.is(405).header("allow")
+    );
+    let plain = server.request_with("OPTIONS", PATH, &[], "").await.is(200);
+    assert_eq!(plain.header("webhook-allowed-origin"), None);
+}

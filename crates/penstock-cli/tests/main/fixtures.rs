@@ -52,3 +52,9 @@ impl Server {
 pub fn payloads(deliveries: &[Delivery]) -> Vec<&str> {
     deliveries.iter().map(|one| std::str::from_utf8(one.message.payload()).unwrap()).collect()
 }
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::Write::write_all(&mut encoder, bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}

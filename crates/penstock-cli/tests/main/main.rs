@@ -4,10 +4,12 @@
 mod access;
 mod access_routes;
 mod api_calls;
+mod api_codings;
 mod api_errors;
 mod api_lifecycle;
 mod api_limits;
 mod api_messages;
+mod api_nulls;
 mod api_settings;
 mod apply;
 mod apply_drift;

@@ -85,7 +85,7 @@ async fn described_defaults_are_those_that_the_server_applies() {
         let created = server.request("PUT", path, body.to_string()).await.json();
         for (field, described) in schemas[schema]["properties"].as_object().unwrap() {
             if !["topics", "subscriber", "secret"].contains(&field.as_str()) {
-                assert_eq!(described.get("default"), Some(&created[field]), "{schema}.{field}");
+                assert_eq!(described.get("x-default"), Some(&created[field]), "{schema}.{field}");
             }
         }
     }

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use serde_json::json;
 
-use crate::fixtures::{payloads, quick};
+use crate::fixtures::{gzip, payloads, quick};
 use crate::harness::{Ended, Process, Server, eventually};
 
 async fn server() -> Server {
@@ -153,4 +153,57 @@ async fn a_pipe_outlives_a_restart_of_the_server() {
     writeln!(process.stdin(), "2").unwrap();
     process.finish().succeeded();
     assert_eq!(payloads(&server.take(2).await), ["1", "2"]);
+}
+
+#[tokio::test]
+async fn a_kafka_dump_is_refused_until_its_keys_are_asked_for() {
+    let server = server().await;
+    let keys = ["PAR1", "BZh9", "ARROW1", "PGDMP", "order-7", "null", r#"{"id":1}"#, "[1]", "7"];
+    for key in keys {
+        let dump = format!("{key}\t{{\"op\": \"c\"}}\n");
+        publish_file(&server, &dump, &[]).failed(1, &["line 1", "--keyed"]);
+        let split = ["publish", "orders", "--arrays", "split"];
+        server.cli_with_input(&split, &dump).failed(1, &["--keyed", "Nothing was published"]);
+        publish_file(&server, &dump, &["--keyed"]).succeeded();
+        let taken = server.take(1).await;
+        assert_eq!(payloads(&taken), [r#"{"op": "c"}"#]);
+        assert_eq!(taken[0].message.key.as_deref(), Some(key).filter(|key| *key != "null"));
+    }
+    for (line, cause) in [
+        ("trace:1,b:2\tk\t{}", "more columns"),
+        ("trace:1\tnull\t{}", "more columns"),
+        ("NO_HEADERS\t{}", "is not a key"),
+        ("CreateTime:1700000000000\tk\t{}", "is not a key"),
+        ("{}", "no tab"),
+        ("k\tplain text", "not JSON"),
+    ] {
+        publish_file(&server, format!("k\t1\n{line}\n"), &["--keyed"])
+            .failed(1, &["line 2", cause]);
+    }
+    assert_eq!(server.stored().await, keys.len() as u64);
+}
+
+#[tokio::test]
+async fn gzip_is_read_and_other_exports_are_named() {
+    let server = server().await;
+    let whole = [gzip("1\n2"), gzip("2\n")].concat();
+    publish_file(&server, &whole, &["--key", "k"]).succeeded();
+    server.cli_with_input(&["publish", "orders", "--keyed"], gzip("k\t3\n")).succeeded();
+    assert_eq!(payloads(&server.take(3).await), ["1", "22", "3"]);
+    let tar = gzip([&[b'a'; 257][..], b"ustar\0"].concat());
+    for (content, name) in [
+        (&whole[..whole.len() - 1], "gzip"),
+        (&tar, "tar archive"),
+        (b"\x28\xb5\x2f\xfd\x04", "zstd"),
+        (b"BZh91AY&SY\x01", "bzip2"),
+        (b"PK\x03\x04\x14\0", "zip"),
+        (b"PAR1\x15\x04", "Parquet"),
+        (b"ARROW1\0\0\xff", "Arrow"),
+        (b"PGDMP\x01\x0f", "pg_dump"),
+        (b"id,total\n7,19\n", "CSV"),
+        (b"\"id\";\"total\"\n", "CSV"),
+    ] {
+        publish_file(&server, content, &[]).failed(1, &[name, "Nothing was published"]);
+    }
+    assert_eq!(server.stored().await, 3);
 }

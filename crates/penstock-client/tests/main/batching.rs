@@ -51,3 +51,16 @@ async fn a_reply_that_confirms_too_few_is_an_error() {
     let error = mock.client.publish("t", &numbered(1)[0]).await.unwrap_err();
     assert!(error.detail().contains("confirmed 0 of 1"), "{error}");
 }
+
+#[tokio::test]
+async fn a_batch_that_a_proxy_refuses_is_halved_until_one_message_is_to_blame() {
+    let mock = Mock::start(|_, seen| match seen.body.len() {
+        ..200 => Answer::confirm(seen),
+        _ => Answer::problem(413, "too_large", "request entity too large"),
+    });
+    let mut messages = numbered(50);
+    assert_eq!(mock.client.publish_all("t", &messages).await.unwrap().len(), 50);
+    messages[40] = Message::json(&"x".repeat(200)).unwrap();
+    let partly = mock.client.publish_all("t", &messages).await.unwrap_err();
+    assert_eq!((partly.published.len(), partly.refused), (40, Some(40)));
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, RawJson, Result, strings};
+use crate::lenient::{mended_text, or_default};
 use crate::{limits, units};
 
 /// A request for messages.
@@ -21,6 +22,7 @@ pub struct Pull {
     #[cfg_attr(feature = "schemas", schemars(with = "crate::schemas::Duration"))]
     pub wait: Duration,
     /// Receipts to ack first, which saves a round trip.
+    #[serde(deserialize_with = "or_default")]
     pub ack: Vec<String>,
     /// How long these leases last, in place of the subscription's `ack_timeout`: at most 12 hours.
     #[serde(with = "units::optional_duration", skip_serializing_if = "Option::is_none")]
@@ -86,12 +88,16 @@ impl<D> Pulled<D> {
 #[non_exhaustive]
 pub struct Settle {
     /// Receipts of messages that were handled.
+    #[serde(deserialize_with = "or_default")]
     pub ack: Vec<String>,
     /// Attempts that failed.
+    #[serde(deserialize_with = "or_default")]
     pub nack: Vec<Nack>,
     /// Receipts whose ack timeout starts again, for 12 hours in all at most.
+    #[serde(deserialize_with = "or_default")]
     pub extend: Vec<String>,
     /// Receipts of messages to give back, at no cost in attempts.
+    #[serde(deserialize_with = "or_default")]
     pub release: Vec<String>,
     /// The new term of the leases in `extend`, from now: at most 12 hours. By default each keeps its own.
     #[serde(with = "units::optional_duration", skip_serializing_if = "Option::is_none")]
@@ -99,7 +105,7 @@ pub struct Settle {
     pub extend_by: Option<Duration>,
     /// For receipts in `ack`, any JSON of up to 16 KiB, which the subscriptions that come after this
     /// one get with the message.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub results: BTreeMap<String, RawJson>,
 }
 
@@ -184,14 +190,14 @@ pub struct Nack {
     /// The delivery's receipt.
     pub receipt: String,
     /// Why it failed. The first 2 KiB are kept.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "mended_text")]
     pub reason: Option<String>,
     /// How long until the next attempt, in place of the backoff.
     #[serde(default, with = "units::optional_duration")]
     #[cfg_attr(feature = "schemas", schemars(with = "Option<crate::schemas::Duration>"))]
     pub delay: Option<Duration>,
     /// Whether to dead-letter it now, skipping the remaining attempts.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub dead_letter: bool,
 }
 

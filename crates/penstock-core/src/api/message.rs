@@ -91,6 +91,19 @@ impl Message {
         Ok(Self::new(payload, content_type, is_json))
     }
 
+    /// The same, but a payload of any `*/json` type is JSON if it parses, as a CloudEvent's data is.
+    #[doc(hidden)]
+    pub fn event_data(payload: impl Into<Bytes>, content_type: &str) -> Result<Self> {
+        let message = Self::bytes(payload, content_type)?;
+        if !message.is_json
+            && payload::is_json_event_type(content_type)
+            && let Ok(json) = payload::checked_json(message.payload.clone())
+        {
+            return Ok(Self::new(json, message.content_type, true));
+        }
+        Ok(message)
+    }
+
     setters!(
         key: impl Into<String> => Some,
         event_type: impl Into<String> => Some,
@@ -197,7 +210,16 @@ impl Message {
         if count > limits::HEADERS {
             return Err(Error::invalid(format!("{count} headers are over the limit of 64")));
         }
-        let size: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let (mut size, mut attributes) = (0, 0);
+        for (name, value) in &self.headers {
+            let is_attribute = name.get(..3).is_some_and(|it| it.eq_ignore_ascii_case("ce-"));
+            let total = if is_attribute { &mut attributes } else { &mut size };
+            *total += name.len() + value.len();
+        }
+        if attributes > limits::ATTRIBUTE_BYTES {
+            let detail = format!("CloudEvent attributes of {attributes} bytes are over 64 KiB");
+            return Err(Error::invalid(detail));
+        }
         if size > limits::HEADER_BYTES {
             return Err(Error::invalid(format!("headers of {size} bytes are over 16 KiB")));
         }

@@ -19,6 +19,7 @@ pub(crate) struct About {
     pub(super) parameters: Vec<Parameter>,
     /// By media type.
     pub(super) bodies: Vec<(&'static str, Shape)>,
+    pub(super) other_bodies: Vec<(&'static str, Shape)>,
     pub(super) body_is_optional: bool,
     pub(super) replies: Vec<Answer>,
     pub(super) errors: Vec<u16>,
@@ -48,6 +49,7 @@ impl About {
             details: "",
             parameters: Vec::new(),
             bodies: Vec::new(),
+            other_bodies: Vec::new(),
             body_is_optional: false,
             replies: Vec::new(),
             errors: Vec::new(),
@@ -98,6 +100,13 @@ impl About {
 
     pub fn takes_as<T: JsonSchema>(mut self, media_type: &'static str) -> Self {
         self.bodies.push((media_type, shape::<T>));
+        self
+    }
+
+    /// Another body that it takes, which is kept from generators of clients. They tell bodies apart
+    /// by their types, and cannot if one of them is any JSON.
+    pub fn also_takes<T: JsonSchema>(mut self, media_type: &'static str) -> Self {
+        self.other_bodies.push((media_type, shape::<T>));
         self
     }
 

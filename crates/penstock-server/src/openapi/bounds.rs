@@ -35,7 +35,7 @@ fn keywords() -> Vec<(&'static str, Value)> {
         ("DeadLetterFilter.ids", ids()),
         ("Redirect.ids", ids()),
         ("Redirect", selects_something()),
-        ("BatchMessage", json!({"oneOf": [{"required": ["payload"]}, given("payload_base64")]})),
+        ("BatchMessage", has_one_payload()),
         ("Secret", json!({"pattern": "^whsec_[A-Za-z0-9+/]{32,86}={0,2}$"})),
         ("TopicSettings.partitions", up_to(limits::PARTITIONS.into())),
         ("TopicSettings.max_bytes", positive()),
@@ -83,9 +83,17 @@ fn given(field: &str) -> Value {
     json!({"required": [field], "properties": {field: {"not": {"type": "null"}}}})
 }
 
+// These two are conditions, since generators of clients would make a union of types of a `oneOf`.
+
+fn has_one_payload() -> Value {
+    let no_json = json!({"not": given("payload")});
+    json!({"if": given("payload_base64"), "then": no_json, "else": {"required": ["payload"]}})
+}
+
 fn selects_something() -> Value {
-    let tests = ["subscription", "topic", "category", "cause"].map(given);
-    json!({"oneOf": [given("ids"), {"anyOf": tests}]})
+    let tests =
+        json!({"anyOf": (["subscription", "topic", "category", "cause", "key"].map(given))});
+    json!({"if": given("ids"), "then": {"not": tests}, "else": tests})
 }
 
 /// Panics on a name that no type has, which the document's tests would find.

@@ -7,7 +7,7 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::about::Shape;
-use super::bounds;
+use super::{bounds, optional};
 use crate::routes::READ_ONLY;
 
 pub(super) const REFERENCE: &str = "#/components/schemas/";
@@ -34,11 +34,11 @@ impl Components {
     }
 
     pub fn input(&mut self, shape: Shape) -> Value {
-        shape(&mut self.inputs).to_value()
+        as_object(shape(&mut self.inputs))
     }
 
     pub fn output(&mut self, shape: Shape) -> Value {
-        shape(&mut self.outputs).to_value()
+        as_object(shape(&mut self.outputs))
     }
 
     /// Adds to a document the schemas that it refers to.
@@ -52,6 +52,9 @@ impl Components {
             inputs.insert(format!("{name}Put"), with_read_only(put));
             inputs.insert(format!("{name}Patch"), with_read_only(patch));
         }
+        // A patch has no defaults, and says for itself what may be null.
+        let whole = inputs.iter_mut().filter(|(name, _)| !name.ends_with("Patch"));
+        whole.for_each(|(_, schema)| optional::describe(schema));
         let both_ways: Vec<_> = (inputs.keys())
             .filter(|name| schemas.get(*name).is_some_and(|it| it.get("properties").is_some()))
             .cloned()
@@ -68,6 +71,12 @@ impl Components {
         rename(&mut document, &final_name);
         document
     }
+}
+
+/// Some generators of clients cannot read `true` as a schema.
+fn as_object(mut schema: Schema) -> Value {
+    schema.ensure_object();
+    schema.to_value()
 }
 
 fn tidied(generator: &mut SchemaGenerator, also: fn(&mut Schema)) -> Named {

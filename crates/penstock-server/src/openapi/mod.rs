@@ -3,11 +3,12 @@
 mod about;
 mod bounds;
 mod components;
+mod optional;
 pub(crate) mod shapes;
 
 use std::collections::BTreeSet;
 
-use axum::http::{Method, StatusCode};
+use axum::http::StatusCode;
 use penstock_core::access::{Kind, Need};
 use serde_json::{Map, Value, json};
 
@@ -65,6 +66,9 @@ fn operation(route: &Route, components: &mut Components) -> Value {
     for &(media_type, shape) in &about.bodies {
         operation["requestBody"]["required"] = (!about.body_is_optional).into();
         operation["requestBody"]["content"][media_type]["schema"] = components.input(shape);
+    }
+    for &(media_type, shape) in &about.other_bodies {
+        operation["requestBody"]["x-other-content"][media_type]["schema"] = components.input(shape);
     }
     for reply in &about.replies {
         let response = &mut operation["responses"][reply.status.to_string()];
@@ -139,7 +143,7 @@ fn errors(Route { method, path, operation, about, .. }: &Route) -> Vec<u16> {
         (413, !about.bodies.is_empty()),
         (429, true),
         (503, true),
-        (507, method != Method::GET),
+        (507, !method.is_safe()),
     ];
     let implied = implied.into_iter().filter_map(|(status, applies)| applies.then_some(status));
     implied.chain(about.errors.iter().copied()).collect()

@@ -100,7 +100,7 @@ pub(crate) struct Delivery {
     replay: bool,
     /// If the subscription has prerequisites: the JSON that each direct or indirect one gave with its
     /// ack, by its name.
-    #[schemars(default)]
+    #[schemars(default, skip_serializing_if = "BTreeMap::is_empty")]
     results: BTreeMap<String, penstock::RawJson>,
     /// When the lease runs out, unless it is extended.
     #[schemars(with = "penstock_core::schemas::Time")]

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
+use crate::nulls::NullsLeftOut;
+
 /// What curl sends with `-d` unless it is told otherwise.
 const FORM_TYPE: &str = "application/x-www-form-urlencoded";
 
@@ -28,8 +30,15 @@ pub(crate) fn header_text<'a>(name: &str, value: &'a HeaderValue) -> Result<&'a 
 
 /// Parses a body whose type refuses unknown fields. An empty body is `{}`.
 pub(crate) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
-    let text = std::str::from_utf8(body)
-        .map_err(|it| Error::invalid(format!("the body is not UTF-8: {it}")))?;
+    let text = match std::str::from_utf8(body) {
+        Ok(text) => text,
+        Err(fault) => {
+            // The bad bytes may all be in text that is mended, such as a nack's reason.
+            let is_object = body.trim_ascii_start().starts_with(b"{");
+            let mended = is_object.then(|| serde_json::from_slice(body).ok()).flatten();
+            return mended.ok_or_else(|| Error::invalid(format!("the body is not UTF-8: {fault}")));
+        }
+    };
     let text = if text.trim_ascii().is_empty() { "{}" } else { text };
     // Serde would also read a struct from an array of its fields.
     if !text.trim_ascii_start().starts_with('{') {
@@ -101,8 +110,10 @@ pub(crate) fn read_known<T: DeserializeOwned>(value: &Value) -> Result<Result<T,
     let mut unknown = None;
     let mut note =
         |path: serde_ignored::Path| _ = unknown.get_or_insert(path.to_string().replace("?.", ""));
-    let parsed =
-        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
+    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(
+        NullsLeftOut(value),
+        &mut note,
+    ));
     match unknown {
         Some(field) => Err(Error::invalid(format!("unknown field {}", quote(&field)))),
         None => Ok(parsed),

@@ -48,6 +48,14 @@ fn read(body: &[u8]) -> Result<Manifest> {
         return Err(Error::new(ErrorKind::TooLarge, detail));
     }
     let mut manifest = read_part(&members)?;
+    let is_null = |section: &&str| members.get(*section).is_some_and(|json| json.get() == "null");
+    if manifest.prune
+        && let Some(section) = ["topics", SUBSCRIPTIONS, "sources"].into_iter().find(is_null)
+    {
+        // A list that a program failed to load must not read as an order to delete everything.
+        let detail = format!("with prune, {section} cannot be null: write {{}} to delete them all");
+        return Err(Error::invalid(detail));
+    }
     for (name, settings) in subscriptions {
         let alone = BTreeMap::from([(SUBSCRIPTIONS, BTreeMap::from([(name, settings)]))]);
         manifest.subscriptions.extend(read_part(&alone)?.subscriptions);

@@ -36,6 +36,7 @@ const GET: Method = Method::GET;
 const PUT: Method = Method::PUT;
 const POST: Method = Method::POST;
 const PATCH: Method = Method::PATCH;
+const OPTIONS: Method = Method::OPTIONS;
 const DELETE: Method = Method::DELETE;
 
 /// The routes that providers post to, which can also be served alone.
@@ -60,6 +61,7 @@ pub(crate) fn all() -> Routes {
     r.add(POST, "/v1/topics/{name}/messages", Publish, publish::one, about::publish());
     r.add(POST, "/v1/topics/{name}/batch", Publish, publish::batch, about::publish_batch());
     r.add(GET, "/v1/topics/{name}/messages", Browse, messages::browse, about::browse());
+    r.add_open(OPTIONS, "/v1/topics/{name}/messages", cloudevents::handshake, about::handshake());
     r.add(GET, "/v1/messages/{id}", Trace, messages::trace, about::trace());
     r.add(DELETE, "/v1/messages/{id}", Cancel, controls::cancel, about::cancel());
 

@@ -11,6 +11,7 @@ use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use penstock::{Error, ErrorKind, Message, Published, Purpose, Result, Timestamp};
+use penstock_core::lenient::mended_text;
 use penstock_core::payload::{JSON_TYPE, without_bom};
 use penstock_core::{limits, plain_batch, units};
 use serde::Deserialize;
@@ -180,22 +181,26 @@ struct Item<'a> {
     delay: Option<Duration>,
     deliver_at: Option<Timestamp>,
     idempotency_key: Option<String>,
+    #[serde(default, deserialize_with = "mended_text")]
     traceparent: Option<String>,
+    #[serde(default, deserialize_with = "mended_text")]
     tracestate: Option<String>,
+    #[serde(default, deserialize_with = "mended_text")]
     baggage: Option<String>,
 }
 
-/// `null` is a payload like any other.
+/// `null` is a payload like any other, unless there is a `payload_base64`.
 fn any_json<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(from).map(Some)
 }
 
 impl Item<'_> {
     fn into_message(self, body: &Bytes) -> Result<Message> {
-        let mut message = match (self.payload, self.payload_base64, self.content_type.as_deref()) {
+        let payload = self.payload.filter(|it| self.payload_base64.is_none() || it.get() != "null");
+        let mut message = match (payload, self.payload_base64, self.content_type.as_deref()) {
             (Some(json), None, None) => Message::raw_json_within(body, json),
             (Some(json), None, Some(content_type)) => {
-                let message = Message::bytes(json.get().to_owned(), content_type)?;
+                let message = Message::event_data(json.get().to_owned(), content_type)?;
                 if !message.is_json() {
                     return Err(Error::invalid(
                         "payload is JSON; for another content_type, use payload_base64",

@@ -38,7 +38,8 @@ impl Budget {
         self.shared_bytes() / 4
     }
 
-    /// The bodies of pulls and acks in progress. Those of all other requests get as much again.
+    /// The bodies of pulls and acks in progress. Those of all other requests get as much again, and
+    /// so do bodies that are still compressed.
     pub fn requests_bytes(self) -> usize {
         self.shared_bytes() / 32
     }

@@ -29,6 +29,9 @@ pub enum Purpose {
     Request,
     /// Any other request's body, and the tree that it becomes.
     Settings,
+    /// A compressed body, until it is inflated. It is held while memory for that is waited for, so
+    /// out of the same pool, requests would each wait for what the others hold.
+    Compressed,
 }
 
 /// Memory that is set aside until this is dropped.
@@ -55,7 +58,7 @@ struct Pool {
 }
 
 pub(crate) struct Intake {
-    pools: [Pool; 3],
+    pools: [Pool; 4],
 }
 
 impl Intake {
@@ -65,7 +68,7 @@ impl Intake {
             Pool { free: Arc::new(Semaphore::new(units)), units }
         };
         let requests = budget.requests_bytes();
-        let pools = [budget.publishes_bytes(), requests, requests].map(pool);
+        let pools = [budget.publishes_bytes(), requests, requests, requests].map(pool);
         Self { pools }
     }
 
@@ -85,6 +88,8 @@ impl Intake {
             // These cost about what their connection does, and must not wait behind a slow upload.
             Purpose::Request if bytes <= 8 << 10 => 0,
             Purpose::Settings if bytes <= 2 << 10 => 0,
+            Purpose::Compressed if bytes <= 32 << 10 => 0,
+            Purpose::Compressed => bytes,
             Purpose::Request => 8 * bytes,
             Purpose::Settings => 64 * bytes,
         };

@@ -129,7 +129,11 @@ impl Command {
         }
         let mut set = |name: &str, value: &str| {
             // No variable can hold a NUL.
-            command.env(format!("PENSTOCK_{name}"), value.replace('\0', "\u{fffd}"));
+            let value = value.replace('\0', "\u{fffd}");
+            // A longer one, as escaped attributes can be, would keep the command from starting.
+            if value.len() <= MOST_VARIABLE_BYTES {
+                command.env(format!("PENSTOCK_{name}"), value);
+            }
         };
         let message = &delivery.message;
         set("SUBSCRIPTION", &self.subscription);

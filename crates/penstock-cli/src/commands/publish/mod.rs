@@ -1,6 +1,7 @@
 //! `penstock publish`.
 
 mod metadata;
+mod packed;
 mod queue;
 mod sender;
 mod source;
@@ -16,7 +17,7 @@ use serde_json::value::RawValue;
 
 use crate::connection::Connection;
 use crate::failure::{Failure, Outcome};
-use crate::input::{Arrays, Values};
+use crate::input::{Arrays, KeyedLines, Record, Values};
 use crate::units::parse_size;
 use metadata::Metadata;
 use queue::Queue;
@@ -24,9 +25,9 @@ use source::Source;
 
 /// Publish JSON messages from an argument, a file or stdin
 ///
-/// A file or stdin holds JSON Lines, one array (a message per element) or indented documents, in
-/// UTF-8 or UTF-16. A file is checked whole before any of it is published. Lines from a pipe are
-/// published as they arrive.
+/// A file or stdin holds JSON Lines, one array (a message per element), indented documents or a
+/// JSON sequence, in UTF-8 or UTF-16, and may be gzip. A file is checked whole before any of it is
+/// published. Lines from a pipe are published as they arrive.
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
   penstock publish orders '{"id": 7, "total": 19.90}' --key order-7
@@ -45,6 +46,9 @@ pub struct Args {
     /// The input is whole messages, as `tail --json` writes them, and not only their payloads
     #[arg(long)]
     messages: bool,
+    /// Each line is a key, a tab and a payload, as kafka-console-consumer prints with print.key=true
+    #[arg(long, conflicts_with_all = ["payload", "messages", "arrays"])]
+    keyed: bool,
     #[command(flatten)]
     metadata: Metadata,
     /// What a top-level array in a file or stdin is
@@ -148,14 +152,16 @@ fn read_messages(
 ) -> Outcome<u64> {
     let max_bytes = max_payload_bytes(args);
     let max_bytes = if args.messages { whole::most_bytes(max_bytes) } else { max_bytes };
-    let mut values = Values::new(input, args.arrays, max_bytes);
     let mut count = 0;
-    while let Some((line, json)) = values.next()? {
+    for record in records(packed::unpacked(input)?, args, max_bytes) {
+        let Record { line, key, json } = record?;
         count += 1;
         let message = if args.messages {
             whole_message(args, &json, count)
         } else {
-            args.metadata.add_to(Message::raw_json(&json), Some(&json), count)
+            let mut message = Message::raw_json(&json);
+            message.key = key;
+            args.metadata.add_to(message, Some(&json), count)
         };
         let message = message.map_err(|failure| failure.on_line(line))?;
         if lacks_key && message.key.is_none() {
@@ -165,6 +171,20 @@ fn read_messages(
         take(line, message);
     }
     Ok(count)
+}
+
+fn records<'a>(
+    input: impl Read + 'a,
+    args: &Args,
+    max_bytes: usize,
+) -> Box<dyn Iterator<Item = Outcome<Record>> + 'a> {
+    if args.keyed {
+        let mut lines = KeyedLines::new(input, max_bytes);
+        return Box::new(std::iter::from_fn(move || lines.next().transpose()));
+    }
+    let mut values = Values::new(input, args.arrays, max_bytes);
+    let values = std::iter::from_fn(move || values.next().transpose());
+    Box::new(values.map(|value| value.map(|(line, json)| Record { line, key: None, json })))
 }
 
 fn max_payload_bytes(args: &Args) -> usize {

@@ -7,21 +7,25 @@ use tokio::sync::Notify;
 
 use crate::failure::Outcome;
 
-const BATCH_BYTES: usize = 4 << 20;
+/// A little under the 1 MiB that many proxies allow a request by default.
+const BATCH_BYTES: usize = 1_000_000;
 
 /// Messages, and the line on which each began.
 #[derive(Default)]
 pub struct Batch {
     pub messages: Vec<Message>,
     pub lines: Vec<u64>,
+    /// How long they are in a request.
     bytes: usize,
+    /// Whether the next message did not fit.
+    has_overflowed: bool,
     /// How the input ended, if these are its last messages.
     pub end: Option<Outcome>,
 }
 
 impl Batch {
     fn is_full(&self) -> bool {
-        self.messages.len() >= limits::BATCH_MESSAGES || self.bytes >= BATCH_BYTES
+        self.messages.len() >= limits::BATCH_MESSAGES || self.has_overflowed
     }
 }
 
@@ -40,9 +44,14 @@ impl Queue {
 
     /// Adds a message, blocking while the batch is full.
     pub fn push(&self, line: u64, message: Message) {
+        let bytes = size_in_request(&message);
         let mut batch = self.batch.lock();
+        if !batch.messages.is_empty() && batch.bytes + bytes > BATCH_BYTES {
+            batch.has_overflowed = true;
+            self.is_ready.notify_one();
+        }
         self.has_room.wait_while(&mut batch, |batch| batch.is_full());
-        batch.bytes += size_of_message(&message);
+        batch.bytes += bytes;
         batch.messages.push(message);
         batch.lines.push(line);
         if batch.is_full() || (self.eager && batch.messages.len() == 1) {
@@ -76,10 +85,29 @@ impl Queue {
     }
 }
 
-fn size_of_message(message: &Message) -> usize {
-    let labels = [&message.key, &message.event_type, &message.idempotency_key];
-    let context = [&message.traceparent, &message.tracestate, &message.baggage];
-    let labels = labels.into_iter().chain(context).flatten().map(String::len);
-    let headers = message.headers.iter().map(|(name, value)| name.len() + value.len());
-    message.payload().len() + labels.chain(headers).sum::<usize>()
+fn size_in_request(message: &Message) -> usize {
+    let mut json = Vec::with_capacity(message.payload().len() + 256);
+    message.write_json(&mut json);
+    json.len() + ",".len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_batch_ends_before_the_message_that_would_take_it_over_1_mib() {
+        let queue = std::sync::Arc::new(Queue::new(false));
+        let filled = queue.clone();
+        std::thread::spawn(move || {
+            // As base64, these are a third longer.
+            for kb in [300, 300, 300, 900, 1] {
+                filled.push(1, Message::bytes(vec![0; kb * 1000], "image/png").unwrap());
+            }
+            filled.close(Ok(()));
+        });
+        for count in [2, 1, 1, 1] {
+            assert_eq!(queue.take().await.messages.len(), count);
+        }
+    }
 }

@@ -25,7 +25,10 @@ const ASSIGNED: [&str; 7] =
 /// of its headers and labels escaped.
 pub fn most_bytes(payload_bytes: usize) -> usize {
     payload_bytes.div_ceil(3) * 4
-        + 6 * (limits::HEADER_BYTES + 8 * limits::LABEL_BYTES + 2 * LIST_BYTES)
+        + 6 * (limits::HEADER_BYTES
+            + limits::ATTRIBUTE_BYTES
+            + 8 * limits::LABEL_BYTES
+            + 2 * LIST_BYTES)
 }
 
 pub fn read(json: &RawValue) -> Outcome<Message> {
@@ -90,11 +93,12 @@ impl Fields<'_> {
     fn take_payload(&mut self) -> Outcome<Message> {
         let content_type = self.take::<String>("content_type")?;
         let encoded = self.take::<String>("payload_base64")?;
-        // `null` is a payload like any other.
-        match (self.0.remove("payload"), encoded) {
+        // `null` is a payload like any other, unless there is a `payload_base64`.
+        let payload = self.0.remove("payload").filter(|it| encoded.is_none() || it.get() != "null");
+        match (payload, encoded) {
             (Some(json), None) => {
                 let Some(content_type) = content_type else { return Ok(Message::raw_json(json)) };
-                let message = Message::bytes(json.get().to_owned(), &content_type)?;
+                let message = Message::event_data(json.get().to_owned(), &content_type)?;
                 if !message.is_json() {
                     return Err(Failure::new(format!(
                         "payload is JSON; for the content_type {}, use payload_base64",

@@ -28,11 +28,19 @@ pub fn publish() -> About {
         .header::<String>("tracestate", "The W3C `tracestate` that goes with `traceparent`.")
         .header::<String>("baggage", "W3C baggage. Whole entries are kept, up to 8 KiB.")
         .takes::<Value>()
-        .takes_as::<Binary>("application/octet-stream")
-        .takes_as::<CloudEvent>(STRUCTURED_TYPE)
-        .takes_as::<Vec<CloudEvent>>(BATCH_TYPE)
+        .also_takes::<Binary>("application/octet-stream")
+        .also_takes::<CloudEvent>(STRUCTURED_TYPE)
+        .also_takes::<Vec<CloudEvent>>(BATCH_TYPE)
         .gives::<OneOrBatchPublished>(200, "It is on disk. A batch of CloudEvents gets `results`.")
         .refuses(&[422])
+}
+
+pub fn handshake() -> About {
+    About::new("allowCloudEvents", "Answer the handshake of a sender of CloudEvents")
+        .details("Every origin is allowed, at any rate. Each publish still needs its token.")
+        .header::<String>("WebHook-Request-Origin", "It comes back as `WebHook-Allowed-Origin`.")
+        .gives_nothing(200, "The sender may post here.")
+        .refuses(&[400])
 }
 
 pub fn publish_batch() -> About {

@@ -50,7 +50,8 @@ pub fn receive() -> About {
             "The provider's signature headers stand in for a token, and one that is missing, wrong \
              or old is 401. The body is published byte for byte.",
         )
-        .takes_as::<Binary>("*/*")
+        .takes_as::<Binary>("application/octet-stream")
+        .also_takes::<Binary>("*/*")
         .optional_body()
         .gives::<Received>(200, "It is on disk, or it was Slack's challenge.")
         .refuses(&[400, 401, 422])

@@ -25,7 +25,7 @@ pub(super) fn read(headers: &HeaderMap, body: Bytes) -> Result<Event> {
     }
     event.data = match event.get("datacontenttype") {
         _ if body.is_empty() => None,
-        Some(content_type) => Some(Message::bytes(body, content_type)?),
+        Some(content_type) => Some(Message::event_data(body, content_type)?),
         // Senders leave it out both for JSON and for bytes.
         None => Some(
             Message::bytes(body.clone(), JSON_TYPE)

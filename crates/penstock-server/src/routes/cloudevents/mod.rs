@@ -2,6 +2,7 @@
 
 mod binary;
 mod event;
+mod handshake;
 mod structured;
 
 use axum::body::Body;
@@ -11,6 +12,7 @@ use penstock_core::limits;
 use penstock_core::payload::{media_type, without_bom};
 
 use self::event::{OPAQUE_TYPE, PREFIX};
+pub(super) use self::handshake::handshake;
 use super::publish::with_metadata;
 use crate::body;
 use crate::guard::Caller;

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use penstock::{Error, ErrorKind, Message, Result};
 use penstock_core::limits::{self, quote};
-use penstock_core::payload::{is_json_type, media_type};
+use penstock_core::payload::is_json_event_type;
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -46,10 +46,11 @@ pub(super) fn read_batch(body: &Bytes, request: &Message) -> Result<Vec<Message>
 fn event(Members(members): Members, body: &Bytes) -> Result<Event> {
     let mut event = Event::default();
     let mut data = None;
+    let is_encoded = members.iter().any(|(name, it)| name == "data_base64" && it.get() != "null");
     for (name, value) in members {
         match name.as_str() {
-            // Null is unset, except as data.
-            name if name != "data" && value.get() == "null" => {}
+            // Null is unset, except as the only data.
+            name if (name != "data" || is_encoded) && value.get() == "null" => {}
             "data" | "data_base64" => {
                 if data.replace((name, value)).is_some() {
                     return Err(Error::invalid("a CloudEvent has data or data_base64, and once"));
@@ -63,11 +64,11 @@ fn event(Members(members): Members, body: &Bytes) -> Result<Event> {
         (Some((name, value)), content_type) if name == "data_base64" => {
             let bytes = BASE64_STANDARD.decode(string(&name, value)?);
             let bytes = bytes.map_err(|error| Error::invalid(format!("data_base64: {error}")))?;
-            Some(Message::bytes(bytes, content_type.unwrap_or(OPAQUE_TYPE))?)
+            Some(Message::event_data(bytes, content_type.unwrap_or(OPAQUE_TYPE))?)
         }
         (Some((_, value)), None) => Some(Message::raw_json_within(body, value)),
-        (Some((_, value)), Some(content_type)) if declares_json(content_type) => {
-            Some(Message::bytes(body.slice_ref(value.get().as_bytes()), content_type)?)
+        (Some((_, value)), Some(content_type)) if is_json_event_type(content_type) => {
+            Some(Message::event_data(body.slice_ref(value.get().as_bytes()), content_type)?)
         }
         (Some((_, value)), Some(_)) if value.get() == "null" => None,
         (Some((_, value)), Some(content_type)) => {
@@ -76,10 +77,6 @@ fn event(Members(members): Members, body: &Bytes) -> Result<Event> {
         }
     };
     Ok(event)
-}
-
-fn declares_json(content_type: &str) -> bool {
-    is_json_type(content_type) || media_type(content_type).to_ascii_lowercase().ends_with("/json")
 }
 
 fn string(what: &str, value: &RawValue) -> Result<String> {

@@ -196,7 +196,13 @@ impl Actions {
 
 /// The message as it was published, less its `ttl` and `delay`, which belong to that time.
 fn again(stored: &StoredMessage) -> Result<Message> {
-    Ok(with_labels(Message::bytes(stored.payload().to_vec(), stored.content_type())?, stored))
+    let (payload, content_type) = (stored.payload().to_vec(), stored.content_type());
+    let message = if stored.body().is_json {
+        Message::event_data(payload, content_type)?
+    } else {
+        Message::bytes(payload, content_type)?
+    };
+    Ok(with_labels(message, stored))
 }
 
 pub(super) fn with_labels(mut message: Message, stored: &StoredMessage) -> Message {

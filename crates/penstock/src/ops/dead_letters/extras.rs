@@ -110,7 +110,7 @@ impl Actions {
         let content_type =
             if original.body().is_json { original.content_type() } else { JSON_TYPE };
         let message =
-            with_labels(Message::bytes(payload.text().to_owned(), content_type)?, &original);
+            with_labels(Message::event_data(payload.text().to_owned(), content_type)?, &original);
         message.validate(self.publisher.max_message_bytes)?;
         topic.config().check_schema(true, message.payload())?;
         let mut body = Vec::new();

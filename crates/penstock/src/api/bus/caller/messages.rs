@@ -32,6 +32,12 @@ impl<R: Display> Caller<R> {
         self.bus.reserve(held, purpose, bytes).await.map_err(|error| self.report(error))
     }
 
+    /// What the front end gave as the request.
+    #[doc(hidden)]
+    pub fn request(&self) -> &R {
+        &self.request
+    }
+
     /// A token that has no use for a pool of memory must not be able to keep others out of it.
     fn check_purpose(&self, purpose: Purpose) -> Result<()> {
         if matches!(self.holder, Holder::Anonymous) {
@@ -45,6 +51,10 @@ impl<R: Display> Caller<R> {
                 let may_plan = self.rights.check_operation(Operation::DryRunApply, NO_NAME);
                 may_plan.or_else(|_| on_a_subscription(Action::Operate))
             }
+            Purpose::Compressed => self
+                .check_purpose(Purpose::Publish)
+                .or_else(|_| self.check_purpose(Purpose::Request))
+                .or_else(|_| self.check_purpose(Purpose::Settings)),
         }
     }
 
