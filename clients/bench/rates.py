@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     print(
-        "Messages a second: the median, and the range. Payloads are 200 bytes, over 10,000 keys.\n"
+        "Messages a second: the median, and the range. Payloads are 256 bytes, over 10,000 keys.\n"
     )
     print(
         "| Package | Publishing, 1,000 at once | Publishing, one at a time | A worker, 16 at once |"

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 
 from penstock_bus import AsyncClient, Client, Delivery, Published
 
-PAYLOAD = {"pad": "x" * 190}
+PAYLOAD = {"pad": "x" * 246}
 AT_ONCE = {"publish": 1000, "publish-each": 1}
 
 

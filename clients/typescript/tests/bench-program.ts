@@ -2,7 +2,7 @@
 
 import { Client, type Delivery } from "penstock-bus";
 
-const PAYLOAD = { pad: "x".repeat(190) };
+const PAYLOAD = { pad: "x".repeat(246) };
 
 const [task, count] = [process.argv[2], Number(process.argv[3])];
 const bus = new Client();
