@@ -189,3 +189,12 @@ def test_apply_reports_what_changes(bus: Bus, proxy: Proxy) -> None:
             assert (await client.apply(**settings, prune=True))["orphaned_topics"][0]["deleted"]
 
     asyncio.run(prune())
+
+
+def test_apply_takes_and_reports_sources(bus: Bus) -> None:
+    source = {"topic": "orders", "verify": "github", "secrets": ["a secret of the provider's"]}
+    with Client(bus.url, token=bus.token) as client:
+        applied = client.apply(sources={"code": source})
+        assert [(it["name"], it["action"]) for it in applied["sources"]] == [("code", "create")]
+        orphans = client.apply(topics={"orders": {}})["orphaned_sources"]
+        assert [it["name"] for it in orphans] == ["code"]

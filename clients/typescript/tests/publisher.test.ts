@@ -100,3 +100,9 @@ test("apply reports what changes", async () => {
   const refusal = { code: "invalid_argument", status: 400, message: /retension/ };
   await assert.rejects(bus.apply({ topics: { applied: { retension: "1d" } } }), refusal);
 });
+
+test("apply takes and reports sources", async () => {
+  const code = { topic: "orders", verify: "github", secrets: ["a secret of the provider's"] };
+  assert.equal((await bus.apply({ sources: { code } })).sources[0]?.action, "create");
+  assert.equal((await bus.apply({ topics: { orders: {} } })).orphanedSources[0]?.name, "code");
+});
