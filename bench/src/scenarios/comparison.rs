@@ -25,7 +25,9 @@ pub enum Trial {
     Nats(Workload),
     Redis(Workload, PathBuf),
     Rabbitmq(Workload),
-    Webhooks,
+    Webhooks {
+        log: bool,
+    },
     BareHyper,
     OneKey,
     /// Publishing through this many nodes.
@@ -76,7 +78,7 @@ impl Trial {
             Self::Rabbitmq(it) => {
                 measure(Rabbitmq::start(options, it.subscriptions).await?, it, time).await
             }
-            Self::Webhooks => webhooks::from_penstock(options).await,
+            Self::Webhooks { log } => webhooks::from_penstock(options, log).await,
             Self::BareHyper => webhooks::from_bare_hyper(options).await,
             Self::OneKey => one_key::measure(options).await,
             Self::Nodes(it, count) => {

@@ -4,6 +4,7 @@ mod busy_topics;
 mod comparison;
 mod creation;
 mod delays;
+mod endpoints;
 mod limits;
 mod one_key;
 mod receiver;
@@ -57,6 +58,10 @@ pub enum Scenario {
     Results,
     /// Webhooks, against a bare hyper loop
     Webhooks,
+    /// Webhooks with a delivery log, against none
+    WebhookLog,
+    /// 10,000 webhooks of which a tenth are dead or slow, against the healthy ones alone
+    Endpoints,
     /// Publish through one node and through three on PostgreSQL, against bare inserts
     Postgres,
     /// 1,000 idle topics and subscriptions: their CPU, and a busy topic's rate beside them
@@ -184,8 +189,14 @@ impl Scenario {
                     [crowded, trial(1, plain)],
                 )
             }
-            Self::Webhooks => {
-                ("Webhooks, one message a request", Some(0.5), [Trial::Webhooks, Trial::BareHyper])
+            Self::Webhooks => (
+                "Webhooks, one message a request",
+                Some(0.5),
+                [Trial::Webhooks { log: false }, Trial::BareHyper],
+            ),
+            Self::WebhookLog => {
+                let trials = [true, false].map(|log| Trial::Webhooks { log });
+                ("Webhooks with a delivery log", Some(0.7), trials)
             }
             _ => return None,
         };
@@ -195,6 +206,7 @@ impl Scenario {
             Self::Durable => "Plain leases",
             Self::Results => "No results",
             Self::Webhooks => "A bare hyper loop",
+            Self::WebhookLog => "No log",
             _ => "One topic",
         };
         let contenders = pair(own, baseline, other);
@@ -233,6 +245,7 @@ impl Scenario {
             Self::OneKey => on_one_key(options, report).await,
             Self::Tenants => tenants::run(options, report, Delivery::Pulled).await,
             Self::TenantWebhooks => tenants::run(options, report, Delivery::Webhooks).await,
+            Self::Endpoints => endpoints::run(options, report).await,
             Self::Create => creation::run(options, report).await,
             Self::Wildcard => wildcard::run(options, report).await,
             Self::Delays => delays::run(options, report).await,

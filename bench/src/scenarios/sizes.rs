@@ -12,7 +12,7 @@ pub struct Sizes {
     /// The topics that share the load in busy-topics and busy-postgres
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = value_parser!(u64).range(2..))]
     pub busy_topics: u64,
-    /// The subscriptions in tenants, tenant-webhooks and create
+    /// The subscriptions in tenants, tenant-webhooks, endpoints and create
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u64).range(10..))]
     pub subscriptions: u64,
     /// The messages whose cost is measured in tenants and tenant-webhooks

@@ -17,14 +17,19 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
-    /// Creates the subscriptions one by one. With a port, they are webhooks to it.
-    pub async fn subscribe(self, server: &Penstock, port: Option<u16>) -> Result<()> {
+    /// Creates the subscriptions one by one. A tenant that has a port has a webhook to it.
+    pub async fn subscribe(
+        self,
+        server: &Penstock,
+        port: impl Fn(u64) -> Option<u16>,
+    ) -> Result<()> {
         let mut http = server.connect().await?;
         for tenant in 0..self.count {
             let filter = format!("headers.tenant == 't{tenant}'");
             let mut settings = json!({"topics": ["bench"], "filter": filter});
-            if let Some(port) = port {
-                settings["webhook"] = json!({"url": format!("http://127.0.0.1:{port}/{tenant}")});
+            if let Some(port) = port(tenant) {
+                let url = format!("http://127.0.0.1:{port}/{tenant}");
+                settings["webhook"] = json!({"url": url, "check_reachable": false});
             }
             http.call(&format!("PUT /v1/subscriptions/s{tenant}"), settings).await?;
         }

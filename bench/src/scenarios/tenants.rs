@@ -77,7 +77,7 @@ async fn measure_on(
         Delivery::Webhooks => Some(Receiver::start(total, Some(tenancy.count))?),
     };
     let started = Instant::now();
-    tenancy.subscribe(server, receiver.as_ref().map(|it| it.port)).await?;
+    tenancy.subscribe(server, |_| receiver.as_ref().map(|it| it.port)).await?;
     eprintln!("  Created {} in {:.1?}.", grouped(tenancy.count), started.elapsed());
     sleep(QUIET).await;
 

@@ -31,13 +31,14 @@ fn message_count(options: &Options) -> u64 {
     (options.duration.as_secs_f64() * NOMINAL_RATE).ceil() as u64
 }
 
-/// Times the delivery of a backlog, by a subscription with the default settings.
-pub async fn from_penstock(options: &Options) -> Result<Sample> {
+/// Times the delivery of a backlog, by a subscription with the default settings but for its `log`.
+pub async fn from_penstock(options: &Options, log: bool) -> Result<Sample> {
     let count = message_count(options);
     let receiver = Receiver::start(count, None)?;
     let server = Penstock::start(options, 0, Features::default()).await?;
     let url = format!("http://127.0.0.1:{}/", receiver.port);
-    let settings = json!({"topics": ["bench"], "webhook": {"url": url}});
+    let settings =
+        json!({"topics": ["bench"], "webhook": {"url": url, "log": log.then_some("1d")}});
     server.call("PUT /v1/subscriptions/hook", settings).await?;
     server.call("POST /v1/subscriptions/hook/pause", Value::Null).await?;
     let mut load = Load::connect(&server, Workload::batched(0)).await?;

@@ -26,6 +26,7 @@
 //! | A timeout, a broken connection, or a 5xx other than 507 | Unless it is a dead-letter action, a skip, an erase, the start of a replay, a new token, a rotation to a random secret, a put or patch under [`Client::if_match`], or a publish in which some message has no idempotency key. |
 //! | Any other refusal | Never. |
 
+mod attempts;
 mod backup;
 mod client;
 mod cluster;

@@ -53,6 +53,12 @@ pub fn is_retried_unasked(category: Category) -> bool {
     )
 }
 
+/// What is added to one dead letter's wait, so that those which failed together do not come back
+/// together. It is up to a quarter, and is always the same for the same `entry`, which is a hash.
+pub fn jitter(wait: Millis, entry: u64) -> Millis {
+    entry % (wait / 4 + 1)
+}
+
 /// How one cause's retries have fared.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {

@@ -136,6 +136,14 @@ struct WebhookSettings {
     breaker: bool,
     #[serde(default)]
     keep_result: bool,
+    #[serde(default)]
+    rate: Option<api::Rate>,
+    #[serde(default, with = "units::optional_duration")]
+    disable_after: Option<Duration>,
+    #[serde(default, with = "units::optional_duration")]
+    log: Option<Duration>,
+    #[serde(default)]
+    forward_headers: Option<Vec<String>>,
     ca_pem: Option<String>,
     pins: Vec<String>,
     min_tls: api::TlsVersion,

@@ -1,6 +1,7 @@
 //! The TLS code that Penstock's webhook sender, client and server share: versions, authorities and
 //! pins. It serves those crates, and may change in any release.
 
+mod advice;
 mod peers;
 
 use std::sync::{Arc, LazyLock};
@@ -185,14 +186,10 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.cause()) {
             (Self::WrongKey(pin), _) => write!(f, "its key, {pin}, is not in pins"),
-            (Self::Handshake(error), Some(rustls::Error::InvalidMessage(_))) => {
-                write!(f, "TLS failed: {error}; it may speak plain HTTP")
-            }
-            // What `openssl req -x509` makes by default. Rustls has no variant for it.
-            (Self::Handshake(error), _) if error.to_string().contains("CaUsedAsEndEntity") => {
-                write!(f, "TLS failed: {error}; a server's own certificate must have CA:FALSE")
-            }
-            (Self::Handshake(error), _) => write!(f, "TLS failed: {error}"),
+            (Self::Handshake(error), cause) => match cause.and_then(advice::on) {
+                Some(advice) => write!(f, "TLS failed: {error}; {advice}"),
+                None => write!(f, "TLS failed: {error}"),
+            },
         }
     }
 }

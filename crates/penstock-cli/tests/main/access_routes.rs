@@ -54,6 +54,8 @@ const ROUTES: &[(&str, Open, &str)] = &[
     ("POST /v1/subscriptions/{name}/ack", Holding(Consume), "{}"),
     ("POST /v1/subscriptions/{name}/skip", Holding(Operate), r#"{"key": "none"}"#),
     ("POST /v1/subscriptions/{name}/resend", Holding(Operate), r#"{"ids": ["missing"]}"#),
+    ("GET /v1/subscriptions/{name}/attempts", Holding(Read), ""),
+    ("POST /v1/subscriptions/{name}/test", Holding(Operate), ""),
     ("GET /v1/subscribers/{name}", Holding(Inspect), ""),
     (
         "POST /v1/apply",
@@ -100,7 +102,9 @@ const ACTIONS: [Action; 7] = [Publish, Subscribe, Consume, Operate, Inspect, Rea
 /// The method and a path to ask for. Ids, and what is deleted, name nothing that exists.
 fn aim(route: &str) -> (&str, String, bool) {
     let (method, path) = route.split_once(' ').unwrap();
-    let missing = method == "DELETE" || path.contains("{id}") || path.ends_with("/resend");
+    let missing = method == "DELETE"
+        || path.contains("{id}")
+        || ["/resend", "/test"].iter().any(|end| path.ends_with(end));
     let missing = missing || path.starts_with("/in/");
     let name = match path.starts_with("/v1/topics") {
         _ if missing => "missing",

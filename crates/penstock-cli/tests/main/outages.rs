@@ -1,6 +1,6 @@
 //! What a webhook's failures cost, and how delivery recovers from them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -121,10 +121,11 @@ async fn the_breaker_spares_attempts_while_every_call_fails() {
     server.publish_numbers(30, None).await;
     server.stats_when("s", |it| it.breaker == BreakerState::Open).await;
     assert!(server.cli(&["sub", "show", "s"]).succeeded().stdout.contains(" open\n"));
-    let probes = receiver.wait(100).await.split_off(40);
-    let mut tried: Vec<_> = probes.iter().take(30).map(number).collect();
-    tried.sort_unstable();
-    assert_eq!(tried, Vec::from_iter(0..30), "probes take the messages in turn");
+    eventually("the probes reach every message", async || {
+        let probed = receiver.calls().into_iter().skip(40).map(|call| number(&call));
+        BTreeSet::from_iter(probed).len() == 30
+    })
+    .await;
 
     is_mended.store(true, SeqCst);
     let stats = server.stats_when("s", |it| it.processed == 30).await;
@@ -136,7 +137,7 @@ async fn the_breaker_spares_attempts_while_every_call_fails() {
 
 #[tokio::test]
 async fn poison_messages_neither_starve_healthy_ones_nor_escape_their_dead_letters() {
-    let receiver = Receiver::answering(|call| if number(call) < 12 { 400 } else { 200 }.into());
+    let receiver = Receiver::answering(|call| if number(call) < 12 { 404 } else { 200 }.into());
     // There is room for so few that the search for a probe has to look past the cap.
     let settings = pushing(receiver.settings()).max_in_flight(2);
     let server = Server::in_memory().with_orders(settings).await;

@@ -157,23 +157,36 @@ async fn flags_reach_every_webhook_setting() {
     let create = format!(
         "sub create s --topics orders --webhook {0} --notify-url {0} --webhook-format envelope
          --webhook-batch 7 --webhook-header Authorization=hunter2 --webhook-breaker=false
-         --webhook-ca-pem ca.pem --webhook-pins {pin} --webhook-min-tls 1.2 --secret-file secret",
+         --webhook-ca-pem ca.pem --webhook-pins {pin} --webhook-min-tls 1.2 --secret-file secret
+         --webhook-rate 0.5 --webhook-disable-after 5d --webhook-log 36h --webhook-forward-headers a,tenant",
         hook.url
     );
     assert!(run(&create).succeeded().stdout.contains(CHOSEN));
     run(&create).succeeded();
     run(&create.replace("hunter2", "hunter3")).failed(1, &["exists already"]);
     let shown = run("sub show s").succeeded().stdout;
-    for phrase in [&hook.url, "Notify URL", "envelope", "Authorization", pin, "1.2"] {
+    for phrase in [
+        &hook.url,
+        "Notify URL",
+        "envelope",
+        "Authorization",
+        pin,
+        "1.2",
+        "0.5/s",
+        "5d",
+        "36h",
+        "tenant",
+    ] {
         assert!(shown.contains(phrase) && !shown.contains("hunter2"), "no {phrase} in {shown}");
     }
 
     let update = "sub update s --json --webhook-check-reachable=false
-        --clear notify-url,webhook-header,webhook-ca-pem,webhook-pins";
+        --clear notify-url,webhook-header,webhook-ca-pem,webhook-pins
+        --clear webhook-rate,webhook-disable-after,webhook-log --webhook-forward-headers=";
     let updated = run(update).succeeded().json();
     let expected = json!({"url": hook.url, "format": "envelope", "batch": 7, "headers": {},
         "check_reachable": false, "breaker": false, "ca_pem": null, "pins": [], "min_tls": "1.2",
-        "keep_result": false});
+        "keep_result": false, "rate": null, "disable_after": null, "log": null, "forward_headers": []});
     assert_eq!((&updated["webhook"], &updated["notify_url"]), (&expected, &Value::Null));
 
     assert_eq!(run("sub secret s").succeeded().stdout.trim(), CHOSEN);

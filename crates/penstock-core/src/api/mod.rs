@@ -12,6 +12,7 @@ macro_rules! setters {
     )*};
 }
 
+mod attempt;
 mod cluster;
 mod consume;
 mod controls;
@@ -36,6 +37,7 @@ mod topic;
 mod trace;
 mod webhook;
 
+pub use attempt::{Attempt, AttemptFilter, WebhookTest};
 pub use cluster::{ClusterInfo, NodeInfo, NodeState, Partitions};
 pub use consume::{Nack, Pull, Pulled, Settle, Settled};
 pub use controls::{Counted, Skip};
@@ -63,7 +65,7 @@ pub use subscription_info::{
 pub use token::{Action, Effect, NewToken, Rule, TokenInfo, TokenSettings};
 pub use topic::{TopicInfo, TopicSettings, TopicStats};
 pub use trace::{Failure, Trace, TraceState, TraceStep, Unmatched};
-pub use webhook::{TlsVersion, WebhookFormat, WebhookSettings};
+pub use webhook::{Rate, TlsVersion, WebhookFormat, WebhookSettings};
 
 fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     items.into_iter().map(Into::into).collect()

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result};
+use super::{Error, Result, strings};
 use crate::limits::{self, quote};
+use crate::units;
 
 /// Headers that the sender writes, or that would change how a request is framed or read.
 const RESERVED_HEADERS: [&str; 12] = [
@@ -25,6 +27,8 @@ const RESERVED_HEADERS: [&str; 12] = [
 ];
 const RESERVED_PREFIXES: [&str; 3] = ["penstock-", "proxy-", "webhook-"];
 const MOST_PINS: u64 = 16;
+const MOST_FORWARDED: usize = 128;
+const RATES: std::ops::RangeInclusive<f64> = 0.00001..=1_000_000.0;
 const MOVED: &str = "is not carried over to a URL with another scheme, host or port: give its value again, or remove it";
 
 /// An endpoint that gets a subscription's messages as signed `POST` requests.
@@ -47,6 +51,18 @@ pub struct WebhookSettings {
     pub breaker: bool,
     /// Whether the JSON body of a 2xx reply, up to 16 KiB, is the result that dependents get.
     pub keep_result: bool,
+    /// The most requests a second, over all nodes, with retries and replays. It may be below 1.
+    pub rate: Option<Rate>,
+    /// Pauses the subscription once its requests have failed for this long with no success.
+    #[serde(with = "units::optional_duration")]
+    #[cfg_attr(feature = "schemas", schemars(with = "Option<crate::schemas::Duration>"))]
+    pub disable_after: Option<Duration>,
+    /// How long each attempt is kept in the delivery log. By default there is no log.
+    #[serde(with = "units::optional_duration")]
+    #[cfg_attr(feature = "schemas", schemars(with = "Option<crate::schemas::Duration>"))]
+    pub log: Option<Duration>,
+    /// The names of the message headers that the endpoint gets, ignoring case. By default it gets all.
+    pub forward_headers: Option<Vec<String>>,
     /// Certificates of private authorities to trust as well, in PEM.
     pub ca_pem: Option<String>,
     /// If there are any, the server's key must be one of these: each is `sha256/` and the base64
@@ -54,6 +70,53 @@ pub struct WebhookSettings {
     pub pins: Vec<String>,
     /// The oldest version of TLS to accept.
     pub min_tls: TlsVersion,
+}
+
+/// A number of requests a second.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[cfg_attr(feature = "schemas", derive(schemars::JsonSchema), schemars(inline))]
+pub struct Rate(
+    #[cfg_attr(feature = "schemas", schemars(range(min = 0.00001, max = 1_000_000)))] f64,
+);
+
+impl Rate {
+    /// The number.
+    pub fn per_second(self) -> f64 {
+        self.0
+    }
+}
+
+impl From<f64> for Rate {
+    fn from(per_second: f64) -> Self {
+        Self(per_second)
+    }
+}
+
+impl From<u32> for Rate {
+    fn from(per_second: u32) -> Self {
+        Self(per_second.into())
+    }
+}
+
+/// Settings are `Eq`, so this compares bits, by which every number equals itself.
+impl PartialEq for Rate {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
+
+impl Eq for Rate {}
+
+/// A whole number is written as one, so that it reads back as it was given.
+impl Serialize for Rate {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        // JSON would have null for it, which is no limit at all.
+        if !self.0.is_finite() {
+            return Err(serde::ser::Error::custom(format!("a rate cannot be {}", self.0)));
+        }
+        let whole = self.0 as u32;
+        if f64::from(whole) == self.0 { to.serialize_u32(whole) } else { to.serialize_f64(self.0) }
+    }
 }
 
 /// What the body of a webhook's request is.
@@ -95,6 +158,10 @@ impl Default for WebhookSettings {
             check_reachable: true,
             breaker: true,
             keep_result: false,
+            rate: None,
+            disable_after: None,
+            log: None,
+            forward_headers: None,
             ca_pem: None,
             pins: Vec::new(),
             min_tls: TlsVersion::Tls13,
@@ -132,9 +199,26 @@ impl WebhookSettings {
         check_reachable: bool,
         breaker: bool,
         keep_result: bool,
+        rate: impl Into<Rate> => Some,
+        disable_after: Duration => Some,
+        log: Duration => Some,
         ca_pem: impl Into<String> => Some,
         min_tls: TlsVersion,
     );
+
+    /// Sets `forward_headers`.
+    #[must_use]
+    pub fn forward_headers(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.forward_headers = Some(strings(names));
+        self
+    }
+
+    /// Whether the endpoint gets a message's header, or its `tracestate` or `baggage`.
+    #[doc(hidden)]
+    pub fn forwards(&self, name: &str) -> bool {
+        let lists = |names: &Vec<String>| names.iter().any(|it| it.eq_ignore_ascii_case(name));
+        self.forward_headers.as_ref().is_none_or(lists)
+    }
 
     #[doc(hidden)]
     pub fn redact(&mut self) {
@@ -179,7 +263,40 @@ impl WebhookSettings {
         }
         let pins = self.pins.len().max(1) as u64;
         limits::check_count("the number of webhook.pins", pins, MOST_PINS)?;
+        if let Some(Rate(rate)) = self.rate.filter(|rate| !RATES.contains(&rate.0)) {
+            let (least, most) = RATES.into_inner();
+            return Err(Error::invalid(format!(
+                "webhook.rate must be from {least} to {most} requests a second, not {rate}"
+            )));
+        }
+        for (name, time) in
+            [("webhook.disable_after", self.disable_after), ("webhook.log", self.log)]
+        {
+            let second = Duration::from_secs(1);
+            time.map_or(Ok(()), |time| {
+                limits::check_duration(name, time, second, limits::DURATION)
+            })?;
+        }
+        self.validate_forwarded()?;
         self.validate_headers()
+    }
+
+    fn validate_forwarded(&self) -> Result<()> {
+        let names = self.forward_headers.as_deref().unwrap_or_default();
+        let size: usize = names.iter().map(String::len).sum();
+        if names.len() > MOST_FORWARDED || size > limits::HEADER_BYTES {
+            return Err(Error::invalid(format!(
+                "webhook.forward_headers has {} names of {size} bytes; the limits are 128 and 16 KiB",
+                names.len()
+            )));
+        }
+        let is_odd = |name: &&String| name.is_empty() || !name.bytes().all(limits::is_name_byte);
+        names.iter().find(is_odd).map_or(Ok(()), |name| {
+            Err(Error::invalid(format!(
+                "webhook.forward_headers: {} must be one or more letters, digits, '_', '.' or '-'",
+                quote(name)
+            )))
+        })
     }
 
     fn validate_headers(&self) -> Result<()> {
@@ -233,6 +350,10 @@ impl fmt::Debug for WebhookSettings {
             .field("check_reachable", &self.check_reachable)
             .field("breaker", &self.breaker)
             .field("keep_result", &self.keep_result)
+            .field("rate", &self.rate)
+            .field("disable_after", &self.disable_after)
+            .field("log", &self.log)
+            .field("forward_headers", &self.forward_headers)
             .field("pins", &self.pins)
             .field("min_tls", &self.min_tls)
             .finish_non_exhaustive()

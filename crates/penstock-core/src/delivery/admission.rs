@@ -61,11 +61,22 @@ impl Lane {
             self.wake(cx, sequence, key);
         }
 
+        if let Some(sequence) = self.sought_in_overflow().filter(|at| (first..end).contains(at))
+            && self.ledger.state(sequence).is_some()
+        {
+            let key = self.key_of(sequence, meta(sequence));
+            if let Some(key) = key.filter(|key| !self.keys.is_at_hand(*key)) {
+                return self.keys.look_up([key]);
+            }
+            self.overflow.remove(sequence);
+            self.wake(cx, sequence, key);
+        }
+
         self.skip_settled();
         // Going a page past the last deliverable message saves a read for each prerequisite's ack.
         let end = end.min(self.summary.routed).min(self.deliverable_end + page_len());
-        let counting = self.is_counting_held();
-        while (first..end).contains(&self.admitted) && (counting || self.has_room()) {
+        let runs_ahead = self.runs_ahead();
+        while (first..end).contains(&self.admitted) && (runs_ahead || self.has_room()) {
             let sequence = self.admitted;
             let Some(state) = self.ledger.state(sequence) else { break };
             self.admitted += 1;
@@ -128,7 +139,10 @@ impl Lane {
         if low && let Some(from) = self.overflow.min() {
             return Some(rest_of_page(from));
         }
-        if !low && !self.is_counting_held() {
+        if let Some(sequence) = self.sought_in_overflow() {
+            return Some(sequence..sequence + 1);
+        }
+        if !low && !self.runs_ahead() {
             return None;
         }
         self.skip_settled();
@@ -137,6 +151,11 @@ impl Lane {
 
     fn has_room(&self) -> bool {
         self.ready.len() < self.policy.read_ahead && self.overflow.is_empty()
+    }
+
+    /// Whether it admits messages that the ready set has no room for.
+    fn runs_ahead(&self) -> bool {
+        self.is_counting_held() || self.is_admitting_for_search()
     }
 
     /// What waits behind a dead letter is known only once admitted, so admission runs ahead while
@@ -148,7 +167,7 @@ impl Lane {
         !self.keys.has_spilled() && self.ledger.count(State::holds_key) > 0
     }
 
-    fn skip_settled(&mut self) {
+    pub fn skip_settled(&mut self) {
         let routed = self.summary.routed;
         if self.admitted < routed {
             self.admitted = self.ledger.skip_to(self.admitted, State::is_queued).unwrap_or(routed);
@@ -259,7 +278,7 @@ impl Lane {
         if detail.is_some_and(|detail| detail.retry_at.is_some()) {
             return;
         }
-        if self.ready.len() >= 2 * self.policy.read_ahead {
+        if self.ready.len() >= 2 * self.policy.read_ahead && !self.is_sought(sequence) {
             if !self.ready.contains(sequence) {
                 self.overflow.insert(sequence);
             }
@@ -288,14 +307,16 @@ impl Lane {
         while let Some(number) = self.ledger.retries.due(cx.now)
             && self.ledger.page(number).is_some()
         {
+            let limits = self.ledger.wait_limits();
             let page = self.ledger.change(number, cx.generation);
             let mut due = Vec::new();
             for (offset, detail) in &mut page.details {
-                if detail.retry_at.take_if(|at| *at <= cx.now).is_some() {
+                if detail.wait_ends_at(limits).is_some_and(|at| at <= cx.now) {
+                    (detail.retry_at, detail.wait) = Default::default();
                     due.push((page_range(number).start + u64::from(*offset), detail.key));
                 }
             }
-            let next = page.next_retry_at();
+            let next = page.next_retry_at(limits);
             self.ledger.retries.set(number, next);
             for (sequence, key) in due {
                 self.wake(cx, sequence, key);

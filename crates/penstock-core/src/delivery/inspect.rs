@@ -193,7 +193,10 @@ impl Partition {
         Some(Standing {
             state: lane.ledger.state(at).filter(|_| at < routed),
             leased: lane.leases.contains(at),
-            retry_at: lane.ledger.detail(at).and_then(|detail| detail.retry_at),
+            retry_at: lane
+                .ledger
+                .detail(at)
+                .and_then(|it| it.wait_ends_at(lane.ledger.wait_limits())),
             is_key_away: behind.is_err(),
             behind: behind.unwrap_or(None),
             prerequisite: prerequisite.filter(|(_, state)| state.signal() != Signal::Go),

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::keys::Keys;
 use super::leases::Leases;
 use super::ledger::Ledger;
-use super::page::{Detail, Page, Source, page_len};
+use super::page::{Detail, Page, Source, WaitLimits, page_len};
 use super::replay::Replaying;
+use super::seeking::Search;
 use super::sequence_map::SequenceMap;
 use super::sibling_lanes::Ending;
 use super::{
@@ -175,6 +176,11 @@ pub(super) struct Lane {
     pub overflow: RoaringTreemap,
     /// Keys whose first message is on a page that is not resident.
     pub stalled: BTreeSet<(Sequence, KeyHash)>,
+    /// The deliverable messages that have failed or been sought since the lane woke.
+    pub tried: RoaringTreemap,
+    pub search: Option<Search>,
+    /// When its last message was published, until its newest has been [sought](super::seeking).
+    pub unsought_at: Option<Millis>,
     pub leases: Leases,
     pub tally: Tally,
 }
@@ -215,6 +221,9 @@ impl Lane {
             ready: SequenceMap::default(),
             overflow: RoaringTreemap::new(),
             stalled: BTreeSet::new(),
+            tried: RoaringTreemap::new(),
+            search: None,
+            unsought_at: last_deliverable.map(|_| 0),
             leases,
             tally: Tally::default(),
         };
@@ -222,7 +231,12 @@ impl Lane {
         lane
     }
 
-    pub fn configure(&mut self, spec: &LaneSpec) {
+    pub fn configure(&mut self, spec: &LaneSpec, now: Millis) {
+        // The old receiver may have refused more while the change was on its way here.
+        let has_moved = spec.policy.receiver_since != self.policy.receiver_since;
+        let since = if has_moved { now } else { self.ledger.wait_limits().since };
+        let since = since.max(spec.policy.receiver_since);
+        self.ledger.limit_waits(WaitLimits { max_backoff: spec.policy.max_backoff, since });
         let old_max_age = std::mem::replace(&mut self.policy, spec.policy).max_age;
         if self.replay.is_none()
             && spec.policy.max_age.is_some_and(|age| old_max_age.is_none_or(|old| age < old))
@@ -263,6 +277,9 @@ impl Lane {
         let was_acked = !new.is_live() && self.ledger.is_dead_after_ack(at);
         let new = if was_acked && new != State::Acked { State::Resolved } else { new };
         let old = self.ledger.set(at, new, cx.generation);
+        if !self.tried.is_empty() {
+            self.tried.remove(at);
+        }
         // The end of a delay can be worked out again, so it needs no write of its own.
         if (old, new) != (State::Delayed, State::Open) {
             cx.barrier = cx.generation;

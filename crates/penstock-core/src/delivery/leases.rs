@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 
 use super::lane::{Context, Lane, Ready};
+use super::page::Wait;
 use super::recorded::record_time;
 use super::sequence_map::SequenceMap;
 use super::{
@@ -90,21 +91,34 @@ impl Lane {
                 self.deferred.insert(key);
                 continue;
             }
-            run.clear();
-            run.push(first);
-            if let Some(key) = ready.key {
-                let longest = (most - grants.len()).min(self.policy.max_per_key as usize);
-                self.take_run(key, longest, &mut run);
-            }
-            // The rest of a run may have become deliverable after its first did.
-            let after_generation = if run.len() > 1 { cx.barrier } else { ready.after_generation };
-            let ready = Ready { after_generation, ..ready };
-            grants.extend((0..run.len()).map(|index| self.grant(cx, &run, index, ready)));
-        }
-        if cx.terms.is_remote && !grants.is_empty() {
-            self.leases.record_at.get_or_insert(record_time(cx.now));
+            self.lease_run(cx, (first, ready), most - grants.len(), &mut run, &mut grants);
         }
         grants
+    }
+
+    /// Leases a message that has been taken from the ready set, and up to `most` of its key in all.
+    /// `run` is only a buffer.
+    #[inline]
+    pub fn lease_run(
+        &mut self,
+        cx: &mut Context,
+        (first, ready): (Sequence, Ready),
+        most: usize,
+        run: &mut Vec<Sequence>,
+        grants: &mut Vec<Grant>,
+    ) {
+        run.clear();
+        run.push(first);
+        if let Some(key) = ready.key {
+            self.take_run(key, most.min(self.policy.max_per_key as usize), run);
+        }
+        // The rest of a run may have become deliverable after its first did.
+        let after_generation = if run.len() > 1 { cx.barrier } else { ready.after_generation };
+        let ready = Ready { after_generation, ..ready };
+        grants.extend((0..run.len()).map(|index| self.grant(cx, run, index, ready)));
+        if cx.terms.is_remote && self.leases.record_at.is_none() {
+            self.leases.record_at = Some(record_time(cx.now));
+        }
     }
 
     fn take_run(&mut self, key: KeyHash, longest: usize, run: &mut Vec<Sequence>) {
@@ -222,6 +236,8 @@ impl Lane {
         let Fault { category, mut reason, counted, next_try } = fault;
         reason.truncate(reason.floor_char_boundary(limits::REASON_BYTES));
         let mut detail = self.detail_or_new(cx, sequence, key);
+        // A worker that asks for a delay gets all of it, whatever `max_backoff` becomes.
+        let is_own_choice = next_try == NextTry::Backoff || !counted;
         let counted = counted && !cx.is_short_of_space;
         if counted {
             detail.attempts = detail.attempts.saturating_add(1);
@@ -242,6 +258,9 @@ impl Lane {
             None => Some(10 * SHORT_OF_SPACE_WAIT),
         };
         detail.retry_at = wait.filter(|wait| *wait > 0).map(|wait| cx.now + wait);
+        self.tried.insert(sequence);
+        let length = wait.unwrap_or(0);
+        detail.wait = Wait::new(length, is_own_choice && length <= self.policy.max_backoff + 1);
         self.ledger.set_detail(sequence, detail, cx.generation);
         match wait {
             Some(_) => self.wake(cx, sequence, key),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::page::{Detail, Page, Source, offset_of};
+use super::page::{Detail, Page, Source, WaitLimits, offset_of};
 use super::recorded::Recorded;
 use super::state::Census;
 use super::{Millis, PageNumber, PageWrite, Sequence, State, page_of, page_range};
@@ -86,6 +86,7 @@ pub(super) struct Ledger {
     pub reviews: PageTimers,
     /// When each page next has a backoff that ends.
     pub retries: PageTimers,
+    wait_limits: WaitLimits,
     /// The next few delays to end on some pages, last first. A page's review comes after those.
     upcoming: BTreeMap<PageNumber, Vec<(Millis, u16)>>,
     /// When the first of those ends.
@@ -111,9 +112,23 @@ impl Ledger {
         if !self.upcoming.contains_key(&number) {
             self.reviews.set(number, page.review_at.filter(|_| page.is_live()));
         }
-        self.retries.set(number, page.next_retry_at());
+        self.retries.set(number, page.next_retry_at(self.wait_limits));
         self.slots.insert(number, Slot::Resident(Box::new(page)));
         self.resident.push(number);
+    }
+
+    pub fn wait_limits(&self) -> WaitLimits {
+        self.wait_limits
+    }
+
+    /// If the new limits are tighter, every page with a wait is due to be looked at.
+    pub fn limit_waits(&mut self, limits: WaitLimits) {
+        let old = std::mem::replace(&mut self.wait_limits, limits);
+        if limits.max_backoff < old.max_backoff || limits.since > old.since {
+            for page in Vec::from_iter(self.retries.by_page.keys().copied()) {
+                self.retries.set(page, Some(0));
+            }
+        }
     }
 
     pub fn resident(&self) -> &[PageNumber] {

@@ -41,6 +41,7 @@ mod results;
 mod retention;
 mod review;
 mod routing;
+mod seeking;
 mod sequence_map;
 mod sibling_lanes;
 #[cfg(test)]
@@ -64,6 +65,7 @@ pub use replay::{ReplayProgress, Selection};
 pub use resend::Resending;
 pub use retention::{LiveCounts, live_runs};
 pub use review::expiry_reason;
+pub use seeking::Sought;
 pub use spill::{Exchange, Exchanged};
 pub use state::{State, Test};
 pub use types::{

@@ -52,12 +52,52 @@ pub(super) struct Detail {
     pub key: Option<KeyHash>,
     /// Attempts failed since it was published, or its dead letter was last retried.
     pub attempts: u32,
-    /// Format 1 counted all failures here, which a dead letter's record now does.
-    pub unused: u32,
+    /// What kind of wait `retry_at` ends.
+    pub wait: Wait,
     pub first_failed_at: Millis,
     /// When its backoff ends, if it is in one.
     pub retry_at: Option<Millis>,
     pub source: Source,
+}
+
+/// A wait's length in milliseconds, and then a bit for whether `max_backoff` bounds it. Format 1 had
+/// a count of failures here, which reads as a wait too short to be cut.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Wait(u32);
+
+impl Wait {
+    pub fn new(length: Millis, is_backoff: bool) -> Self {
+        Self((length.min((u32::MAX >> 1).into()) as u32) << 1 | u32::from(is_backoff))
+    }
+}
+
+/// The present settings, as far as they cut short waits that have begun.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct WaitLimits {
+    pub max_backoff: Millis,
+    /// A wait that began before this is over.
+    pub since: Millis,
+}
+
+impl Default for WaitLimits {
+    fn default() -> Self {
+        Self { max_backoff: Millis::MAX, since: 0 }
+    }
+}
+
+impl Detail {
+    /// When its wait ends, if it is in one.
+    pub fn wait_ends_at(&self, limits: WaitLimits) -> Option<Millis> {
+        let (retry_at, length) = (self.retry_at?, Millis::from(self.wait.0 >> 1));
+        let began_at = retry_at.saturating_sub(length);
+        Some(if length > 0 && began_at < limits.since {
+            began_at
+        } else if self.wait.0 & 1 == 1 {
+            began_at + length.min(limits.max_backoff)
+        } else {
+            retry_at
+        })
+    }
 }
 
 /// What first made a message a dead letter. This lasts through its retries.
@@ -147,8 +187,8 @@ impl Page {
         self.census.count(State::is_live) > 0
     }
 
-    pub fn next_retry_at(&self) -> Option<Millis> {
-        self.details.values().filter_map(|detail| detail.retry_at).min()
+    pub fn next_retry_at(&self, limits: WaitLimits) -> Option<Millis> {
+        self.details.values().filter_map(|detail| detail.wait_ends_at(limits)).min()
     }
 
     /// Forgets the backlog, and keeps the dead letters.

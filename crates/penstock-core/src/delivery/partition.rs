@@ -106,7 +106,7 @@ impl Partition {
         if self.is_abandoned {
             lane.ledger.abandon();
         }
-        lane.configure(spec);
+        lane.configure(spec, self.cx.now);
         lane.resume_deferred(&mut self.cx);
         lane.rank = self.next_rank;
         self.next_rank += 1;
@@ -120,6 +120,7 @@ impl Partition {
         prerequisites.into_iter().flatten().for_each(|it| self.lanes[it].dependents.push(index));
         siblings.into_iter().for_each(|it| self.lanes[it].sibling_lanes.push(index));
         self.join_family(index);
+        self.lanes[index].end_backoffs(&mut self.cx);
     }
 
     pub(super) fn retire(&mut self, index: usize) {

@@ -96,6 +96,7 @@ impl Partition {
         }
         lane.ledger.set(sequence, state, self.cx.generation);
         lane.note_entered(sequence, state);
+        lane.unsought_at = Some(meta.stamped_at);
         if let Some(at) = next_review(state, &meta.within(lane.policy.max_age)) {
             lane.ledger.review_by(page_of(sequence), at, self.cx.generation);
         }

@@ -109,6 +109,8 @@ pub struct Policy {
     pub initial_backoff: Millis,
     /// The longest wait.
     pub max_backoff: Millis,
+    /// When its receiver last changed, which ends the waits that had begun.
+    pub receiver_since: Millis,
     /// The longest run of one key in one lease call.
     pub max_per_key: u32,
     /// Whether a dead letter holds its key.

@@ -47,12 +47,26 @@ pub enum Failure {
     Unreachable,
     /// 429.
     Throttled,
-    /// 503.
+    /// 502, 503 or 504.
     Unavailable,
+    /// A live receiver dislikes this message: 400, 409, 413, 415 or 422.
+    Rejected,
     /// No reply came in time.
     TimedOut,
     /// Any other.
     Other,
+}
+
+impl Failure {
+    /// What a reply's status means, unless it is a success.
+    pub fn of_status(status: u16) -> Self {
+        match status {
+            400 | 409 | 413 | 415 | 422 => Self::Rejected,
+            429 => Self::Throttled,
+            502..=504 => Self::Unavailable,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// A failed request.
@@ -82,13 +96,24 @@ pub enum Charge {
 pub enum Gate {
     /// Anything, up to the limit.
     Open,
-    /// Up to the limit, least recently tried first. Retries that hang would otherwise fill a low
-    /// limit, and spend their attempts before ten first tries could open the breaker.
+    /// Up to the limit, each as [`Flow::pick`] says. Retries would otherwise fill a low limit, and
+    /// keep out the messages that have not been tried.
     Wary,
-    /// One probe, the least recently tried message, unless one is in flight.
+    /// One probe, as [`Flow::pick`] says, unless one is in flight.
     Probe,
     /// Nothing before this time.
     ShutUntil(Micros),
+}
+
+/// Which of the ready messages to send, while those at the front are failing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pick {
+    /// Of those near the front, the first that has not been tried, or else the one tried longest ago.
+    LeastTried,
+    /// The last to have been published.
+    Newest,
+    /// Any that has not been tried, or else any at all.
+    Random,
 }
 
 /// Flow control for one receiver, of messages known by a `K`.
@@ -104,6 +129,12 @@ pub struct Flow<K> {
     /// Since the last success: whether a request timed out, and how many lone ones were throttled.
     timed_out: bool,
     throttled_alone: u32,
+    /// How many requests have failed since the last success, or the last look past the front.
+    failed_in_a_row: u32,
+    /// Whether the last request failed before it was sent, and so whatever its message was.
+    is_unreachable: bool,
+    /// Counts probes and looks past the front, so that the ways of picking take turns.
+    picks: usize,
 }
 
 impl<K: Hash + Eq> Flow<K> {
@@ -112,13 +143,16 @@ impl<K: Hash + Eq> Flow<K> {
         Self {
             rules,
             limiter: Limiter::new(rules.most),
-            breaker: Breaker::CLOSED,
+            breaker: Breaker::new(),
             tries: Tries::new(),
             shut_until: 0,
             successes: 0,
             failures: 0,
             timed_out: false,
             throttled_alone: 0,
+            failed_in_a_row: 0,
+            is_unreachable: false,
+            picks: 0,
         }
     }
 
@@ -128,7 +162,7 @@ impl<K: Hash + Eq> Flow<K> {
             self.limiter = Limiter::new(rules.most);
         }
         if !rules.breaker {
-            self.breaker = Breaker::CLOSED;
+            self.breaker.close();
         }
         self.rules = rules;
     }
@@ -140,27 +174,53 @@ impl<K: Hash + Eq> Flow<K> {
 
     /// Whether the receiver is taken to be down.
     pub fn is_breaker_open(&self) -> bool {
-        matches!(self.breaker, Breaker::Open { .. })
+        self.breaker.is_open()
     }
 
     /// Opens or closes the breaker, on the word of another sender to the same receiver.
     pub fn set_breaker(&mut self, now: Micros, is_open: bool) {
         if is_open && self.rules.breaker {
-            self.breaker.open(now, &self.rules);
+            self.breaker.open(now);
         } else if self.is_breaker_open() {
-            self.breaker = Breaker::CLOSED;
+            self.breaker.close();
             self.limiter.restart();
         }
     }
 
     /// What may be sent now.
     pub fn gate(&self, now: Micros) -> Gate {
-        let (gate, from) = match self.breaker {
-            Breaker::Open { probe_at, .. } => (Gate::Probe, probe_at.max(self.shut_until)),
-            _ if self.timed_out && self.limit() < STRIKES => (Gate::Wary, self.shut_until),
-            _ => (Gate::Open, self.shut_until),
+        let is_wary = (self.timed_out && self.limit() < STRIKES) || self.must_look_further();
+        let (gate, from) = match self.breaker.probe_at(&self.rules) {
+            Some(probe_at) => (Gate::Probe, probe_at.max(self.shut_until)),
+            None if is_wary => (Gate::Wary, self.shut_until),
+            None => (Gate::Open, self.shut_until),
         };
         if now < from { Gate::ShutUntil(from) } else { gate }
+    }
+
+    /// Failures that never open the breaker, such as retries, could otherwise take every place.
+    fn must_look_further(&self) -> bool {
+        self.rules.breaker && self.failed_in_a_row >= self.limit().max(STRIKES)
+    }
+
+    /// Chooses the next message, when the gate is wary or wants a probe. `has_news` says whether a message
+    /// has been published since the newest was last picked.
+    pub fn pick(&mut self, has_news: bool) -> Pick {
+        let must_look_further = self.must_look_further();
+        if must_look_further {
+            self.failed_in_a_row = 0;
+            self.picks += usize::from(!self.breaker.is_open());
+        }
+        let may_be_bad_messages = must_look_further || self.breaker.is_open();
+        if self.is_unreachable || !may_be_bad_messages {
+            return Pick::LeastTried;
+        }
+        // Bad messages can be at the front, at the back, or at both ends.
+        match self.picks % 4 {
+            0..=2 if has_news => Pick::Newest,
+            _ if (self.picks + self.picks / 4).is_multiple_of(2) => Pick::LeastTried,
+            _ => Pick::Random,
+        }
     }
 
     /// Stops all sending until a time.
@@ -185,9 +245,16 @@ impl<K: Hash + Eq> Flow<K> {
         latency: Micros,
         is_probe: bool,
     ) {
-        messages.for_each(|message| _ = self.tries.take(&message));
+        let recovered = messages.filter(|message| self.tries.take(message).is_some()).count();
+        if recovered > 0 {
+            self.breaker.blame_receiver();
+        } else if (is_probe || self.breaker.is_in_doubt()) && !self.is_unreachable {
+            self.breaker.blame_messages();
+        }
+        self.breaker.close();
         self.successes += 1;
-        (self.breaker, self.timed_out, self.throttled_alone) = (Breaker::CLOSED, false, 0);
+        (self.timed_out, self.is_unreachable) = (false, false);
+        (self.throttled_alone, self.failed_in_a_row) = (0, 0);
         // What an outage taught the limiter says nothing of the receiver that has come back.
         if is_probe { self.limiter.restart() } else { self.limiter.acked(latency) }
     }
@@ -203,6 +270,9 @@ impl<K: Hash + Eq> Flow<K> {
         let retry_after = setback.retry_after.unwrap_or(0).min(LONGEST_RETRY_AFTER);
         self.shut_until(now + retry_after);
         self.timed_out |= setback.failure == Failure::TimedOut;
+        self.is_unreachable = setback.failure == Failure::Unreachable;
+        self.failed_in_a_row = self.failed_in_a_row.saturating_add(1);
+        self.picks += usize::from(setback.is_probe);
         let alone = messages.len() == 1;
         let (mut is_first_try, mut is_overload) = (false, false);
         let charges = messages.map(|(message, attempt)| {
@@ -229,11 +299,16 @@ impl<K: Hash + Eq> Flow<K> {
         }
         match setback.failure {
             _ if !self.rules.breaker => {}
-            _ if setback.is_probe => self.breaker.probe_failed(now, &self.rules),
-            Failure::Unreachable => self.breaker.open(now, &self.rules),
+            Failure::Rejected if setback.is_probe => {
+                self.breaker.close_in_doubt();
+                self.limiter.restart();
+            }
+            Failure::Rejected => {}
+            _ if setback.is_probe => self.breaker.probe_failed(now),
+            Failure::Unreachable => self.breaker.open(now),
             // A batch is one strike, since one bad message is enough to fail it.
-            _ if is_first_try => self.breaker.strike(now, &self.rules),
-            _ => {}
+            _ if is_first_try => self.breaker.strike(now),
+            _ => self.breaker.repeat(now),
         }
         charges
     }
@@ -259,11 +334,15 @@ impl<K: Hash + Eq> Flow<K> {
         let free = |first| Charge::Free(self.rules.wait(first, failures));
         match setback.failure {
             _ if !breaker => Charge::Attempt,
+            Failure::Rejected => Charge::Attempt,
             // The breaker does the waiting.
             _ if setback.is_probe => Charge::Free(0),
             Failure::Unreachable => Charge::Free(0),
             Failure::Throttled => free(initial_backoff.min(THROTTLED_WAIT)),
-            Failure::Unavailable if !self.was_overtaken(before) => free(initial_backoff),
+            _ if self.was_overtaken(before) => Charge::Attempt,
+            Failure::Unavailable => free(initial_backoff),
+            // Patience must not make an outage cost more attempts.
+            _ if self.breaker.is_in_doubt() => free(initial_backoff),
             _ => Charge::Attempt,
         }
     }
@@ -273,7 +352,7 @@ impl<K: Hash + Eq> Flow<K> {
         match failure {
             Failure::Throttled => is_telling,
             Failure::Unavailable | Failure::TimedOut => is_telling && !self.was_overtaken(before),
-            Failure::Unreachable | Failure::Other => false,
+            Failure::Unreachable | Failure::Rejected | Failure::Other => false,
         }
     }
 

@@ -5,7 +5,10 @@
 mod breaker;
 mod control;
 mod limiter;
+#[cfg(test)]
+mod mixed;
 mod pacer;
+mod rate;
 mod search;
 #[cfg(test)]
 mod simulation;
@@ -13,9 +16,9 @@ mod simulation;
 mod tests;
 mod tries;
 
-pub use control::{Charge, Failure, Flow, Gate, LONGEST_RETRY_AFTER, Rules, Setback};
-
+pub use control::{Charge, Failure, Flow, Gate, LONGEST_RETRY_AFTER, Pick, Rules, Setback};
 pub use pacer::Pacer;
+pub use rate::{Cadence, Reservation, Schedule, Spacing, Turns};
 
 use limiter::Limiter;
 

@@ -185,3 +185,39 @@ fn idle_time_does_not_lower_the_pace() {
     }
     assert_eq!(pacer.rate(), Some(1250.0));
 }
+
+#[test]
+fn a_rejection_costs_an_attempt_and_shows_that_the_receiver_is_up() {
+    let mut flow = Flow::new(RULES);
+    assert!((0..100).all(|message| flow.fail(message, Failure::of_status(422))));
+    assert!(!flow.is_breaker_open());
+    flow.fail(100, Failure::Unreachable);
+    let probe = Setback { is_probe: true, ..setback(Failure::Rejected) };
+    assert_eq!(flow.failed(SECOND, probe, once((100, 1))), [Charge::Attempt]);
+    assert!(!flow.is_breaker_open());
+}
+
+#[test]
+fn a_lowered_max_backoff_brings_the_next_probe_forward() {
+    let mut flow = Flow::new(Rules { initial_backoff: 20 * SECOND, ..RULES });
+    flow.fail(0, Failure::Unreachable);
+    assert_eq!(flow.gate(0), Gate::ShutUntil(20 * SECOND));
+    flow.set_rules(Rules { max_backoff: SECOND, ..RULES });
+    assert_eq!(flow.gate(0), Gate::ShutUntil(SECOND));
+}
+
+#[test]
+fn the_breaker_is_more_patient_after_bad_messages_and_charges_nothing_for_that() {
+    let (mut flow, mut messages) = (Flow::new(RULES), 0..);
+    let mut charges_until_open = |flow: &mut Flow<u64>| {
+        let fail = || {
+            (!flow.is_breaker_open()).then(|| flow.fail(messages.next().unwrap(), Failure::Other))
+        };
+        let charges = Vec::from_iter(std::iter::from_fn(fail));
+        (charges.len(), charges.iter().filter(|is_charged| **is_charged).count())
+    };
+    for (probe, expected) in [(1000, 10), (1001, 80), (0, 640), (1002, 10)] {
+        assert_eq!(charges_until_open(&mut flow), (expected, 10));
+        flow.succeeded(once(probe), MILLISECOND, true);
+    }
+}

@@ -1,6 +1,7 @@
 //! Every route, the operation that says what it needs of a token, and its description.
 
 mod about;
+mod attempts;
 mod cloudevents;
 mod consume;
 mod controls;
@@ -79,6 +80,8 @@ pub(crate) fn all() -> Routes {
     r.add(POST, "/v1/subscriptions/{name}/ack", Settle, consume::settle, about::settle());
     r.add(POST, "/v1/subscriptions/{name}/skip", Skip, controls::skip, about::skip());
     r.add(POST, "/v1/subscriptions/{name}/resend", Resend, resend::resend, about::resend());
+    r.add(GET, "/v1/subscriptions/{name}/attempts", ListAttempts, attempts::list, about::list_attempts());
+    r.add(POST, "/v1/subscriptions/{name}/test", TestWebhook, attempts::test, about::test_webhook());
     r.add(GET, "/v1/subscribers/{name}", GetSubscriber, subs::subscriber, about::subscriber());
     r.add(POST, "/v1/apply", DryRunApply, manifest::apply, about::apply());
     r.add(GET, "/v1/export", Export, manifest::export, about::export());

@@ -12,6 +12,9 @@ const READY_MESSAGE_BYTES: usize = 400;
 /// A lane may keep a ledger page that it is not using for each this much of its share.
 const SPARE_PAGE_BYTES: usize = 32 << 10;
 
+/// A connection's buffers and tasks take about a quarter of this.
+const SOCKET_SHARE_BYTES: usize = 80 << 10;
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Budget {
     pub total_bytes: usize,
@@ -69,6 +72,16 @@ impl Budget {
         self.shared_bytes() / 16
     }
 
+    /// The attempts that wait to be written to delivery logs.
+    pub fn attempts_bytes(self) -> usize {
+        self.shared_bytes() / 32
+    }
+
+    /// How many connections webhooks may have, idle ones included.
+    pub fn webhook_sockets(self) -> usize {
+        (self.total_bytes / SOCKET_SHARE_BYTES).max(256)
+    }
+
     /// The messages that other nodes have been asked for, until they are part of a reply.
     pub fn takes_bytes(self) -> usize {
         2 * self.reply_bytes()
@@ -85,6 +98,7 @@ impl Budget {
             max_attempts: settings.retry.max_attempts,
             initial_backoff: millis(settings.retry.initial_backoff),
             max_backoff: millis(settings.retry.max_backoff),
+            receiver_since: 0,
             max_per_key: settings.max_per_key,
             hold_key: settings.hold_key,
             read_ahead: wanted.min(share / READY_MESSAGE_BYTES).max(16),

@@ -63,7 +63,7 @@ fn text(write: impl FnOnce(&mut Vec<u8>)) -> String {
 }
 
 /// Names a message. Its time tells it from another that took its place after a restore.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct MessageId {
     pub position: Position,
     stamp: [u8; 5],

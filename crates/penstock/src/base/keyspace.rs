@@ -27,6 +27,8 @@
 //! | `O` | source | A source's settings and secrets |
 //! | `E` | number | An event |
 //! | `e` | slot | The number of one node's last event |
+//! | `l` | subscription, the complement of its last attempt's number | Some attempts of a delivery log |
+//! | `f` | subscription | Since when its webhook has failed, for `disable_after` |
 //! | `Z` | a random number | Nothing: an erase has asked for the stores to be scrubbed |
 //!
 //! A *slot* tells nodes apart. A bus of one node has slot 0.
@@ -265,6 +267,14 @@ pub(crate) fn events() -> Key {
 
 pub(crate) fn last_event() -> Key {
     Key::new(b'e')
+}
+
+pub(crate) fn attempts() -> Key {
+    Key::new(b'l')
+}
+
+pub(crate) fn streak(subscription: LaneId) -> Vec<u8> {
+    Key::new(b'f').and(subscription).0
 }
 
 pub(crate) fn scrub_requests() -> Key {

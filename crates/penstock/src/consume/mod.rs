@@ -111,10 +111,10 @@ impl Consumer {
     }
 
     /// Whether a delivery's lease is still open, and on this node.
-    pub fn is_leased(&self, subscription: &Subscription, delivery: &Delivery) -> bool {
+    pub fn is_leased(&self, subscription: LaneId, delivery: &Delivery) -> bool {
         let position = delivery.position();
         self.catalog.partition(position.partition_id()).is_some_and(|partition| {
-            partition.peek(|it| it.is_leased(subscription.id, position.sequence, delivery.token))
+            partition.peek(|it| it.is_leased(subscription, position.sequence, delivery.token))
         })
     }
 

@@ -77,6 +77,7 @@ impl Engine {
         tasks.spawn("housekeeping", engine.parts.upkeep().run());
         let parts = Arc::clone(&engine.parts);
         tasks.spawn("expiry", async move { parts.commits.expiry.run(&parts.services).await });
+        tasks.spawn("the delivery logs", Arc::clone(&engine.parts.attempts).run());
         tasks.spawn("retention", engine.parts.retention().run());
         tasks.spawn("the backpressure task", engine.parts.backpressure().run());
         tasks.spawn("the retrying of dead letters", engine.parts.reprocessor().run());
@@ -125,6 +126,9 @@ impl Engine {
             // A handler that outlasts this loses its lease, and a webhook's request keeps it.
             let _ = tokio::time::timeout_at(self.drain(), pusher.until_drained()).await;
             catalog.activity.record_remote_leases();
+            if let Err(error) = self.parts.attempts.flush().await {
+                tracing::warn!("some attempts are missing from delivery logs: {error}");
+            }
             events.release_all_repeats();
             stats.count_filter_errors(usize::MAX);
             timeline::note_step(services).await;

@@ -37,6 +37,7 @@ use crate::ops::upkeep::Upkeep;
 use crate::placement::{Placement, Router, RpcTable};
 use crate::publish::{DiskGuard, Publisher};
 use crate::push::Pusher;
+use crate::runtime::attempts::Attempts;
 use crate::runtime::backup_gate::BackupGate;
 use crate::runtime::catalog::Catalog;
 use crate::runtime::events::Events;
@@ -46,7 +47,7 @@ use crate::runtime::tokens::Tokens;
 use crate::settings::Settings;
 use crate::stats::Stats;
 use crate::store::Epoch;
-use crate::webhook::TargetGuard;
+use crate::webhook::Egress;
 
 pub(crate) struct Setup {
     pub stores: Stores,
@@ -57,7 +58,7 @@ pub(crate) struct Setup {
     pub scratch_folder: PathBuf,
     pub memory_budget: usize,
     pub max_message_bytes: usize,
-    pub target_guard: TargetGuard,
+    pub egress: Arc<Egress>,
     pub drain_timeout: Option<Duration>,
 }
 
@@ -68,6 +69,7 @@ pub(crate) struct Parts {
     pub tokens: Arc<Tokens>,
     pub commits: Arc<CommitQueue>,
     pub events: Arc<Events>,
+    pub attempts: Arc<Attempts>,
     pressure: Arc<PressureWatch>,
     pub placement: Arc<dyn Placement>,
     dead_letters: Arc<DeadLetters>,
@@ -97,7 +99,7 @@ impl Parts {
         epoch: Epoch,
         shared_ms: Option<u64>,
     ) -> Result<Arc<Self>> {
-        let Setup { stores, tasks, max_message_bytes, target_guard, .. } = setup;
+        let Setup { stores, tasks, max_message_bytes, egress, .. } = setup;
         let budget = Budget { total_bytes: setup.memory_budget };
         let services = Arc::new(Services {
             clock: timeline::resume(setup.clock, stores.state.as_ref(), shared_ms).await?,
@@ -116,6 +118,7 @@ impl Parts {
         let tokens = Arc::new(Tokens::default());
         let commits = Arc::new(CommitQueue::new(tasks.clone()));
         let events = Arc::new(Events::new(services.clone(), catalog.clone(), commits.clone()));
+        let attempts = Arc::new(Attempts::new(services.clone(), catalog.clone(), events.clone()));
         let pressure = Arc::new(PressureWatch::default());
         let backup_gate = BackupGate::new();
         let router = Router::new(placement.clone(), catalog.clone(), tasks.clone());
@@ -160,7 +163,13 @@ impl Parts {
             takes: FairPool::new(budget.takes_bytes(), 0),
             forwarding: Default::default(),
         });
-        let pusher = Arc::new(Pusher::new(consumer.clone(), commits.clone(), events.clone()));
+        let pusher = Arc::new(Pusher::new(
+            consumer.clone(),
+            commits.clone(),
+            events.clone(),
+            attempts.clone(),
+            &egress,
+        ));
         let settings = Arc::new(Settings {
             services: services.clone(),
             catalog: catalog.clone(),
@@ -173,7 +182,7 @@ impl Parts {
             flusher: flusher.clone(),
             layout: layout.clone(),
             pusher: pusher.clone(),
-            target_guard,
+            egress: egress.clone(),
             epoch,
             changing: Default::default(),
         });
@@ -224,6 +233,7 @@ impl Parts {
             settings: settings.clone(),
         });
         let eraser = Arc::new(Eraser {
+            attempts: attempts.clone(),
             services: services.clone(),
             catalog: catalog.clone(),
             commits: commits.clone(),
@@ -255,8 +265,10 @@ impl Parts {
             catalog: catalog.clone(),
             events: events.clone(),
             router,
+            egress,
         });
-        let duties = Arc::new(LeaderDuties { tasks, notices, replays: replays.clone() });
+        let rates = pusher.rates.clone();
+        let duties = Arc::new(LeaderDuties { tasks, notices, replays: replays.clone(), rates });
 
         Ok(Arc::new(Self {
             services,
@@ -265,6 +277,7 @@ impl Parts {
             tokens,
             commits,
             events,
+            attempts,
             pressure,
             placement,
             dead_letters,
@@ -293,6 +306,7 @@ impl Parts {
         self.stats.add_rpcs(&mut table);
         self.flusher.add_rpcs(&mut table);
         self.consumer.add_rpcs(&mut table);
+        self.pusher.rates.add_rpcs(&mut table);
         self.publisher.add_rpcs(&mut table);
         self.settings.add_rpcs(&mut table);
         self.operator.add_rpcs(&mut table);
@@ -325,6 +339,7 @@ impl Parts {
             events: self.events.clone(),
             commits: self.commits.clone(),
             stats: self.stats.clone(),
+            attempts: self.attempts.clone(),
             scrubber: Scrubber {
                 services: self.services.clone(),
                 placement: self.placement.clone(),

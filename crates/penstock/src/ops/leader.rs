@@ -7,15 +7,18 @@ use tokio_util::sync::CancellationToken;
 use super::notices::Notices;
 use super::replay::Replays;
 use crate::base::tasks::Tasks;
+use crate::push::Rates;
 
 pub(crate) struct LeaderDuties {
     pub tasks: Arc<Tasks>,
     pub notices: Arc<Notices>,
     pub replays: Arc<Replays>,
+    pub rates: Arc<Rates>,
 }
 
 impl LeaderDuties {
     pub fn start(&self, until: &CancellationToken) {
+        self.rates.take_over();
         let notices = Arc::clone(&self.notices).run(until.clone());
         self.tasks.spawn_until("the task of notices", until, notices);
         let replays = Arc::clone(&self.replays).run_all(until.clone());

@@ -19,7 +19,7 @@ use crate::placement::{NodeRpc, Router, RpcTable};
 use crate::runtime::catalog::Catalog;
 use crate::runtime::events::Events;
 use crate::store::WriteBatch;
-use crate::webhook::{Outcome, REQUESTS};
+use crate::webhook::{Egress, Outcome};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_WAIT: Duration = Duration::from_millis(250);
@@ -35,6 +35,7 @@ pub(crate) struct Notices {
     pub catalog: Arc<Catalog>,
     pub events: Arc<Events>,
     pub router: Router,
+    pub egress: Arc<Egress>,
 }
 
 /// Tells the leader that these subscriptions have new notices.
@@ -125,7 +126,7 @@ impl Notices {
         let mut refusals = 0;
         while refusals < MOST_REFUSALS && self.services.clock.cautious_ms() < at_ms + STALE_MS {
             // It is a holder of its own, or it would wait behind the webhook that it may tell of.
-            let permit = Arc::clone(&REQUESTS).take(xxh3_64(name.as_bytes()), 1).await;
+            let permit = Arc::clone(&self.egress.requests).take(xxh3_64(name.as_bytes()), 1).await;
             // An earlier subscription of the same name may have left notices.
             let config = self.catalog.subscription(name).ok().map(|it| it.config());
             let Some(config) = config.filter(|it| it.record.created_at <= event.at) else { return };
@@ -139,7 +140,7 @@ impl Notices {
             let asked_for = match outcome {
                 Outcome::Delivered => return,
                 Outcome::Refused { status, retry_after, .. } => {
-                    refusals += u32::from(!matches!(status, 429 | 503));
+                    refusals += u32::from(!matches!(status, 429 | 502..=504));
                     retry_after
                 }
                 _ => None,

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::erase::Scrubber;
 use crate::base::services::Services;
 use crate::base::timeline;
+use crate::runtime::attempts::Attempts;
 use crate::runtime::catalog::Catalog;
 use crate::runtime::events::Events;
 use crate::runtime::partition::CommitQueue;
@@ -26,13 +27,15 @@ pub(crate) struct Upkeep {
     pub events: Arc<Events>,
     pub commits: Arc<CommitQueue>,
     pub stats: Arc<Stats>,
+    pub attempts: Arc<Attempts>,
     pub scrubber: Scrubber,
 }
 
 impl Upkeep {
     pub async fn run(self) {
         // Tidying can take long, and the other jobs must not wait for it.
-        tokio::join!(self.keep_up(), self.keep_tidy());
+        let sweep = self.attempts.keep_swept(|| self.scrubber.placement.is_leader());
+        tokio::join!(self.keep_up(), self.keep_tidy(), sweep);
     }
 
     async fn keep_up(&self) {

@@ -11,13 +11,14 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::SemaphorePermit;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// The most that is buffered of a reply, and so the largest head.
 const BUFFER_BYTES: usize = 128 << 10;
+const MOST_HEADERS: usize = 1000;
 
 /// A request's body, which is all there or comes in pieces.
 pub(crate) type Body = Either<Full<Bytes>, Channel<Bytes>>;
@@ -26,7 +27,8 @@ pub(crate) type Body = Either<Full<Bytes>, Channel<Bytes>>;
 pub(crate) struct Connection {
     pub sender: SendRequest<Body>,
     /// Its place under a limit on idle connections, if its owner has one.
-    pub idle_permit: Option<SemaphorePermit<'static>>,
+    pub idle_permit: Option<OwnedSemaphorePermit>,
+    pub opened_at: Instant,
     _task: AbortOnDropHandle<hyper::Result<()>>,
 }
 
@@ -34,11 +36,18 @@ impl Connection {
     pub async fn over(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> hyper::Result<Self> {
-        let handshake = Builder::new().max_buf_size(BUFFER_BYTES).handshake(TokioIo::new(stream));
+        // A receiver that has done its work must not get the message again for an untidy head.
+        let handshake = Builder::new()
+            .max_buf_size(BUFFER_BYTES)
+            .max_headers(MOST_HEADERS)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .handshake(TokioIo::new(stream));
         let (mut sender, driver) = handshake.await?;
         let _task = AbortOnDropHandle::new(tokio::spawn(driver));
         sender.ready().await?;
-        Ok(Self { sender, idle_permit: None, _task })
+        Ok(Self { sender, idle_permit: None, opened_at: Instant::now(), _task })
     }
 }
 
@@ -76,6 +85,12 @@ impl<Peer: PartialEq + Send + 'static> Pool<Peer> {
                 return Some(found.connection);
             }
         }
+    }
+
+    /// Closes every connection.
+    #[cfg(feature = "webhooks")]
+    pub fn clear(&self) {
+        self.idle.lock().clear();
     }
 
     /// Keeps a connection, which will not be handed out once `idle_time` has passed.

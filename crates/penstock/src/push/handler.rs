@@ -51,7 +51,7 @@ where
         Ok(Target { address: String::new(), batch: 1, breaker: false })
     }
 
-    async fn send(&self, config: &SubscriptionConfig, job: &Job) -> Reply {
+    async fn send(&self, config: &SubscriptionConfig, job: &Job, _: bool) -> Reply {
         let timeout = config.record.settings.ack_timeout;
         let handled = async {
             let mut result = None;

@@ -13,8 +13,8 @@ pub(super) struct Job {
     requests: VecDeque<Vec<Delivery>>,
     /// How long its messages took to read. That held its place in flight, as the request will.
     pub load_time: Micros,
-    /// Whether it was chosen as the message that was tried least recently.
-    pub is_least_tried: bool,
+    /// Whether flow control picked it, so that it can be a probe.
+    pub is_picked: bool,
     /// Once it is unloaded, the memory that the largest of its requests needs.
     pub unloaded_bytes: Option<usize>,
 }

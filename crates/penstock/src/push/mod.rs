@@ -4,9 +4,13 @@ mod driver;
 mod handler;
 mod indicators;
 mod job;
+mod log;
 mod memory;
+mod rate;
 mod receiver;
 mod sockets;
+mod streak;
+mod test_request;
 #[cfg(test)]
 mod tests;
 mod unloaded;
@@ -16,6 +20,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -26,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use handler::Worker;
+pub(crate) use rate::Rates;
 
 use driver::{Driver, Ending};
 use handler::Handler;
@@ -35,18 +41,29 @@ use webhook::Webhook;
 use crate::base::error::{Error, Result};
 use crate::base::fair_pool::FairPool;
 use crate::base::message::Delivery;
+use crate::base::records::SubscriptionRecord;
 use crate::base::services::Services;
 use crate::consume::Consumer;
 use crate::placement::Placement;
+use crate::runtime::attempts::Attempts;
 use crate::runtime::events::Events;
 use crate::runtime::partition::CommitQueue;
 use crate::runtime::subscription::Subscription;
 use crate::stats::Stats;
+use crate::webhook::Egress;
 
-/// What a driver needs of the settings, when its receiver says that it wants no more.
+/// What a driver needs of the settings, when it gives up on its receiver.
 #[async_trait]
 pub(crate) trait Pauser: Send + Sync {
-    async fn pause(self: Arc<Self>, subscription: &str, reason: &str) -> Result<()>;
+    /// Does nothing if the subscription has been resumed or given another URL since it was `seen`.
+    async fn pause(self: Arc<Self>, seen: &SubscriptionRecord, cause: PauseCause) -> Result<()>;
+}
+
+pub(crate) struct PauseCause {
+    /// The last failure.
+    pub reason: String,
+    /// The `disable_after` that has run out. Without it, the receiver said that it wants no more.
+    pub disable_after: Option<Duration>,
 }
 
 pub(crate) struct Pusher {
@@ -58,6 +75,7 @@ pub(crate) struct Pusher {
     consumer: Arc<Consumer>,
     memory: Arc<Pool>,
     webhook: Arc<Webhook>,
+    pub rates: Arc<Rates>,
     drivers: TaskTracker,
     /// One for each subscription that has a webhook.
     webhooks: Mutex<HashMap<LaneId, WebhookDriver>>,
@@ -70,16 +88,25 @@ struct WebhookDriver {
 }
 
 impl Pusher {
-    pub fn new(consumer: Arc<Consumer>, commits: Arc<CommitQueue>, events: Arc<Events>) -> Self {
+    pub fn new(
+        consumer: Arc<Consumer>,
+        commits: Arc<CommitQueue>,
+        events: Arc<Events>,
+        attempts: Arc<Attempts>,
+        egress: &Egress,
+    ) -> Self {
         Self {
             services: Arc::clone(&consumer.services),
             placement: Arc::clone(&consumer.router.placement),
             stats: Arc::clone(&consumer.stats),
             memory: Arc::new(Pool::new(consumer.services.budget.push_bytes())),
             webhook: Arc::new(Webhook {
-                catalog: Arc::clone(&consumer.catalog),
+                consumer: Arc::clone(&consumer),
+                attempts,
+                sockets: Arc::clone(&egress.requests),
                 memory: FairPool::new(consumer.services.budget.unloaded_push_bytes(), 0),
             }),
+            rates: Rates::new(Arc::clone(&consumer.catalog), consumer.router.clone()),
             commits,
             events,
             consumer,
@@ -135,6 +162,7 @@ impl Pusher {
     pub fn stop_webhook(&self, subscription: LaneId) {
         if let Entry::Occupied(entry) = self.webhooks.lock().entry(subscription) {
             entry.remove().stop.cancel();
+            self.rates.forget(subscription);
         }
     }
 

@@ -34,7 +34,7 @@ pub(super) trait Receiver: Send + Sync + 'static {
     }
 
     /// Sends a job's next request. It must end within `ack_timeout`.
-    async fn send(&self, config: &SubscriptionConfig, job: &Job) -> Reply;
+    async fn send(&self, config: &SubscriptionConfig, job: &Job, is_probe: bool) -> Reply;
 }
 
 pub(super) struct Target {

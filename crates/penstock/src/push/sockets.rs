@@ -25,16 +25,21 @@ impl Sockets {
         Self { pool, subscription, waiting: None, granted: None }
     }
 
-    /// If there is none to be had now, it joins the queue for one.
-    pub fn try_take(&mut self) -> Option<Socket> {
-        let Some(pool) = &self.pool else { return Some(Socket { _permit: None }) };
-        let permit = self.granted.take().or_else(|| pool.try_take(self.subscription, 1));
-        if permit.is_some() {
+    /// Gets one for the next request. If there is none to be had now, it joins the queue.
+    pub fn try_reserve(&mut self) -> bool {
+        let Some(pool) = &self.pool else { return true };
+        self.granted = self.granted.take().or_else(|| pool.try_take(self.subscription, 1));
+        if self.granted.is_some() {
             self.waiting = None;
-            return Some(Socket { _permit: permit });
+            return true;
         }
         self.waiting.get_or_insert_with(|| Box::pin(Arc::clone(pool).take(self.subscription, 1)));
-        None
+        false
+    }
+
+    /// The one that has been reserved.
+    pub fn take(&mut self) -> Socket {
+        Socket { _permit: self.granted.take() }
     }
 
     pub fn is_waiting(&self) -> bool {

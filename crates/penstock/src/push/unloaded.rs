@@ -2,15 +2,18 @@
 //!
 //! So receivers that hang hold no memory, however large their messages, and delay no other.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use penstock_core::api::WebhookSettings;
 use penstock_core::delivery::LaneId;
 
+use super::log::describe;
 use crate::base::error::Result;
 use crate::base::fair_pool::{FairPool, Permit};
 use crate::base::ids::DeadLetterId;
 use crate::base::message::{Delivery, StoredMessage};
+use crate::base::records::AttemptRecord;
 use crate::consume::Givers;
 use crate::dead_letters::read;
 use crate::runtime::catalog::Catalog;
@@ -23,6 +26,9 @@ pub(super) struct UnloadedRequest<'a> {
     /// Their messages are placeholders.
     pub deliveries: &'a [Delivery],
     pub bytes: usize,
+    pub settings: &'a WebhookSettings,
+    /// What the delivery log wants of the messages, once they have been read.
+    pub described: OnceLock<Vec<AttemptRecord>>,
 }
 
 impl UnloadedRequest<'_> {
@@ -54,7 +60,11 @@ impl Unloaded for UnloadedRequest<'_> {
         for delivery in self.deliveries {
             let read = self.read(delivery).await;
             let read = read.inspect_err(|error| tracing::warn!("cannot deliver: {error}"));
-            loaded.push(Delivery { message: read.ok()??, ..delivery.clone() });
+            let message = read.ok()??.keeping_headers(|name| self.settings.forwards(name));
+            loaded.push(Delivery { message, ..delivery.clone() });
+        }
+        if self.settings.log.is_some() {
+            self.described.get_or_init(|| describe(&loaded));
         }
         Some((loaded, permit))
     }

@@ -1,23 +1,30 @@
 //! Webhooks as receivers: what each outcome of a request means.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use penstock_core::api::Category;
+use penstock_core::api::{Category, WebhookSettings};
 use penstock_core::flow::Failure;
-use penstock_core::units::format_duration;
+use tokio::time::Instant;
 
 use super::job::Job;
+use super::log;
 use super::receiver::{Receiver, Refusal, Reply, Target};
 use super::unloaded::UnloadedRequest;
 use crate::base::error::{Error, Result};
 use crate::base::fair_pool::FairPool;
-use crate::runtime::catalog::Catalog;
+use crate::base::message::Delivery;
+use crate::base::records::{AttemptRecord, RequestRecord};
+use crate::consume::Consumer;
+use crate::runtime::attempts::Attempts;
 use crate::runtime::selector::SubscriptionConfig;
-use crate::webhook::{Outcome, REQUESTS};
+use crate::webhook::{Endpoint, Excerpt, Exchange, Outcome, Purpose, Sending, Unloaded};
 
 pub(super) struct Webhook {
-    pub catalog: Arc<Catalog>,
+    pub consumer: Arc<Consumer>,
+    pub attempts: Arc<Attempts>,
+    pub sockets: Arc<FairPool>,
     /// The memory of the unloaded requests that are being written.
     pub memory: Arc<FairPool>,
 }
@@ -43,53 +50,112 @@ impl Receiver for Webhook {
     }
 
     fn sockets(&self) -> Option<Arc<FairPool>> {
-        Some(Arc::clone(&REQUESTS))
+        Some(Arc::clone(&self.sockets))
     }
 
     fn can_reload(&self) -> bool {
         true
     }
 
-    async fn send(&self, config: &SubscriptionConfig, job: &Job) -> Reply {
+    async fn send(&self, config: &SubscriptionConfig, job: &Job, is_probe: bool) -> Reply {
         let timeout = config.record.settings.ack_timeout;
-        let deliveries = job.next_request();
-        let outcome = match (config.endpoint(), job.unloaded_bytes) {
-            (Some(endpoint), None) => endpoint.deliver(deliveries, config.signer(), timeout).await,
-            (Some(endpoint), Some(bytes)) => {
-                let Self { catalog, memory } = self;
-                let subscription = config.record.id;
-                let request = UnloadedRequest { catalog, memory, subscription, deliveries, bytes };
-                Box::pin(endpoint.deliver_unloaded(&request, config.signer(), timeout)).await
-            }
-            (None, _) => Outcome::Unreachable { reason: removed(config).to_string() },
+        let Some((settings, endpoint)) =
+            config.record.settings.webhook.as_ref().zip(config.endpoint())
+        else {
+            return Reply::Abandoned;
         };
+        let purpose = if is_probe { Purpose::Probe } else { Purpose::Delivery };
+        let sending = Sending { signer: config.signer(), timeout, purpose };
+        let (deliveries, began) = (job.next_request(), Instant::now());
+        let (exchange, messages) = match job.unloaded_bytes {
+            None => {
+                let exchange = endpoint.deliver(&forwarded(deliveries, settings), sending).await;
+                (exchange, settings.log.map(|_| log::describe(deliveries)))
+            }
+            Some(bytes) => {
+                let request = UnloadedRequest {
+                    catalog: &self.consumer.catalog,
+                    memory: &self.memory,
+                    subscription: config.record.id,
+                    deliveries,
+                    bytes,
+                    settings,
+                    described: OnceLock::new(),
+                };
+                Box::pin(send_unloaded(endpoint, request, sending)).await
+            }
+        };
+        if let Some(messages) = messages {
+            let record = log::record(messages, &exchange, began.elapsed(), timeout);
+            self.log(config, deliveries, record, exchange.reply.map(|(_, excerpt)| excerpt));
+        }
+        let outcome = exchange.outcome;
         let (failure, category, reason, retry_after) = match outcome {
             Outcome::Delivered => return Reply::Acked(None),
             Outcome::Answered(result) => return Reply::Acked(Some(result)),
             Outcome::Abandoned => return Reply::Abandoned,
             Outcome::Refused { status: 410, reason, .. } => return Reply::Gone(reason),
             Outcome::Refused { status, reason, retry_after } => {
-                (failure_of(status), category_of(status), reason, retry_after)
+                (Failure::of_status(status), category_of(status), reason, retry_after)
             }
             Outcome::Unreachable { reason } => {
                 (Failure::Unreachable, Category::Connection, reason, None)
             }
             Outcome::Broken { reason } => (Failure::Other, Category::Connection, reason, None),
             Outcome::TimedOut => {
-                let reason = format!("no reply within {}", format_duration(timeout));
-                (Failure::TimedOut, Category::Timeout, reason, None)
+                (Failure::TimedOut, Category::Timeout, log::timeout_reason(timeout), None)
             }
         };
         Reply::Failed(Box::new(Refusal { failure, category, reason, retry_after }))
     }
 }
 
-fn failure_of(status: u16) -> Failure {
-    match status {
-        429 => Failure::Throttled,
-        503 => Failure::Unavailable,
-        _ => Failure::Other,
+impl Webhook {
+    fn log(
+        &self,
+        config: &SubscriptionConfig,
+        deliveries: &[Delivery],
+        mut record: RequestRecord,
+        mut reply: Option<Excerpt>,
+    ) {
+        // A message whose lease is gone may have been erased meanwhile, and must not be quoted again.
+        for (delivery, message) in deliveries.iter().zip(&mut record.messages) {
+            if !self.consumer.is_leased(config.record.id, delivery) {
+                (message.key, message.event_type, reply) = (None, None, None);
+            }
+        }
+        if reply.is_none() {
+            record.forget_reply();
+        }
+        self.attempts.stamp(&mut record);
+        self.attempts.add(config.record.id, record, reply);
     }
+}
+
+/// Also returns what the delivery log wants of the messages, if there is one.
+async fn send_unloaded(
+    endpoint: &Endpoint,
+    request: UnloadedRequest<'_>,
+    sending: Sending<'_>,
+) -> (Exchange, Option<Vec<AttemptRecord>>) {
+    let exchange = endpoint.deliver_unloaded(&request, sending).await;
+    let is_unreachable = matches!(exchange.outcome, Outcome::Unreachable { .. });
+    if is_unreachable && request.settings.log.is_some() && request.described.get().is_none() {
+        request.load().await;
+    }
+    (exchange, request.described.into_inner())
+}
+
+/// The deliveries without the headers that the endpoint does not get.
+fn forwarded<'a>(deliveries: &'a [Delivery], settings: &WebhookSettings) -> Cow<'a, [Delivery]> {
+    if settings.forward_headers.is_none() {
+        return deliveries.into();
+    }
+    let withhold = |delivery: &Delivery| Delivery {
+        message: delivery.keeping_headers(|name| settings.forwards(name)),
+        ..delivery.clone()
+    };
+    deliveries.iter().map(withhold).collect()
 }
 
 fn category_of(status: u16) -> Category {

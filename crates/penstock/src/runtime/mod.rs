@@ -1,5 +1,6 @@
 //! Topics, subscriptions and partitions while the bus runs, and the look-ups that find them.
 
+pub(crate) mod attempts;
 pub(crate) mod backup_gate;
 pub(crate) mod breaker;
 pub(crate) mod catalog;

@@ -38,6 +38,8 @@ pub(crate) struct Subscription {
     /// Counts pulls, so that the nodes take turns at being asked first.
     pub pulls: AtomicUsize,
     pub vitals: Vitals,
+    /// This is held during a test request.
+    pub testing: tokio::sync::Mutex<()>,
 }
 
 impl Subscription {
@@ -60,6 +62,7 @@ impl Subscription {
             waiting_nodes: Mutex::default(),
             pulls: 0.into(),
             vitals: Vitals::new(),
+            testing: Default::default(),
         })
     }
 
@@ -74,6 +77,10 @@ impl Subscription {
         };
         if delivery(&self.config()) != delivery(&config) {
             self.vitals.begin_spell();
+        }
+        // What the old URL answered must be in no report that is made under the new settings.
+        if self.config().record.moved_at != config.record.moved_at {
+            *self.breaker.lock() = SharedBreakerState::default();
         }
         *self.config.write() = config;
         self.wake_all();

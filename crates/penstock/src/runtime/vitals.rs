@@ -26,6 +26,8 @@ pub(crate) struct Pause {
     pub at_ms: u64,
     /// The webhook's reply, unless an operator paused it.
     pub refusal: Option<String>,
+    /// The `disable_after` that ran out, if that is what paused it.
+    pub disabled_after: Option<String>,
 }
 
 impl Vitals {

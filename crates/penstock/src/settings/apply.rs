@@ -141,7 +141,7 @@ impl Settings {
             return Ok(Arc::clone(old));
         }
         let known: Vec<_> = old.iter().map(|it| &it.targets).chain([vetted]).collect();
-        let targets = Targets::new(&record.settings, &self.target_guard, &known)?;
+        let targets = Targets::new(&record.settings, &self.egress, &known)?;
         SubscriptionConfig::compile(record, targets)
     }
 

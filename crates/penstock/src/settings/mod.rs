@@ -34,7 +34,7 @@ use crate::runtime::pressure_watch::PressureWatch;
 use crate::runtime::tokens::Tokens;
 use crate::stats::Stats;
 use crate::store::Epoch;
-use crate::webhook::TargetGuard;
+use crate::webhook::Egress;
 
 pub(crate) struct Settings {
     pub services: Arc<Services>,
@@ -48,7 +48,7 @@ pub(crate) struct Settings {
     pub flusher: Flusher,
     pub layout: Arc<Layout>,
     pub pusher: Arc<Pusher>,
-    pub target_guard: TargetGuard,
+    pub egress: Arc<Egress>,
     /// The epoch of every partition of a bus that has one node.
     pub epoch: Epoch,
     /// This node's half of the [`SettingsLock`].

@@ -8,7 +8,8 @@ use penstock_core::api::{self, Action, Deleted, Event, EventType, Secret, Subscr
 use penstock_core::delivery::Revision;
 use penstock_core::limits::{SUBSCRIPTIONS, check_name, check_room};
 use penstock_core::routing::TopicPattern;
-use serde_json::json;
+use penstock_core::units::format_duration;
+use serde_json::{Value, json};
 
 use super::differences::changed_fields;
 use super::{Settings, SettingsLock, secrets, warnings};
@@ -17,7 +18,7 @@ use crate::base::error::Result;
 use crate::base::etag::IfMatch;
 use crate::base::records::{Secrets, SelectorRecord, SubscriptionRecord};
 use crate::base::{keyspace, seal};
-use crate::push::Pauser;
+use crate::push::{PauseCause, Pauser};
 use crate::runtime::selector::SubscriptionConfig;
 use crate::runtime::subscription::Subscription;
 use crate::store::WriteBatch;
@@ -66,7 +67,7 @@ impl Settings {
             self.check_topics(&settings, old)?;
             self.check_prerequisites(name, &settings.after)?;
             let known: Vec<_> = config.iter().map(|it| &it.targets).chain([&vetted]).collect();
-            let targets = Targets::new(&settings, &self.target_guard, &known)?;
+            let targets = Targets::new(&settings, &self.egress, &known)?;
             if targets.has_new() {
                 // A slow endpoint must not hold up other changes, so this one begins again after.
                 drop(lock);
@@ -142,6 +143,8 @@ impl Settings {
             created_at: timestamp(self.services.clock.wall_ms()),
             created_in: lock.next_revision(),
             paused: false,
+            resumed_at: 0,
+            moved_at: 0,
             secrets,
             // What it starts with applies to earlier messages too, if it reads those.
             versions: vec![SelectorRecord::new(&settings, 0)],
@@ -193,6 +196,11 @@ impl Settings {
         }
         let changed = changed_fields(&record.settings, &settings);
         let event = Event::new(EventType::SubscriptionUpdated, json!({"changed": changed}));
+        let url =
+            |it: &SubscriptionSettings| it.webhook.as_ref().map(|webhook| webhook.url.clone());
+        if record.settings.webhook.is_some() && url(&settings) != url(&record.settings) {
+            record.moved_at = self.services.clock.now();
+        }
         record.settings = settings;
         record.edges = edges;
         self.save_subscription(lock, record, targets, event).await?;
@@ -236,15 +244,27 @@ impl Settings {
     ) -> Result<Arc<Subscription>> {
         let mut lock = self.lock().await?;
         let subscription = self.catalog.subscription(name)?;
-        let record = subscription.config().record.clone();
-        if record.paused != paused {
-            let batch = SubscriptionRecord { paused, ..record }.to_batch(&self.services.root);
-            let kind =
-                if paused { EventType::SubscriptionPaused } else { EventType::SubscriptionResumed };
-            let event = Event::new(kind, json!({"reason": reason})).about(name);
-            lock.commit_change(batch, Some(event)).await?;
-        }
+        self.store_paused(&mut lock, &subscription, paused, json!({"reason": reason})).await?;
         Ok(subscription)
+    }
+
+    async fn store_paused(
+        &self,
+        lock: &mut SettingsLock<'_>,
+        subscription: &Subscription,
+        paused: bool,
+        detail: Value,
+    ) -> Result<()> {
+        let record = subscription.config().record.clone();
+        if record.paused == paused {
+            return Ok(());
+        }
+        let resumed_at = if paused { record.resumed_at } else { self.services.clock.now() };
+        let batch =
+            SubscriptionRecord { paused, resumed_at, ..record }.to_batch(&self.services.root);
+        let kind =
+            if paused { EventType::SubscriptionPaused } else { EventType::SubscriptionResumed };
+        lock.commit_change(batch, Some(Event::new(kind, detail).about(&subscription.name))).await
     }
 
     pub async fn delete_subscription(
@@ -289,6 +309,8 @@ impl Settings {
         let mut events = Vec::with_capacity(subscriptions.len());
         for (subscription, loss) in subscriptions.iter().zip(losses) {
             batch.delete(keyspace::subscriptions().and(subscription.id).bytes());
+            batch.delete(keyspace::streak(subscription.id));
+            batch.delete_range(keyspace::attempts().and(subscription.id).all());
             let event = Event::new(EventType::SubscriptionDeleted, json!({"count": loss.backlog}));
             events.push(event.about(&subscription.name));
         }
@@ -332,7 +354,19 @@ impl Settings {
 
 #[async_trait]
 impl Pauser for Settings {
-    async fn pause(self: Arc<Self>, subscription: &str, reason: &str) -> Result<()> {
-        self.set_paused(subscription, true, Some(reason)).await.map(drop)
+    async fn pause(self: Arc<Self>, seen: &SubscriptionRecord, cause: PauseCause) -> Result<()> {
+        let mut lock = self.lock().await?;
+        let spell = |it: &SubscriptionRecord| (it.resumed_at, it.moved_at);
+        let subscription = self.catalog.subscription_by_id(seen.id);
+        let Some(subscription) =
+            subscription.filter(|it| spell(&it.config().record) == spell(seen))
+        else {
+            return Ok(());
+        };
+        let mut detail = json!({"reason": cause.reason});
+        if let Some(limit) = cause.disable_after {
+            detail["disable_after"] = format_duration(limit).into();
+        }
+        self.store_paused(&mut lock, &subscription, true, detail).await
     }
 }

@@ -38,7 +38,9 @@ impl Stats {
             let name = event.subscription.as_deref().unwrap_or_default();
             if let Ok(subscription) = self.catalog.subscription(name) {
                 let refusal = event.detail["reason"].as_str().map(excerpt);
-                subscription.vitals.offer_pause(Pause { at_ms: unix_ms(event.at), refusal }, began);
+                let disabled_after = event.detail["disable_after"].as_str().map(str::to_owned);
+                let pause = Pause { at_ms: unix_ms(event.at), refusal, disabled_after };
+                subscription.vitals.offer_pause(pause, began);
                 wanted.remove(&subscription.id);
             }
             if wanted.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

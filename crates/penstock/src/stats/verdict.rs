@@ -101,6 +101,12 @@ impl<'a> Case<'a> {
         let Some(refusal) = pause.refusal else {
             return Some(self.verdict(Trouble::Paused, "An operator paused it.".into(), since));
         };
+        if let Some(time) = pause.disabled_after {
+            let reason =
+                format!("It was paused because no request to its webhook succeeded for {time}.");
+            let verdict = self.verdict(Trouble::Paused, reason, since);
+            return Some(self.quoting(verdict, "The last failure was", &refusal));
+        }
         let reason = "It was paused because its webhook answered 410 Gone.";
         let verdict = self.verdict(Trouble::Paused, reason.into(), since);
         Some(self.quoting(verdict, "The reply was", &refusal))

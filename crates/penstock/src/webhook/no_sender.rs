@@ -1,11 +1,12 @@
 //! Takes the sender's place when the `webhooks` feature is off. Stored webhooks load, and wait.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use penstock_core::api::{Error, Result, WebhookSettings};
 
-use super::{Outcome, Signer, TargetGuard, Unloaded};
+use super::{Egress, Exchange, Outcome, Sending, Signer, Unloaded};
 use crate::base::message::Delivery;
 
 const MISSING: &str = "a webhook or notify_url needs the `webhooks` feature of the penstock crate";
@@ -13,11 +14,11 @@ const MISSING: &str = "a webhook or notify_url needs the `webhooks` feature of t
 pub(crate) struct Endpoint;
 
 impl Endpoint {
-    pub fn new(_: &WebhookSettings, _: &TargetGuard) -> Result<Self> {
+    pub fn new(_: &WebhookSettings, _: &Arc<Egress>) -> Result<Self> {
         Ok(Self)
     }
 
-    pub fn for_notices(_: &str, _: &TargetGuard) -> Result<Self> {
+    pub fn for_notices(_: &str, _: &Arc<Egress>) -> Result<Self> {
         Ok(Self)
     }
 
@@ -29,12 +30,12 @@ impl Endpoint {
         Err(Error::invalid(MISSING))
     }
 
-    pub async fn deliver(&self, _: &[Delivery], _: &Signer, _: Duration) -> Outcome {
-        Outcome::Unreachable { reason: MISSING.to_owned() }
+    pub async fn deliver(&self, _: &[Delivery], _: Sending<'_>) -> Exchange {
+        Outcome::Unreachable { reason: MISSING.to_owned() }.into()
     }
 
-    pub async fn deliver_unloaded(&self, _: &dyn Unloaded, _: &Signer, _: Duration) -> Outcome {
-        Outcome::Unreachable { reason: MISSING.to_owned() }
+    pub async fn deliver_unloaded(&self, _: &dyn Unloaded, _: Sending<'_>) -> Exchange {
+        Outcome::Unreachable { reason: MISSING.to_owned() }.into()
     }
 
     pub async fn notify(&self, _: &str, _: Bytes, _: &Signer, _: Duration) -> Outcome {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use penstock_core::api::{Result, SubscriptionSettings, WebhookSettings};
 
-use super::{Endpoint, TargetGuard};
+use super::{Egress, Endpoint};
 
 #[derive(Clone, Default)]
 pub(crate) struct Targets {
@@ -44,16 +44,16 @@ impl Targets {
     /// The endpoints for some settings, taken from those that are `known` where they fit.
     pub fn new(
         settings: &SubscriptionSettings,
-        guard: &TargetGuard,
+        egress: &Arc<Egress>,
         known: &[&Self],
     ) -> Result<Self> {
         let webhook = settings.webhook.as_ref().map(|webhook| {
             let known = known.iter().filter_map(|it| it.webhook.as_ref());
-            Target::find_or_make(webhook, known, || Endpoint::new(webhook, guard))
+            Target::find_or_make(webhook, known, || Endpoint::new(webhook, egress))
         });
         let notices = settings.notify_url.as_ref().map(|url| {
             let known = known.iter().filter_map(|it| it.notices.as_ref());
-            Target::find_or_make(url, known, || Endpoint::for_notices(url, guard))
+            Target::find_or_make(url, known, || Endpoint::for_notices(url, egress))
         });
         Ok(Self { webhook: webhook.transpose()?, notices: notices.transpose()? })
     }

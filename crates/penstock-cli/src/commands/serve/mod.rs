@@ -79,6 +79,9 @@ pub struct Args {
     /// Let webhooks go to this range of addresses, by HTTP too; repeat it, or use commas
     #[arg(long, env = "PENSTOCK_WEBHOOK_ALLOW", value_name = "CIDR", value_delimiter = ',')]
     webhook_allow: Vec<String>,
+    /// Send webhooks and notices through this proxy, as http://[USER:PASSWORD@]HOST:PORT
+    #[arg(long, env = "PENSTOCK_WEBHOOK_PROXY", value_name = "URL", hide_env_values = true)]
+    webhook_proxy: Option<String>,
     /// A TOML file of topics and subscriptions, to apply before serving
     #[arg(long, env = "PENSTOCK_APPLY", value_name = "FILE")]
     apply: Option<PathBuf>,
@@ -254,6 +257,8 @@ async fn open(
     options = options.allow_loopback_webhooks(address.ip().to_canonical().is_loopback());
     let ranges = args.webhook_allow.iter().filter(|range| !range.trim().is_empty());
     options = ranges.fold(options, Options::webhook_allow);
+    let proxy = args.webhook_proxy.iter().filter(|url| !url.trim().is_empty());
+    options = proxy.fold(options, Options::webhook_proxy);
     if let Some(key_file) = &args.key_file {
         options = options.key_file(key_file);
     }

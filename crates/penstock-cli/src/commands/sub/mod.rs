@@ -1,5 +1,6 @@
 //! `penstock sub`.
 
+mod attempts;
 mod resend;
 mod settings;
 mod skip;
@@ -71,7 +72,8 @@ enum Action {
         /// Remove a setting
         #[arg(long, value_name = "SETTING", value_delimiter = ',')]
         #[arg(value_parser = ["event-types", "filter", "body-pattern", "after", "subscriber", "notify-url",
-            "max-age", "max-buffer", "replay-rate", "webhook", "webhook-header", "webhook-ca-pem", "webhook-pins"])]
+            "max-age", "max-buffer", "replay-rate", "webhook", "webhook-header", "webhook-ca-pem", "webhook-pins",
+            "webhook-rate", "webhook-disable-after", "webhook-log", "webhook-forward-headers"])]
         clear: Vec<String>,
         /// Drop a prerequisite even if messages wait for it, which releases them
         #[arg(long)]
@@ -100,6 +102,14 @@ enum Action {
     /// Deliver some retained messages again, marked as replays
     #[command(after_help = "Example:\n  penstock sub resend charge \"$ID\"")]
     Resend(resend::Args),
+    /// Show what a webhook was sent and what it answered, newest first
+    #[command(after_help = "Example:\n  penstock sub attempts ship --failed --since 2h")]
+    Attempts(attempts::List),
+    /// Send a webhook one signed request now, and store no message
+    #[command(
+        after_help = "Example:\n  penstock sub test ship '{\"id\": 7}' --event-type order.placed"
+    )]
+    Test(attempts::Test),
     /// Start delivery again
     #[command(after_help = "Example:\n  penstock sub resume charge")]
     Resume {
@@ -176,6 +186,8 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
         Action::Pause { name } => done(client.pause(&name).await?, "paused"),
         Action::Skip(args) => skip::run(client, args, json).await,
         Action::Resend(args) => resend::run(client, args, json).await,
+        Action::Attempts(args) => attempts::list(client, args, json).await,
+        Action::Test(args) => attempts::test(client, args, json).await,
         Action::Resume { name } => done(client.resume(&name).await?, "resumed"),
         Action::Secret { name, rotate: false, .. } => {
             view::secret(&client.secret(&name).await?, json)

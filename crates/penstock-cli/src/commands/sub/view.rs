@@ -152,6 +152,10 @@ fn add_webhook(table: &mut Table, webhook: &WebhookSettings) {
     table.field("  Check reachable", webhook.check_reachable);
     table.field("  Use breaker", webhook.breaker);
     table.field("  Keep result", webhook.keep_result);
+    table.optional("  Rate", webhook.rate.map(|rate| format!("{}/s", rate.per_second())));
+    table.optional("  Disable after", webhook.disable_after.map(format_duration));
+    table.optional("  Log", webhook.log.map(format_duration));
+    table.optional("  Forward headers", webhook.forward_headers.as_deref().map(joined));
     table.field("  Min TLS", webhook.min_tls);
     let count = |pem: &String| pem.matches("BEGIN CERTIFICATE").count();
     table.optional("  Private authorities", webhook.ca_pem.as_ref().map(count));

@@ -1,6 +1,7 @@
 //! The flags for a subscription's webhook, its notices and the secret that signs both.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use penstock_client::Secret;
 use serde_json::{Map, Value};
@@ -8,6 +9,7 @@ use serde_json::{Map, Value};
 use crate::failure::Outcome;
 use crate::input::read_text;
 use crate::patch::Patch;
+use crate::units::parse_duration;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Webhook")]
@@ -36,6 +38,18 @@ pub struct Webhook {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true")]
     webhook_keep_result: Option<bool>,
+    /// The most requests a second, which may be below 1
+    #[arg(long, value_name = "N")]
+    webhook_rate: Option<serde_json::Number>,
+    /// Pause the subscription once requests have failed for this long with no success
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    webhook_disable_after: Option<Duration>,
+    /// Keep each attempt in the delivery log for this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    webhook_log: Option<Duration>,
+    /// The message headers that it gets, with commas between; '' is none [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    webhook_forward_headers: Option<Vec<String>>,
     /// A PEM file of private authorities to trust as well
     #[arg(long, value_name = "FILE")]
     webhook_ca_pem: Option<PathBuf>,
@@ -61,6 +75,12 @@ impl Webhook {
         patch.set("webhook.check_reachable", self.webhook_check_reachable);
         patch.set("webhook.breaker", self.webhook_breaker);
         patch.set("webhook.keep_result", self.webhook_keep_result);
+        patch.set("webhook.rate", self.webhook_rate);
+        patch.set_duration("webhook.disable_after", self.webhook_disable_after);
+        patch.set_duration("webhook.log", self.webhook_log);
+        let mut forwarded = self.webhook_forward_headers.map(super::settings::trimmed);
+        forwarded.iter_mut().for_each(|names| names.retain(|name| !name.is_empty()));
+        patch.set("webhook.forward_headers", forwarded);
         patch.set("webhook.ca_pem", self.webhook_ca_pem.as_deref().map(read_text).transpose()?);
         patch.set("webhook.pins", self.webhook_pins.map(super::settings::trimmed));
         patch.set("webhook.min_tls", self.webhook_min_tls);

@@ -50,6 +50,8 @@ pub struct ExpectedDelivery {
     pub attempts: u32,
     pub first_failed_at: Option<Millis>,
     pub retry_at: Millis,
+    /// When the wait that `retry_at` ends began, if a failure began it, and whether it is a backoff.
+    pub wait: Option<(Millis, bool)>,
     /// Why it last became a dead letter.
     pub cause: Option<Cause>,
     /// Once set, it stays.
@@ -67,6 +69,7 @@ impl ExpectedDelivery {
             attempts: 0,
             first_failed_at: None,
             retry_at: 0,
+            wait: None,
             cause: None,
             acked: false,
             acked_in_replay: false,
@@ -162,6 +165,15 @@ impl Model {
             });
             subscription.in_transition |= spec.replay.is_none()
                 && !(subscription.spec.policy.hold_key && spec.policy.hold_key);
+            let has_moved = spec.policy.receiver_since != subscription.spec.policy.receiver_since;
+            for entry in &mut subscription.entries {
+                let end = match entry.wait {
+                    Some((began_at, _)) if has_moved && began_at < self.now => 0,
+                    Some((began_at, true)) => began_at + spec.policy.max_backoff,
+                    _ => Millis::MAX,
+                };
+                entry.retry_at = entry.retry_at.min(end);
+            }
             subscription.spec = spec.clone();
             self.subscriptions.push(subscription);
         }
@@ -348,6 +360,7 @@ impl Model {
             );
         }
         let spent = fault.counted && attempts >= policy.max_attempts;
+        self.entry_mut(lane, at).wait = Some((now, fault.next_try == NextTry::Backoff));
         match fault.next_try {
             NextTry::After(wait) if !spent => self.entry_mut(lane, at).retry_at = now + wait,
             NextTry::Backoff if !spent => {

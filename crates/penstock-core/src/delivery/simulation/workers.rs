@@ -1,12 +1,13 @@
 //! The driver's dealings with workers: grants, receipts and confirmations.
 
 use std::collections::BTreeMap;
+use std::task::Poll;
 
 use super::driver::Driver;
 use super::model::{Cause, Outcome};
 use crate::api::Category;
 use crate::delivery::{
-    Fault, Grant, LaneId, Millis, NextTry, Sequence, State, Terms, expiry_reason,
+    Fault, Grant, LaneId, Millis, NextTry, Sequence, Sought, State, Terms, expiry_reason,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -82,12 +83,31 @@ impl Driver {
         let grants = self.machine.lease(lane, most, self.workers.terms);
         trace!(self, "lease {most} of {lane}: {grants:?}");
         assert!(grants.len() <= most);
+        self.take_grants(lane, &grants);
+        grants.len()
+    }
+
+    pub fn lease_sought(&mut self, lane: LaneId, sought: Sought) {
+        self.tick();
+        self.machine.seek(lane, sought);
+        // It reads once to admit the backlog, and once for the message that it chooses.
+        for _ in 0..3 {
+            if let Poll::Ready(grant) = self.machine.lease_sought(lane, self.workers.terms) {
+                trace!(self, "seek {sought:?} of {lane}: {grant:?}");
+                return self.take_grants(lane, grant.as_slice());
+            }
+            self.catch_up();
+        }
+        panic!("a search of {lane} does not end");
+    }
+
+    fn take_grants(&mut self, lane: LaneId, grants: &[Grant]) {
         self.note_withdrawn(lane);
         for run in grants.chunk_by(|a, b| granter(lane, a) == granter(lane, b)) {
             run.iter().for_each(|grant| self.model.check_replayed(lane, grant));
             self.model.lease(granter(lane, &run[0]), run, self.workers.terms);
         }
-        for &grant in &grants {
+        for &grant in grants {
             if self.workers.terms.is_remote
                 && self.model.subscription(lane).spec.policy.durable_leases
             {
@@ -103,7 +123,6 @@ impl Driver {
             self.workers.parcels.push(Parcel { lane, grant, prerequisites, finished_before });
         }
         self.answer_workers();
-        grants.len()
     }
 
     /// Sends the grants and confirmations whose generation is durable.

@@ -11,7 +11,8 @@ use super::workers::Receipt;
 use crate::api::Category;
 use crate::delivery::page::TEST_PAGE_LEN;
 use crate::delivery::{
-    Action, Fault, LaneId, LaneSpec, Meta, Millis, NextTry, PAGE_LEN, Policy, Prerequisite, page_of,
+    Action, Fault, LaneId, LaneSpec, Meta, Millis, NextTry, PAGE_LEN, Policy, Prerequisite, Sought,
+    page_of,
 };
 
 const MOST_LANES: usize = 5;
@@ -170,6 +171,10 @@ impl Workload {
 
     fn lease(&mut self) {
         let Some(lane) = self.any_lane() else { return };
+        if self.chance(10) {
+            let sought = self.pick(&[Sought::Newest, Sought::Random]);
+            return self.driver.lease_sought(lane, sought);
+        }
         let most = self.pick(&[1, 2, 5, 20]);
         self.driver.lease(lane, most);
     }
@@ -272,6 +277,7 @@ impl Workload {
             max_attempts: self.pick(&[1, 2, 3, 6]),
             initial_backoff,
             max_backoff: initial_backoff * self.pick(&[1, 3, 20]),
+            receiver_since: 0,
             max_per_key: self.pick(&[1, 1, 2, 5]),
             hold_key: self.chance(65),
             read_ahead: self.pick(&[1, 2, 4, MOST_READ_AHEAD]),
@@ -355,7 +361,12 @@ impl Workload {
 
     fn change_policy(&mut self) {
         let Some(place) = self.any_place() else { return };
-        let (owner, policy) = (self.driver.settings.specs[place].id, self.policy());
+        let LaneSpec { id: owner, policy: old, .. } = self.driver.settings.specs[place];
+        let mut policy = self.policy();
+        // If it rose again, whether a shortened wait had ended would depend on when its page was read.
+        policy.max_backoff = policy.max_backoff.min(old.max_backoff);
+        self.driver.tick();
+        policy.receiver_since = if self.chance(20) { self.driver.now } else { old.receiver_since };
         for spec in &mut self.driver.settings.specs {
             if spec.replay.map_or(spec.id, |replay| replay.owner) == owner {
                 spec.policy = policy;

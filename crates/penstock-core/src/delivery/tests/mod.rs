@@ -7,6 +7,7 @@ use super::*;
 use crate::api::Category;
 use crate::spill_map::SpillKey;
 
+mod receivers;
 mod replays;
 
 const LANE: LaneId = 0;
@@ -18,6 +19,7 @@ const POLICY: Policy = Policy {
     max_attempts: 20,
     initial_backoff: 1000,
     max_backoff: 60_000,
+    receiver_since: 0,
     max_per_key: 1,
     hold_key: true,
     read_ahead: 8,

@@ -1,5 +1,6 @@
 //! What each route takes and gives, for the OpenAPI document.
 
+mod attempts;
 mod controls;
 mod erase;
 mod messages;
@@ -10,6 +11,6 @@ mod settings;
 mod sources;
 
 pub(super) use {
-    controls::*, erase::*, messages::*, operations::*, recovery::*, resend::*, settings::*,
-    sources::*,
+    attempts::*, controls::*, erase::*, messages::*, operations::*, recovery::*, resend::*,
+    settings::*, sources::*,
 };

@@ -1,5 +1,6 @@
 //! The public face of the engine. A [`Bus`] may do anything, and a [`Caller`] what its token allows.
 
+mod attempts;
 mod caller;
 mod cluster;
 mod controls;

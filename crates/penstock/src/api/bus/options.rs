@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_core::api::{Error, Result};
+use penstock_core::api::{Error, Result, Secret};
 use penstock_core::limits;
 
 use super::Bus;
+use crate::base::budget::Budget;
 use crate::base::clock::Clock;
 use crate::base::seal::{self, Key};
 use crate::base::services::{Location, Stores};
@@ -17,7 +18,7 @@ use crate::engine::{Engine, Setup};
 use crate::store::disk::{Folder, Tuning};
 use crate::store::files::{FileSystem, OsFileSystem};
 use crate::store::memory::{MemoryLog, MemoryState};
-use crate::webhook::TargetGuard;
+use crate::webhook::{Egress, TargetGuard};
 
 /// Settings of a whole bus, which are given each time that it is opened.
 #[derive(Debug, Clone)]
@@ -31,6 +32,8 @@ pub struct Options {
     memory_budget: usize,
     webhook_ranges: Vec<String>,
     loopback_webhooks: bool,
+    /// It can hold a password.
+    webhook_proxy: Option<Secret>,
     drain_timeout: Option<Duration>,
 }
 
@@ -45,6 +48,7 @@ impl Default for Options {
             memory_budget: 256 << 20,
             webhook_ranges: Vec::new(),
             loopback_webhooks: true,
+            webhook_proxy: None,
             drain_timeout: None,
         }
     }
@@ -78,6 +82,14 @@ impl Options {
     #[must_use]
     pub fn allow_loopback_webhooks(mut self, allow: bool) -> Self {
         self.loopback_webhooks = allow;
+        self
+    }
+
+    /// Sends webhooks and notices through an egress proxy, such as `http://user:password@proxy:3128`.
+    /// Names are then the proxy's to look up, and so their addresses are the proxy's to check.
+    #[must_use]
+    pub fn webhook_proxy(mut self, url: impl Into<String>) -> Self {
+        self.webhook_proxy = Some(url.into().as_str().into());
         self
     }
 
@@ -151,8 +163,10 @@ impl Options {
         self.start(stores, root_key, path.to_owned()).await
     }
 
-    fn target_guard(&self) -> Result<TargetGuard> {
-        TargetGuard::new(self.loopback_webhooks, &self.webhook_ranges)
+    fn egress(&self) -> Result<Arc<Egress>> {
+        let guard = TargetGuard::new(self.loopback_webhooks, &self.webhook_ranges)?;
+        let proxy = self.webhook_proxy.as_ref().map(Secret::expose);
+        Egress::new(guard, proxy, Budget { total_bytes: self.memory_budget })
     }
 
     fn validate(&self) -> Result<()> {
@@ -163,7 +177,7 @@ impl Options {
                 "the memory budget must be positive and below the {limit} bytes that this machine or container has, not {budget}"
             )));
         }
-        self.target_guard()?;
+        self.egress()?;
         let bytes = self.max_message_bytes as u64;
         limits::check_count(
             "the largest message's size in bytes",
@@ -194,7 +208,7 @@ impl Options {
             scratch_folder,
             memory_budget: self.memory_budget,
             max_message_bytes: self.max_message_bytes,
-            target_guard: self.target_guard()?,
+            egress: self.egress()?,
             drain_timeout: self.drain_timeout,
         })
     }

@@ -74,7 +74,7 @@ impl Salvage {
     fn verify(&mut self, key: &[u8], value: &Bytes) -> Result<bool> {
         let open = |sealer: &Sealer| sealer.open(key, &value[..]).map(|_| true);
         match key.first().copied().unwrap_or_default() {
-            b'A' | b'G' | b'T' | b'Y' => return open(&self.root),
+            b'A' | b'l' | b'G' | b'T' | b'Y' => return open(&self.root),
             b'E' => return open(&self.events),
             b'X' => return Ok(false),
             b'M' => self.meta = unpack("revision", value)?,

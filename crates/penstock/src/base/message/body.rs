@@ -37,17 +37,9 @@ impl<'a> Body<'a> {
         let traceparent = message.traceparent.as_deref().filter(|text| is_traceparent(text));
         let flags_at = out.len();
         out.push(if message.is_json() { JSON } else { 0 });
-        for (flag, text) in [
-            (KEY, message.key.as_deref()),
-            (EVENT_TYPE, message.event_type.as_deref()),
-            (CONTENT_TYPE, Some(message.content_type()).filter(|text| *text != JSON_TYPE)),
-            (TRACEPARENT, traceparent),
-        ] {
-            if let Some(text) = text {
-                out[flags_at] |= flag;
-                put_text(out, text);
-            }
-        }
+        let content_type = Some(message.content_type()).filter(|text| *text != JSON_TYPE);
+        let (key, event_type) = (message.key.as_deref(), message.event_type.as_deref());
+        put_labels([key, event_type, content_type, traceparent], flags_at, out);
         let lists = [traceparent.and(message.tracestate.as_deref()), message.baggage.as_deref()];
         let lists = lists.map(|list| entries_within(list?, LIST_BYTES));
         let has_lists = lists.iter().any(Option::is_some);
@@ -88,10 +80,44 @@ impl<'a> Body<'a> {
         std::iter::from_fn(move || Some((reader.text()?, reader.text()?)))
     }
 
+    /// Its stored form with only some of its headers, or `None` if that would be all of them.
+    /// `tracestate` and `baggage` count as headers.
+    pub fn keeping_headers(&self, keep: impl Fn(&str) -> bool) -> Option<Vec<u8>> {
+        let mut kept = Vec::with_capacity(self.headers.len());
+        for (name, value) in self.headers().filter(|(name, _)| keep(name)) {
+            put_text(&mut kept, name);
+            put_text(&mut kept, value);
+        }
+        let [state, baggage] = self.trace_lists();
+        let lists = [state.filter(|_| keep("tracestate")), baggage.filter(|_| keep("baggage"))];
+        if lists.iter().any(Option::is_some) {
+            put_counted(&mut kept, END_OF_HEADERS);
+            lists.into_iter().for_each(|list| put_text(&mut kept, list.unwrap_or_default()));
+        }
+        if kept.len() == self.headers.len() {
+            return None;
+        }
+        let mut out = vec![HEADERS | if self.is_json { JSON } else { 0 }];
+        put_labels([self.key, self.event_type, self.content_type, self.traceparent], 0, &mut out);
+        put_counted(&mut out, &kept);
+        out.extend_from_slice(self.payload);
+        Some(out)
+    }
+
     /// Its `tracestate` and its `baggage`.
     pub fn trace_lists(&self) -> [Option<&'a str>; 2] {
         let mut reader = Reader(self.headers);
         while reader.counted().is_some_and(|part| part != END_OF_HEADERS) {}
         [reader.text(), reader.text()].map(|list| list.filter(|it| !it.is_empty()))
+    }
+}
+
+#[inline]
+fn put_labels(labels: [Option<&str>; 4], flags_at: usize, out: &mut Vec<u8>) {
+    for (flag, text) in [KEY, EVENT_TYPE, CONTENT_TYPE, TRACEPARENT].into_iter().zip(labels) {
+        if let Some(text) = text {
+            out[flags_at] |= flag;
+            put_text(out, text);
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod body;
 mod delivery;
+mod derived;
 mod json;
 mod sealing;
 mod stored;

@@ -4,6 +4,7 @@
 //! versions can add fields. Numerous ones are packed, with their fields stored by position. A type
 //! of the API is stored only through its form in [`penstock_core::stored`].
 
+mod attempts;
 mod dead_letters;
 mod secrets;
 mod settings;
@@ -15,6 +16,7 @@ use penstock_core::stored;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use attempts::{AttemptRecord, RequestRecord, StreakRecord};
 pub(crate) use dead_letters::{Cause, CauseId, DeadLetterRecord, Group, HistoryRecord, Waiting};
 pub(crate) use secrets::Secrets;
 pub(crate) use settings::{

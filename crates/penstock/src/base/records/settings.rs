@@ -84,6 +84,12 @@ pub(crate) struct SubscriptionRecord {
     #[serde(with = "stored::SubscriptionSettings")]
     pub settings: SubscriptionSettings,
     pub paused: bool,
+    /// When it was last resumed, on the monotonic clock.
+    #[serde(default)]
+    pub resumed_at: Millis,
+    /// When its webhook's URL last changed, which ended the waits that the old one had caused.
+    #[serde(default)]
+    pub moved_at: Millis,
     pub secrets: Secrets,
     /// Its selectors, oldest first. Each applies to what was published while it was the newest.
     pub versions: Vec<SelectorRecord>,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use penstock_core::api::{DeadLetter, DeadLetterFilter, DeadLetterStatus, Page, Paging};
 
 use super::Operator;
+use super::due::due_at;
 use crate::base::clock::timestamp;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeadLetterId, partition_of};
@@ -110,8 +111,11 @@ impl Operator {
         if record.is_scheduled()
             && let Some(owner) = self.catalog.subscription_by_id(id.lane)
         {
-            let wait = history.wait(&owner.config().record.settings.dead_letter, record.retries);
-            item.next_retry_at = wait.map(|wait| timestamp(record.last_failed_ms + wait));
+            let config = owner.config();
+            let wait = history.wait(&config.record.settings.dead_letter, record.retries);
+            let due = wait.map(|wait| due_at(id, record.failed_at, wait, config.record.moved_at));
+            item.next_retry_at =
+                due.map(|at| timestamp(record.last_failed_ms + (at - record.failed_at)));
         }
         if record.retrying && topic.has_lane(id.lane) {
             item.status = DeadLetterStatus::Retrying;

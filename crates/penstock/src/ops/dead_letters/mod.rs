@@ -2,6 +2,7 @@
 
 mod actions;
 mod causes;
+mod due;
 mod extras;
 mod list;
 mod operation;

@@ -2,16 +2,19 @@
 //!
 //! They are listed by group, by how often they have been retried, and then by when they failed.
 //! When one is due is worked out from that as it is needed, so a change of settings or of a cause's
-//! history applies to those that already wait.
+//! history applies to those that already wait. Each has its own jitter, so a list is only roughly in
+//! the order in which they are due.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_core::delivery::{Action, LaneId, Millis};
 
 use super::Actions;
+use super::due::due_at;
 use crate::base::error::Result;
+use crate::base::ids::DeadLetterId;
 use crate::base::keyspace::{self, dead_letter_id, last_numbers};
 use crate::base::services::Services;
 use crate::dead_letters::{DeadLetters, PartId};
@@ -19,6 +22,7 @@ use crate::placement::Placement;
 use crate::runtime::catalog::Catalog;
 use crate::runtime::subscription::Subscription;
 use crate::stats::Stats;
+use crate::store::KeyRange;
 
 const BUSY_TICK: Duration = Duration::from_millis(50);
 const IDLE_TICK: Duration = Duration::from_millis(250);
@@ -26,6 +30,10 @@ const IDLE_TICK: Duration = Duration::from_millis(250);
 const OUTSTANDING: u64 = 500;
 /// How many may be given to a busy subscription before it has done anything to earn them.
 const HEAD_START: u64 = 8;
+/// How much of a list is read at a tick.
+const READ_AT_ONCE: usize = 500;
+/// A longer list is read no more often than this in each wait.
+const PASSES_PER_WAIT: Millis = 64;
 
 /// Some waiting dead letters whose first may be due.
 struct Due {
@@ -41,6 +49,28 @@ struct Due {
 struct Accounts {
     /// For each subscription, the count of deliveries that has been spent.
     spent: HashMap<LaneId, u64>,
+    passes: Passes,
+}
+
+/// The lists that are being read or have been, by group and count of retries.
+type Passes = HashMap<(PartId, u32), Pass>;
+
+/// One reading of a list, which can take several ticks.
+struct Pass {
+    lane: LaneId,
+    /// The wait, and the time of the webhook's last move, that it goes by.
+    terms: (Millis, Millis),
+    unread: KeyRange,
+    read: usize,
+    /// When the first of those that it has left is due.
+    next_due: Millis,
+}
+
+impl Pass {
+    /// Whether it has ended, and another would find nothing more.
+    fn stands(&self, now: Millis, terms: (Millis, Millis)) -> bool {
+        self.unread.is_empty() && now < self.next_due && terms == self.terms
+    }
 }
 
 pub(crate) struct Reprocessor {
@@ -59,8 +89,15 @@ impl Reprocessor {
         loop {
             tokio::time::sleep(tick).await;
             let is_owner = self.placement.ensure_ownership().is_ok();
-            let all_due = if is_owner { self.find_due() } else { HashMap::new() };
-            accounts.spent.retain(|lane, _| all_due.contains_key(lane));
+            let now = self.services.clock.now();
+            accounts.passes.retain(|_, pass| pass.next_due > now || !pass.unread.is_empty());
+            let all_due = if is_owner { self.find_due(&accounts.passes) } else { HashMap::new() };
+            accounts
+                .passes
+                .retain(|_, pass| pass.unread.is_empty() || all_due.contains_key(&pass.lane));
+            let waiting =
+                HashSet::<LaneId>::from_iter(accounts.passes.values().map(|pass| pass.lane));
+            accounts.spent.retain(|lane, _| all_due.contains_key(lane) || waiting.contains(lane));
             tick = IDLE_TICK;
             for (subscription, due) in all_due.into_values() {
                 match self.reprocess(&subscription, due, &mut accounts).await {
@@ -74,7 +111,7 @@ impl Reprocessor {
         }
     }
 
-    fn find_due(&self) -> HashMap<LaneId, (Arc<Subscription>, Vec<Due>)> {
+    fn find_due(&self, passes: &Passes) -> HashMap<LaneId, (Arc<Subscription>, Vec<Due>)> {
         let now = self.services.clock.now();
         let catalog = self.catalog.read();
         let groups = self.store.groups.lock();
@@ -85,7 +122,14 @@ impl Reprocessor {
             let config = owner.config();
             for (&retries, waiting) in &group.waiting {
                 let wait = groups.history(group).wait(&config.record.settings.dead_letter, retries);
-                let Some(wait) = wait.filter(|wait| waiting.oldest + wait <= now) else { continue };
+                let may_be_due = |wait: &Millis| {
+                    waiting.oldest + wait <= now || waiting.oldest < config.record.moved_at
+                };
+                let Some(wait) = wait.filter(may_be_due) else { continue };
+                let pass = passes.get(&((id, group.cause.partition), retries));
+                if pass.is_some_and(|pass| pass.stands(now, (wait, config.record.moved_at))) {
+                    continue;
+                }
                 let (_, due) = found.entry(owner.id).or_insert_with(|| (Arc::clone(owner), vec![]));
                 let group = (id, group.cause.partition);
                 due.push(Due { group, retries, wait, oldest: waiting.oldest });
@@ -113,26 +157,72 @@ impl Reprocessor {
             room = room.min(earned.saturating_sub(*spent) / price);
         }
 
-        let now = self.services.clock.now();
+        let moved_at = subscription.config().record.moved_at;
         let mut ids = Vec::new();
         due.sort_by_key(|due| due.oldest + due.wait);
-        for Due { group, retries, wait, .. } in due {
+        for due in due {
             let wanted = (room as usize).saturating_sub(ids.len());
             if wanted == 0 {
                 break;
             }
-            let mut keys = keyspace::scheduled(group.0, group.1, retries).all();
-            let entries = self.services.scan(&mut keys, wanted).await?;
-            let failed_at = |key: &[u8]| last_numbers::<2>(key)[0];
-            if let Some((key, _)) = entries.first() {
-                self.store.groups.lock().found_oldest(group, retries, failed_at(key));
-            }
-            let entries = entries.iter().take_while(|(key, _)| failed_at(key) + wait <= now);
-            ids.extend(entries.map(|(_, id)| dead_letter_id(id)));
+            let (list, terms) = ((due.group, due.retries), (due.wait, moved_at));
+            let unfinished = accounts
+                .passes
+                .remove(&list)
+                .filter(|it| it.terms == terms && !it.unread.is_empty());
+            let mut pass = unfinished.unwrap_or_else(|| {
+                let unread = keyspace::scheduled(due.group.0, due.group.1, due.retries).all();
+                // One that fails from now on is not due before a whole wait has passed.
+                Pass {
+                    lane,
+                    terms,
+                    unread,
+                    read: 0,
+                    next_due: self.services.clock.now() + due.wait,
+                }
+            });
+            ids.extend(self.read_on(&mut pass, &due, wanted).await?);
+            accounts.passes.insert(list, pass);
         }
         let given = self.actions.act_here(ids, Action::Retry).await?;
         *spent =
             if has_live_work { *spent + given * price } else { tally.processed + tally.failed };
         Ok(())
+    }
+
+    /// Reads some more of a list, and returns up to `wanted` of those that are due.
+    async fn read_on(
+        &self,
+        pass: &mut Pass,
+        list: &Due,
+        wanted: usize,
+    ) -> Result<Vec<DeadLetterId>> {
+        let (now, (wait, moved_at)) = (self.services.clock.now(), pass.terms);
+        let mut ids = Vec::new();
+        for (key, id) in self.services.scan(&mut pass.unread, READ_AT_ONCE).await? {
+            let ([failed_at, _], id) = (last_numbers(&key), dead_letter_id(&id));
+            if pass.read == 0 {
+                self.store.groups.lock().found_oldest(list.group, list.retries, failed_at);
+            }
+            if ids.len() == wanted {
+                pass.unread.start = key;
+                break;
+            }
+            pass.read += 1;
+            if failed_at >= moved_at && failed_at + wait > now {
+                // All that follow it failed later still.
+                pass.next_due = pass.next_due.min(failed_at + wait);
+                pass.unread.start.clone_from(&pass.unread.end);
+                break;
+            }
+            match due_at(id, failed_at, wait, moved_at) {
+                at if at <= now => ids.push(id),
+                at => pass.next_due = pass.next_due.min(at),
+            }
+        }
+        if pass.read > READ_AT_ONCE {
+            pass.next_due = pass.next_due.max(now + wait / PASSES_PER_WAIT);
+        }
+        Ok(ids)
     }
 }

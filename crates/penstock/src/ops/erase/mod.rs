@@ -3,8 +3,10 @@
 //! An erase goes in rounds. Each [finds](find) some of the chosen messages, durably [discards](discard)
 //! them in every lane, and only then [rewrites](rewrite) the log without them. So no ledger ever
 //! needs a message that is gone, and after a crash a message that is not yet wholly erased can still
-//! be found. Last go the [quotes] outside the topic, and the stores are asked to [scrub] themselves.
+//! be found. Last go the [quotes] outside the topic and the [attempts] in delivery logs, and the
+//! stores are asked to [scrub] themselves.
 
+mod attempts;
 mod discard;
 mod find;
 mod quotes;
@@ -32,6 +34,7 @@ use crate::base::services::Services;
 use crate::layout::Layout;
 use crate::placement::wire::AsJson;
 use crate::placement::{Router, RpcTable};
+use crate::runtime::attempts::Attempts;
 use crate::runtime::backup_gate::BackupGate;
 use crate::runtime::catalog::Catalog;
 use crate::runtime::events::{ActionEvent, Events};
@@ -46,6 +49,7 @@ pub(crate) struct Eraser {
     pub catalog: Arc<Catalog>,
     pub commits: Arc<CommitQueue>,
     pub events: Arc<Events>,
+    pub attempts: Arc<Attempts>,
     pub router: Router,
     pub stats: Arc<Stats>,
     pub backups: BackupGate,
@@ -90,7 +94,7 @@ impl Eraser {
         if erase.dry_run {
             erasure.erase_messages(choices).await?;
         } else {
-            erasure.run(&topics, choices, erase.key.as_deref()).await?;
+            erasure.run(&topics, choices, erase).await?;
         }
         let mut counted = Counted::default();
         counted.count = erasure.count;
@@ -155,13 +159,8 @@ fn choices_by_key(topics: &[Arc<Topic>], key: &str) -> Choices {
 }
 
 impl Erasure<'_> {
-    async fn run(
-        &mut self,
-        topics: &[Arc<Topic>],
-        choices: Choices,
-        key: Option<&str>,
-    ) -> Result<()> {
-        let eraser = self.eraser;
+    async fn run(&mut self, topics: &[Arc<Topic>], choices: Choices, erase: &Erase) -> Result<()> {
+        let (eraser, key) = (self.eraser, erase.key.as_deref());
         eraser.commits.health()?;
         eraser.ensure_may_rewrite().await?;
         // A deleted topic can go with its last dead letter, and then no repeat could ask for this.
@@ -170,7 +169,9 @@ impl Erasure<'_> {
             // For the same reason, the quotes go first too.
             eraser.erase_quotes(topics, key).await?;
             self.erase_messages(choices).await?;
-            eraser.erase_quotes(topics, key).await
+            // This also has every node store the attempts that it has in memory.
+            eraser.erase_quotes(topics, key).await?;
+            eraser.erase_attempts(topics, erase).await
         };
         // A scrub that began meanwhile has missed some of it.
         let outcome = outcome.await.and(scrub::request(&eraser.services).await);

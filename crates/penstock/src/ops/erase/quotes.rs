@@ -15,8 +15,8 @@ use crate::store::TopicId;
 /// Stands in the place of a replay's key, a webhook's reply or a last failure.
 const ERASED: &str = "(erased)";
 
-/// Has a node drop what it has in memory of the topics with a name, and store the events that it is
-/// holding back.
+/// Has a node drop what it has in memory of the topics with a name, and store the events and attempts
+/// that it is holding back.
 #[derive(Serialize, Deserialize)]
 pub(super) struct ForgetInMemory(String);
 
@@ -36,6 +36,7 @@ impl NodeRpc for ForgetInMemory {
             subscription.vitals.replace_refusal(ERASED);
             eraser.stats.meters(&subscription).replace_last_reason(ERASED);
         }
+        eraser.attempts.flush().await?;
         eraser.events.release_all_repeats();
         eraser.commits.flush().await
     }

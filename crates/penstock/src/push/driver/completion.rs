@@ -1,11 +1,13 @@
 //! Settling the requests that have ended.
 
 use std::panic::AssertUnwindSafe;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use penstock_core::api::Category;
 use penstock_core::delivery::{Fault, NextTry};
-use penstock_core::flow::{Charge, Failure, Micros, Setback};
+use penstock_core::flow::{Charge, Failure, LONGEST_RETRY_AFTER, Micros, Setback};
+use penstock_core::units::millis;
 use tokio::task::JoinError;
 
 use super::{Driver, STORE_RETRY, micros};
@@ -13,6 +15,7 @@ use crate::base::ids::Receipt;
 use crate::base::message::Delivery;
 use crate::base::tasks::panic_text;
 use crate::consume::Verb;
+use crate::push::PauseCause;
 use crate::push::job::Job;
 use crate::push::receiver::{Refusal, Reply};
 
@@ -32,6 +35,8 @@ struct Settlement {
     /// Jobs that go on, each after the ack that it follows.
     sequels: Vec<(Receipt, Job)>,
     gone: Option<String>,
+    /// The last failure, if it is time to see whether `disable_after` has run out.
+    overdue: Option<String>,
 }
 
 /// Turns a panic into a failure, so that every lease comes back.
@@ -52,6 +57,9 @@ impl Driver {
     pub(super) async fn complete(&mut self, first: Result<Completion, JoinError>) {
         let mut settlement = Settlement::default();
         let mut next = Some(first);
+        // A reply from an old URL must not make a wait that the new one has to sit out. If this fails,
+        // the driver's next step fails too.
+        let _ = self.follow_settings();
         let now = self.now();
         self.indicators.note_activity();
         while let Some(joined) = next {
@@ -66,7 +74,28 @@ impl Driver {
             if stale.contains(&after) { self.release([job]) } else { self.queue.push_front(job) }
         }
         if let Some(reason) = settlement.gone {
-            self.pause(&reason).await;
+            self.pause(PauseCause { reason, disable_after: None }).await;
+        } else if let Some(reason) = settlement.overdue {
+            Box::pin(self.disable_if_due(reason)).await;
+        }
+    }
+
+    fn disable_after(&self) -> Option<Duration> {
+        self.config.record.settings.webhook.as_ref()?.disable_after
+    }
+
+    async fn disable_if_due(&mut self, reason: String) {
+        let Some(limit) = self.disable_after() else { return };
+        let record = &self.config.record;
+        match self.streak.review(&self.services, &self.stats, record, millis(limit)).await {
+            Ok(true) => self.pause(PauseCause { reason, disable_after: Some(limit) }).await,
+            Ok(false) => {}
+            Err(error) => {
+                tracing::warn!(
+                    subscription = record.name,
+                    "cannot tell how long it has failed: {error}"
+                );
+            }
         }
     }
 
@@ -86,6 +115,9 @@ impl Driver {
                     let positions = sent.iter().map(|it| it.position());
                     self.flow.succeeded(positions, now.saturating_sub(began_at), is_probe);
                     self.pacer.acked(sent.len());
+                    if self.disable_after().is_some() {
+                        self.streak.note_success(self.services.clock.now());
+                    }
                     self.indicators.set_breaker(false, "a delivery succeeded");
                 }
                 if let Some(last) = sent.last().filter(|_| job.request_count() > 0) {
@@ -94,7 +126,16 @@ impl Driver {
                 return;
             }
             Reply::Failed(refusal) if is_current => {
+                let is_retry = is_probe || sent.iter().any(|it| self.has_failed(it));
+                let longest_backoff = millis(self.config.record.settings.retry.max_backoff);
+                let wait =
+                    if is_retry { longest_backoff.max(LONGEST_RETRY_AFTER / 1000) } else { 0 };
                 steps.extend(receipts.zip(self.charge(&sent, &refusal, is_probe)));
+                if let Some(limit) = self.disable_after()
+                    && self.streak.note_failure(self.services.clock.now(), wait, millis(limit))
+                {
+                    settlement.overdue = Some(refusal.reason);
+                }
             }
             Reply::Gone(reason) if is_current => {
                 steps.extend(receipts.map(|it| (it, Verb::Release)));
@@ -108,6 +149,10 @@ impl Driver {
         }
         // The rest of its run returns behind the message that failed.
         self.memory.free(&job.into_deliveries().collect::<Vec<_>>());
+    }
+
+    pub(super) fn has_failed(&self, delivery: &Delivery) -> bool {
+        delivery.attempt > 1 || self.flow.last_tried(&delivery.position()).is_some()
     }
 
     fn charge(&mut self, sent: &[Delivery], refusal: &Refusal, is_probe: bool) -> Vec<Verb> {
@@ -155,16 +200,12 @@ impl Driver {
         }
     }
 
-    async fn pause(&mut self, reason: &str) {
-        // Its name may belong to another subscription by now.
-        if self.subscription.is_deleted() {
-            return;
-        }
+    async fn pause(&mut self, cause: PauseCause) {
         // Nothing looks after its place in the queue for a socket while it waits here.
         self.sockets.give_up();
         let name = &self.subscription.name;
         if let Some(pauser) = self.pauser.upgrade()
-            && let Err(error) = pauser.pause(name, reason).await
+            && let Err(error) = pauser.pause(&self.config.record, cause).await
         {
             tracing::warn!(subscription = name, "cannot pause: {error}");
             self.flow.shut_until(self.now() + STORE_RETRY);

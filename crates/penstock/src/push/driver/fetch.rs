@@ -5,28 +5,25 @@ use std::sync::atomic::Ordering;
 
 use penstock_core::delivery::Terms;
 use penstock_core::flow::Micros;
-use tokio::time::Instant;
 
-use super::{Awaiting, Driver, STORE_RETRY};
+use super::{Awaiting, Driver, STORE_RETRY, micros};
 use crate::base::error::Result;
 use crate::base::message::Delivery;
-use crate::consume::{CATCH_UP, Leased};
+use crate::consume::Leased;
 use crate::push::job;
 use crate::push::memory::weight;
 
-/// How many messages that have been tried are looked past, for one that has not.
-const SEARCHED: usize = 1000;
 /// How far a load may exceed twice the size that was expected of it.
 const SLACK_BYTES: usize = 256 << 10;
 
 pub(super) struct Fetched {
     leased: Leased,
     leased_at: Micros,
-    is_least_tried: bool,
+    is_picked: bool,
 }
 
 impl Driver {
-    fn terms(&self) -> Terms {
+    pub(super) fn terms(&self) -> Terms {
         Terms { term: None, is_self_timed: true, is_remote: self.receiver.is_remote() }
     }
 
@@ -46,65 +43,21 @@ impl Driver {
         }
         let limit_bytes = (2 * leased.len() * message_bytes + SLACK_BYTES).min(free_bytes / 2);
         self.memory.reserve(leased.len() * weight(message_bytes));
-        self.load(leased, limit_bytes, false)
+        self.load(std::future::ready(leased), limit_bytes, false)
     }
 
-    /// Leases one message: one that has not been tried, or else the one tried longest ago.
-    pub(super) async fn fetch_least_tried(&mut self) -> Awaiting {
-        let is_full = self.in_flight > 0 && self.memory.free_bytes() == 0;
-        if is_full {
-            return Awaiting::Nothing;
-        }
-        if self.subscription.room() == 0 {
-            return Awaiting::Messages;
-        }
-        // Each candidate stays leased meanwhile, which makes the machine offer the next.
-        let mut candidates = Vec::new();
-        let deadline = Instant::now() + CATCH_UP;
-        let mut is_caught_up = true;
-        while candidates.len() < SEARCHED {
-            let Some(partition) = self.subscription.totals.next_ready() else {
-                if is_caught_up {
-                    break;
-                }
-                let catch_up = self.consumer.catch_up(self.subscription.id);
-                let _ = tokio::time::timeout_at(deadline, catch_up).await;
-                is_caught_up = true;
-                continue;
-            };
-            let grants = {
-                // One candidate will stay leased, so the first needs room, which may have shrunk.
-                let _leasing = self.subscription.leasing.lock();
-                let has_room = !candidates.is_empty() || self.subscription.room() > 0;
-                let grants = partition.lease(self.subscription.id, has_room.into(), self.terms());
-                if !has_room {
-                    break;
-                }
-                grants
-            };
-            let Some(grant) = grants.first() else { continue };
-            let position = partition.log.position(partition.number, grant.sequence);
-            let tried = self.flow.last_tried(&position);
-            let mut leased = Leased::new(Arc::clone(&self.subscription), self.terms());
-            leased.add(partition, grants);
-            candidates.push((tried, leased));
-            if tried.is_none() {
-                break;
-            }
-            is_caught_up = false;
-        }
-        match candidates.into_iter().min_by_key(|(tried, _)| *tried) {
-            Some((_, leased)) => self.load(leased, 1, true),
-            None => Awaiting::Messages,
-        }
-    }
-
-    fn load(&mut self, mut leased: Leased, limit_bytes: usize, is_least_tried: bool) -> Awaiting {
-        let consumer = Arc::clone(&self.consumer);
-        let leased_at = self.now();
+    pub(super) fn load(
+        &mut self,
+        leasing: impl Future<Output = Leased> + Send + 'static,
+        limit_bytes: usize,
+        is_picked: bool,
+    ) -> Awaiting {
+        let (consumer, began) = (Arc::clone(&self.consumer), self.began);
         self.loading = Some(Box::pin(async move {
+            let mut leased = leasing.await;
+            let leased_at = micros(began.elapsed());
             leased.load(&consumer, limit_bytes.max(1), None).await?;
-            Ok(Fetched { leased, leased_at, is_least_tried })
+            Ok(Fetched { leased, leased_at, is_picked })
         }));
         Awaiting::Nothing
     }
@@ -117,7 +70,7 @@ impl Driver {
     /// Queues what has been loaded.
     pub(super) fn take_in(&mut self, loaded: Result<Fetched>) {
         self.stop_loading();
-        let Fetched { leased, leased_at, is_least_tried } = match loaded {
+        let Fetched { leased, leased_at, is_picked } = match loaded {
             Ok(fetched) => fetched,
             Err(error) => {
                 tracing::warn!(subscription = self.subscription.name, "cannot deliver: {error}");
@@ -127,16 +80,14 @@ impl Driver {
         // A request that hangs must not keep the rest of its messages' batches in memory.
         let detach = |it: Delivery| Delivery { message: it.message.detached(), ..it };
         let deliveries: Vec<_> = leased.hand_over(&self.consumer).into_iter().map(detach).collect();
-        let has_failed =
-            |it: &Delivery| it.attempt > 1 || self.flow.last_tried(&it.position()).is_some();
         let load_time = self.now() - leased_at;
-        for mut job in job::pack(deliveries, self.target.batch, has_failed) {
+        for mut job in job::pack(deliveries, self.target.batch, |it| self.has_failed(it)) {
             if self.receiver.can_reload() && !self.memory.fits(&job) {
                 job.unload();
             }
             self.memory.hold(&job);
             job.load_time = load_time;
-            job.is_least_tried = is_least_tried;
+            job.is_picked = is_picked;
             self.queue.push_back(job);
         }
     }

@@ -5,6 +5,7 @@
 
 mod completion;
 mod fetch;
+mod pick;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -23,8 +24,10 @@ use fetch::Fetched;
 use super::indicators::Indicators;
 use super::job::Job;
 use super::memory::Allowance;
+use super::rate::{self, Rates, Turnstile};
 use super::receiver::{Receiver, Target};
-use super::sockets::{Socket, Sockets};
+use super::sockets::Sockets;
+use super::streak::Streak;
 use super::{Pauser, Pusher};
 use crate::base::error::Result;
 use crate::base::ids::Position;
@@ -35,14 +38,19 @@ use crate::placement::Placement;
 use crate::runtime::breaker::SharedBreakerState;
 use crate::runtime::selector::SubscriptionConfig;
 use crate::runtime::subscription::Subscription;
+use crate::stats::Stats;
 
 /// How long to wait after the store has failed.
 const STORE_RETRY: Micros = 1_000_000;
+/// The longest that messages stay leased while they wait for their turn under a `rate`.
+const LONGEST_HOLD: Micros = 1_000_000;
 
 pub(super) struct Driver {
     services: Arc<Services>,
     consumer: Arc<Consumer>,
     placement: Arc<dyn Placement>,
+    stats: Arc<Stats>,
+    rates: Arc<Rates>,
     pauser: Weak<dyn Pauser>,
     subscription: Arc<Subscription>,
     receiver: Arc<dyn Receiver>,
@@ -53,6 +61,9 @@ pub(super) struct Driver {
     began: Instant,
     flow: Flow<Position>,
     pacer: Pacer,
+    /// Set if it has a `rate`.
+    turnstile: Option<Box<Turnstile>>,
+    streak: Streak,
     indicators: Indicators,
     memory: Allowance,
     sockets: Sockets,
@@ -66,7 +77,7 @@ pub(super) struct Driver {
     is_probing: bool,
 }
 
-/// What the driver needs before it can lease more, besides a socket, or the end of a request or a load.
+/// What the driver needs before it can lease more, besides a socket, a turn, or the end of a request or a load.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Awaiting {
     Nothing,
@@ -118,6 +129,11 @@ impl Driver {
             services: Arc::clone(&pusher.services),
             consumer: Arc::clone(&pusher.consumer),
             placement: Arc::clone(&pusher.placement),
+            stats: Arc::clone(&pusher.stats),
+            rates: Arc::clone(&pusher.rates),
+            turnstile: rate::cadence(&config)
+                .map(|it| Turnstile::new(&pusher.rates, subscription.id, it)),
+            streak: Streak::default(),
             pauser: Arc::downgrade(&pauser),
             receiver,
             subscription,
@@ -169,7 +185,9 @@ impl Driver {
             self.follow_settings()?;
             self.follow_other_nodes();
             let awaiting = self.advance().await;
-            if self.loading.is_none() {
+            // A socket that came too late for one turn is kept for the next.
+            let awaits_turn = self.turnstile.is_some() && !self.queue.is_empty();
+            if self.loading.is_none() && !awaits_turn {
                 self.sockets.give_back_unused();
             }
             if may_rest && awaiting == Awaiting::Messages && self.is_idle() {
@@ -179,8 +197,12 @@ impl Driver {
                 Awaiting::Time(at) => Some(self.began + Duration::from_micros(at)),
                 _ => None,
             };
+            let began = self.began;
+            let now = move || micros(began.elapsed());
+            let answered = self.turnstile.as_mut().map(|it| it.until_answered(now));
             tokio::select! {
                 biased;
+                Some(()) = OptionFuture::from(answered) => {}
                 Some(loaded) = OptionFuture::from(self.loading.as_mut()) => self.take_in(loaded),
                 Some(completion) = self.requests.join_next() => self.complete(completion).await,
                 () = self.sockets.until_granted() => {}
@@ -218,6 +240,12 @@ impl Driver {
             self.is_probing = false;
             *self.subscription.breaker.lock() = SharedBreakerState::default();
         }
+        let cadence = rate::cadence(&config);
+        if cadence != self.turnstile.as_ref().map(|it| it.turns.cadence()) {
+            self.turnstile =
+                cadence.map(|it| Turnstile::new(&self.rates, self.subscription.id, it));
+        }
+        self.streak.review_soon();
         self.config = config;
         self.target = target;
         self.stop_loading();
@@ -253,16 +281,19 @@ impl Driver {
         let is_paced = self.is_paced();
         let allowance = if is_paced { self.pacer.allowance(now) } else { Ok(usize::MAX) };
         let room = self.flow.limit().saturating_sub(self.in_flight) as usize;
+        let for_turn = self.wait_for_turn(gate, now);
         let awaiting = match (gate, allowance) {
             (Gate::ShutUntil(at), _) => Awaiting::Time(at),
+            _ if let Some(awaiting) = for_turn => awaiting,
             _ if self.loading.is_some() || self.sockets.is_waiting() => Awaiting::Nothing,
             (Gate::Probe, _) if self.is_probing => Awaiting::Nothing,
-            (Gate::Probe, _) => self.fetch_least_tried().await,
+            (Gate::Probe, _) => self.fetch_picked().await,
             _ if room == 0 => Awaiting::Nothing,
             (_, Err(at)) => Awaiting::Time(at),
-            (Gate::Wary, _) => self.fetch_least_tried().await,
+            (Gate::Wary, _) => self.fetch_picked().await,
             (Gate::Open, Ok(allowed)) => {
-                let batch = self.target.batch;
+                let block = self.turnstile.as_ref().map(|it| it.turns.cadence().block() as usize);
+                let (room, batch) = (room.min(block.unwrap_or(room)), self.target.batch);
                 self.fetch(room.saturating_mul(batch).min(allowed.max(batch)))
             }
         };
@@ -274,25 +305,55 @@ impl Driver {
         awaiting
     }
 
+    /// What its `rate` makes it wait for before it fetches more, if anything.
+    fn wait_for_turn(&mut self, gate: Gate, now: Micros) -> Option<Awaiting> {
+        let turnstile = self.turnstile.as_mut()?;
+        // A pick that had to be given back would be wasted, so a probe gets its turn first.
+        let is_probe_due = gate == Gate::Probe && !self.is_probing && self.subscription.can_lease();
+        if is_probe_due {
+            turnstile.is_open(now, 1);
+        }
+        let resumes_at = match turnstile.turns.next_at(now) {
+            Some(at) if at > now + LONGEST_HOLD => at - LONGEST_HOLD / 2,
+            None if turnstile.asks_at > now => turnstile.asks_at,
+            None if is_probe_due => return Some(Awaiting::Nothing),
+            _ if self.queue.is_empty() => return None,
+            Some(at) if at > now => return Some(Awaiting::Time(at)),
+            _ => return Some(Awaiting::Nothing),
+        };
+        self.release_queue();
+        Some(Awaiting::Time(resumes_at))
+    }
+
+    /// Gets a turn and a socket for one request, if both can be had now.
+    fn try_begin(&mut self, now: Micros, wanted: usize) -> bool {
+        let may_begin = self.turnstile.as_mut().is_none_or(|it| it.is_open(now, wanted))
+            && self.sockets.try_reserve();
+        if let Some(turnstile) = self.turnstile.as_mut().filter(|_| may_begin) {
+            turnstile.turns.take();
+        }
+        may_begin
+    }
+
     fn dispatch(&mut self, gate: Gate, now: Micros) {
         match gate {
             Gate::Open | Gate::Wary => {
                 while self.in_flight < self.flow.limit()
                     && !self.queue.is_empty()
-                    && let Some(socket) = self.sockets.try_take()
+                    && self.try_begin(now, self.queue.len())
                     && let Some(job) = self.queue.pop_front()
                 {
-                    self.send(job, socket, false, now);
+                    self.send(job, false, now);
                 }
                 return;
             }
             Gate::Probe if !self.is_probing => {
-                if let Some(job) = self.queue.pop_back_if(|job| job.is_least_tried) {
-                    let Some(socket) = self.sockets.try_take() else {
+                if let Some(job) = self.queue.pop_back_if(|job| job.is_picked) {
+                    if !self.try_begin(now, 1) {
                         return self.queue.push_back(job);
-                    };
+                    }
                     self.is_probing = true;
-                    self.send(job, socket, true, now);
+                    self.send(job, true, now);
                 }
             }
             Gate::Probe | Gate::ShutUntil(_) => {}
@@ -302,11 +363,12 @@ impl Driver {
 
     /// Whether an erase, or a partition's move, has ended a lease while the job waited its turn.
     fn has_lost_lease(&self, job: &Job) -> bool {
-        let is_held = |delivery: &Delivery| self.consumer.is_leased(&self.subscription, delivery);
+        let is_held = |delivery: &Delivery| self.consumer.is_leased(self.subscription.id, delivery);
         !job.next_request().iter().all(is_held)
     }
 
-    fn send(&mut self, mut job: Job, socket: Socket, is_probe: bool, now: Micros) {
+    fn send(&mut self, mut job: Job, is_probe: bool, now: Micros) {
+        let socket = self.sockets.take();
         if self.has_lost_lease(&job) {
             self.is_probing &= !is_probe;
             return self.release([job]);
@@ -321,7 +383,7 @@ impl Driver {
         let era = self.era;
         let began_at = now.saturating_sub(std::mem::take(&mut job.load_time));
         self.requests.spawn(async move {
-            let reply = completion::guarded(receiver.send(&config, &job)).await;
+            let reply = completion::guarded(receiver.send(&config, &job, is_probe)).await;
             drop(socket);
             Completion { job, reply, era, began_at, is_probe }
         });

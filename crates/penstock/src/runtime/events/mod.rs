@@ -102,6 +102,11 @@ impl Events {
         Ok(())
     }
 
+    /// This node's slot.
+    pub fn slot(&self) -> NodeSlot {
+        self.inner.lock().numbering.slot
+    }
+
     /// Gives an event its id, time and actor, unless it has them.
     pub fn stamp(&self, mut event: Event) -> Event {
         if event.actor.is_empty() {

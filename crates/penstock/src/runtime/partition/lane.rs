@@ -60,7 +60,8 @@ impl Lane {
     /// Its settings, if it gets one part in `divisor` of the lanes' memory.
     pub(super) fn policy(&self, budget: Budget, divisor: usize) -> Policy {
         let policy = budget.policy(&self.subscription().settings, divisor);
-        Policy { exact_buffer: policy.exact_buffer && self.replay.is_none(), ..policy }
+        let exact_buffer = policy.exact_buffer && self.replay.is_none();
+        Policy { exact_buffer, receiver_since: self.subscription().moved_at, ..policy }
     }
 
     pub(super) fn spec(&self, budget: Budget, divisor: usize) -> LaneSpec {

@@ -16,6 +16,7 @@ mod totals;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Weak};
+use std::task::Poll;
 
 use parking_lot::Mutex;
 use penstock_core::api::Event;
@@ -209,6 +210,14 @@ impl Partition {
             };
             inner.leases += grants.len();
             grants
+        })
+    }
+
+    /// Leases what a search of the machine's has found.
+    pub fn lease_sought(&self, subscription: LaneId, terms: Terms) -> Poll<Option<Grant>> {
+        self.update_inner(|inner| match inner.phase {
+            Phase::Open => inner.machine.lease_sought(subscription, terms),
+            Phase::Draining | Phase::Closed => Poll::Ready(None),
         })
     }
 

@@ -155,6 +155,11 @@ impl LaneTotals {
         };
     }
 
+    /// The partitions on the ready list, which stay there.
+    pub fn ready_partitions(&self) -> Vec<Arc<Partition>> {
+        self.here.lock().ready.iter().filter_map(Weak::upgrade).collect()
+    }
+
     /// Takes the next partition off the ready list. The caller must then call [`Partition::lease`],
     /// which puts it back if it still has something.
     pub fn next_ready(&self) -> Option<Arc<Partition>> {

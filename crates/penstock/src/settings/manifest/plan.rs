@@ -223,7 +223,7 @@ impl<'a> Planner<'a> {
             }
         }
         let known: Vec<_> = config.iter().map(|config| &config.targets).collect();
-        let targets = Targets::new(&settings, &bus.target_guard, &known)?;
+        let targets = Targets::new(&settings, &bus.egress, &known)?;
         let blank = SubscriptionSettings::default().subscriber(name);
         let mut change = change(name, old, &blank, &settings);
         change.warnings = warnings;

@@ -1,41 +1,41 @@
-//! Opening connections. Each goes to an address that the guard has just passed, never to a name.
+//! Opening connections. Each goes to an address that the guard has just passed, or to the proxy.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
-use parking_lot::Mutex;
 use penstock_core::api::{Error, ErrorKind, Result};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::tls::Tls;
-use super::url::Url;
 use crate::outbound::{Connection, first_to_connect};
-use crate::webhook::TargetGuard;
+use crate::webhook::Egress;
+use crate::webhook::resolver::Name;
+use crate::webhook::url::Url;
 
 /// The longest that resolving, connecting and the TLS handshake may take together.
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
-const LOOKUP_LIFE: Duration = Duration::from_secs(1);
-
-type Lookup = Shared<BoxFuture<'static, Result<Vec<SocketAddr>, String>>>;
 
 pub(super) struct Connector {
     url: Url,
-    tls: Option<Tls>,
-    guard: TargetGuard,
-    /// Shared, because each lookup blocks a thread, and storage needs those threads too.
-    lookup: Mutex<Option<(Instant, Lookup)>>,
+    name: Name,
+    tls: Option<Box<Tls>>,
+    egress: Arc<Egress>,
 }
 
 impl Connector {
-    pub fn new(url: Url, tls: Option<Tls>, guard: TargetGuard) -> Self {
-        Self { url, tls, guard, lookup: Mutex::default() }
+    pub fn new(url: Url, tls: Option<Tls>, egress: Arc<Egress>) -> Self {
+        Self { name: Name::new(&url.host, url.port), url, tls: tls.map(Box::new), egress }
     }
 
     pub fn setting(&self) -> &'static str {
         self.url.setting
+    }
+
+    /// Whether its requests are read and passed on by a proxy.
+    pub fn is_forwarded(&self) -> bool {
+        self.egress.proxy.is_some() && self.tls.is_none()
     }
 
     pub fn check_literal(&self) -> Result<()> {
@@ -44,43 +44,50 @@ impl Connector {
 
     /// Fails only if the guard refuses: a name that does not resolve may do so later.
     pub async fn check_resolved(&self) -> Result<()> {
-        match timeout(CONNECT_TIME, self.allowed_addresses()).await {
+        match timeout(CONNECT_TIME, self.addresses(false)).await {
             Ok(Err(error)) if error.kind() == ErrorKind::InvalidArgument => Err(error),
             _ => Ok(()),
         }
     }
 
     fn check(&self, address: IpAddr) -> Result<()> {
-        self.guard.check(address, self.url.is_https)
+        self.egress.guard.check(address, self.url.is_https)
     }
 
-    pub async fn connect(&self, deadline: Instant) -> Result<Connection> {
+    /// With `anew`, the name is looked up again however lately that was done.
+    pub async fn connect(&self, deadline: Instant, anew: bool) -> Result<Connection> {
         let connecting = async {
-            let attempts = self.allowed_addresses().await?.into_iter().map(TcpStream::connect);
-            let stream =
+            let attempts = self.addresses(anew).await?.into_iter().map(TcpStream::connect);
+            let mut stream =
                 first_to_connect(attempts).await.map_err(|errors| match errors.last() {
                     Some(error) => self.unreachable(error),
                     None => self.unreachable("the name has no address"),
                 })?;
             stream.set_nodelay(true).map_err(|error| self.unreachable(error))?;
-            let connection = match &self.tls {
-                Some(tls) => {
-                    let stream = tls.secure(stream).await.map_err(|it| self.unreachable(it))?;
-                    Connection::over(stream).await
-                }
-                None => Connection::over(stream).await,
+            let Some(tls) = &self.tls else {
+                return Connection::over(stream).await.map_err(|error| self.unreachable(error));
             };
-            connection.map_err(|error| self.unreachable(error))
+            if let Some(proxy) = &self.egress.proxy {
+                stream =
+                    proxy.tunnel(stream, &self.url).await.map_err(|it| self.unreachable(it))?;
+            }
+            let stream = tls.secure(stream).await.map_err(|error| self.unreachable(error))?;
+            Connection::over(stream).await.map_err(|error| self.unreachable(error))
         };
         let connected = timeout_at(deadline.min(Instant::now() + CONNECT_TIME), connecting).await;
         connected.unwrap_or_else(|_| Err(self.unreachable("timed out")))
     }
 
-    async fn allowed_addresses(&self) -> Result<Vec<SocketAddr>> {
-        if let Ok(address) = self.url.host.parse() {
-            return self.check(address).map(|()| vec![SocketAddr::new(address, self.url.port)]);
+    /// The proxy's addresses, or else those of the endpoint's that are allowed.
+    async fn addresses(&self, anew: bool) -> Result<Vec<SocketAddr>> {
+        self.check_literal()?;
+        let Egress { proxy, resolver, .. } = &*self.egress;
+        let name = proxy.as_ref().map_or(&self.name, |proxy| &proxy.name);
+        let mut addresses =
+            resolver.resolve(name, anew).await.map_err(|it| self.unreachable(it))?;
+        if proxy.is_some() {
+            return Ok(addresses);
         }
-        let mut addresses = self.resolve().await.map_err(|error| self.unreachable(error))?;
         let refusal = addresses.iter().find_map(|address| self.check(address.ip()).err());
         addresses.retain(|address| self.check(address.ip()).is_ok());
         match refusal {
@@ -89,25 +96,26 @@ impl Connector {
         }
     }
 
-    fn resolve(&self) -> Lookup {
-        let mut latest = self.lookup.lock();
-        latest.take_if(|(since, lookup)| lookup.peek().is_some() && since.elapsed() > LOOKUP_LIFE);
-        let (_, lookup) = latest.get_or_insert_with(|| {
-            let found = tokio::net::lookup_host((self.url.host.clone(), self.url.port));
-            let found = found.map(|it| it.map(Iterator::collect).map_err(|it| it.to_string()));
-            (Instant::now(), found.boxed().shared())
-        });
-        lookup.clone()
-    }
-
-    fn unreachable(&self, cause: impl std::fmt::Display) -> Error {
-        let detail = format!("cannot connect to {}: {cause}", self.url.authority);
+    /// It does not say where the proxy is, since customers read this.
+    pub fn unreachable(&self, cause: impl std::fmt::Display) -> Error {
+        let way = if self.egress.proxy.is_some() { " through the proxy" } else { "" };
+        let detail = format!("cannot connect to {}{way}: {cause}", self.url.authority);
         Error::new(ErrorKind::EndpointUnreachable, detail)
     }
 
     pub fn describe_break(&self, error: &hyper::Error) -> String {
         let cause = std::error::Error::source(error).map(|it| format!(": {it}"));
         let (peer, cause) = (&self.url.authority, cause.unwrap_or_default());
+        if error.is_parse_too_large() {
+            return format!("the reply from {peer} has over 1,000 headers, or 128 KiB of them");
+        }
+        if error.is_parse() {
+            let other =
+                if self.url.is_https { "HTTP/2" } else { "HTTP/2, or TLS and so need https" };
+            return format!(
+                "the reply from {peer} is not HTTP/1.1 ({error}); it may speak only {other}"
+            );
+        }
         format!("the connection to {peer} failed: {error}{cause}")
     }
 }

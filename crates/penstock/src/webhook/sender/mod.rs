@@ -9,22 +9,24 @@ mod reply;
 #[cfg(test)]
 mod tests;
 mod tls;
-mod url;
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, HOST, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
+use http::header::{CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
+use parking_lot::Mutex;
 use penstock_core::api::{Error, ErrorKind, Result, WebhookFormat, WebhookSettings};
+use penstock_core::flow::Spacing;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Outcome, Signer, TargetGuard, Unloaded};
+use super::url::Url;
+use super::{Egress, Excerpt, Exchange, Outcome, Purpose, Sending, Signer, Unloaded};
 use crate::base::message::Delivery;
 use crate::outbound::{Body, Connection};
 use connector::{CONNECT_TIME, Connector};
@@ -32,7 +34,6 @@ use feeder::{Feeder, Source};
 use format::Content;
 use pool::EndpointPool;
 use tls::Tls;
-use url::Url;
 
 /// A peer may close an idle connection just as a request is written to it. That shows within a
 /// round trip; a later failure is the request's own.
@@ -42,17 +43,21 @@ const AGENT: &str = concat!("Penstock/", env!("CARGO_PKG_VERSION"));
 const ID: HeaderName = HeaderName::from_static("webhook-id");
 const TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");
 const SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
+const TEST: HeaderName = HeaderName::from_static("penstock-test");
 
 pub(crate) struct Endpoint {
     connector: Connector,
     pool: Arc<EndpointPool>,
-    /// The URL's path and query.
+    /// The URL's path and query, or all of it for a proxy.
     target: Uri,
     /// What every request has.
     headers: HeaderMap,
     format: WebhookFormat,
     batch_size: usize,
     keeps_result: bool,
+    is_logged: bool,
+    /// Set if it has a `rate`. Its times count from the instant.
+    spacing: Option<(Instant, Mutex<Spacing>)>,
     vetting: Vetting,
 }
 
@@ -74,20 +79,20 @@ enum Outgoing<'a> {
 
 impl Endpoint {
     /// This does not ask the guard, so that a stored webhook loads whatever is allowed now.
-    pub fn new(settings: &WebhookSettings, guard: &TargetGuard) -> Result<Self> {
+    pub fn new(settings: &WebhookSettings, egress: &Arc<Egress>) -> Result<Self> {
         let vetting = if settings.check_reachable { Vetting::Connect } else { Vetting::Offline };
-        Self::build(Url::parse("webhook.url", &settings.url)?, settings, guard, vetting)
+        Self::build(Url::parse("webhook.url", &settings.url)?, settings, egress, vetting)
     }
 
-    pub fn for_notices(url: &str, guard: &TargetGuard) -> Result<Self> {
+    pub fn for_notices(url: &str, egress: &Arc<Egress>) -> Result<Self> {
         let url = Url::parse("notify_url", url)?;
-        Self::build(url, &WebhookSettings::default(), guard, Vetting::Resolve)
+        Self::build(url, &WebhookSettings::default(), egress, Vetting::Resolve)
     }
 
     fn build(
         url: Url,
         settings: &WebhookSettings,
-        guard: &TargetGuard,
+        egress: &Arc<Egress>,
         vetting: Vetting,
     ) -> Result<Self> {
         let mut headers = HeaderMap::new();
@@ -100,15 +105,25 @@ impl Endpoint {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        let (target, tls) = (url.target.clone(), Tls::new(&url, settings)?);
+        let tls = Tls::new(&url, settings)?;
+        let mut target = url.target.clone();
+        if let Some(proxy) = egress.proxy.as_ref().filter(|_| !url.is_https) {
+            let whole = format!("http://{}{target}", url.authority).parse();
+            target = whole
+                .map_err(|it| Error::invalid(format!("{} is not a URL: {it}", url.setting)))?;
+            headers.extend(proxy.authorization.clone().map(|it| (PROXY_AUTHORIZATION, it)));
+        }
+        let spacing = settings.rate.map(|rate| Mutex::new(Spacing::new(rate.per_second())));
         Ok(Self {
-            connector: Connector::new(url, tls, guard.clone()),
-            pool: Arc::default(),
+            connector: Connector::new(url, tls, Arc::clone(egress)),
+            pool: EndpointPool::new(Arc::clone(&egress.idle)),
             target,
             headers,
             format: settings.format,
             batch_size: settings.batch as usize,
             keeps_result: settings.keep_result,
+            is_logged: settings.log.is_some(),
+            spacing: spacing.map(|spacing| (Instant::now(), spacing)),
             vetting,
         })
     }
@@ -136,38 +151,30 @@ impl Endpoint {
 
     /// Connects, and keeps the connection for the first delivery. It sends no request.
     pub async fn warm(&self) -> Result<()> {
-        self.pool.put(self.connector.connect(Instant::now() + CONNECT_TIME).await?);
+        self.pool.put(self.connector.connect(Instant::now() + CONNECT_TIME, false).await?);
         Ok(())
     }
 
     /// Sends from one to [`Self::batch_size`] messages in one request.
-    pub async fn deliver(
-        &self,
-        deliveries: &[Delivery],
-        signer: &Signer,
-        timeout: Duration,
-    ) -> Outcome {
-        self.send(Outgoing::Loaded(Content::of(self.format, deliveries)), signer, timeout).await
+    pub async fn deliver(&self, deliveries: &[Delivery], sending: Sending<'_>) -> Exchange {
+        self.send(Outgoing::Loaded(Content::of(self.format, deliveries)), sending).await
     }
 
     /// The same, for messages that are loaded only while the receiver reads them.
     pub async fn deliver_unloaded(
         &self,
         messages: &dyn Unloaded,
-        signer: &Signer,
-        timeout: Duration,
-    ) -> Outcome {
+        sending: Sending<'_>,
+    ) -> Exchange {
         let source = Source::new(messages);
+        let exchange = self.send(Outgoing::Unloaded(&source), sending).await;
         // The receiver is not to blame for the bus's own wait for memory.
-        match self.send(Outgoing::Unloaded(&source), signer, timeout).await {
-            Outcome::TimedOut if source.waited() > timeout / 4 => Outcome::Abandoned,
-            Outcome::Unreachable { .. } | Outcome::Broken { .. }
-                if source.waited() > CLOSING_RACE =>
-            {
-                Outcome::Abandoned
-            }
-            outcome => outcome,
-        }
+        let is_abandoned = match exchange.outcome {
+            Outcome::TimedOut => source.waited() > sending.timeout / 4,
+            Outcome::Unreachable { .. } | Outcome::Broken { .. } => source.waited() > CLOSING_RACE,
+            _ => false,
+        };
+        if is_abandoned { Outcome::Abandoned.into() } else { exchange }
     }
 
     /// Sends a JSON document, with `id` as its `webhook-id`.
@@ -178,61 +185,109 @@ impl Endpoint {
         signer: &Signer,
         timeout: Duration,
     ) -> Outcome {
-        self.send(Outgoing::Loaded(Content::Notice { id, json: &json }), signer, timeout).await
+        let sending = Sending { signer, timeout, purpose: Purpose::Delivery };
+        self.send(Outgoing::Loaded(Content::Notice { id, json: &json }), sending).await.outcome
     }
 
-    async fn send(&self, outgoing: Outgoing<'_>, signer: &Signer, timeout: Duration) -> Outcome {
-        let deadline = Instant::now() + timeout;
+    async fn send(&self, outgoing: Outgoing<'_>, sending: Sending<'_>) -> Exchange {
+        if sending.purpose == Purpose::Probe {
+            // They lead to the host that is failing, and would be used again once a probe succeeds.
+            self.pool.clear();
+        }
+        let mut deadline = Instant::now() + sending.timeout;
+        let (reply, connection) = match self.until_replied(outgoing, sending, &mut deadline).await {
+            Ok(replied) => replied,
+            Err(outcome) => return outcome.into(),
+        };
+        let status = reply.status();
+        if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED && self.connector.is_forwarded() {
+            let reason = self.connector.unreachable(format!("the proxy answered {status}"));
+            return Outcome::Unreachable { reason: reason.to_string() }.into();
+        }
+        let is_test = sending.purpose == Purpose::Test;
+        let excerpt = (self.is_logged || is_test).then(Excerpt::default);
+        let (pool, wanted) = (&self.pool, excerpt.as_ref());
+        let outcome = if !status.is_success() {
+            let excerpt = excerpt.clone().unwrap_or_default();
+            reply::read_refusal(reply, connection, pool, deadline, &excerpt).await
+        } else if let Some(excerpt) = wanted.filter(|_| is_test) {
+            reply::fill(excerpt, &mut reply.into_body(), Instant::now() + reply::EXCERPT_TIME)
+                .await;
+            Outcome::Delivered
+        } else if self.keeps_result {
+            reply::read_result(reply.into_body(), connection, pool, deadline, wanted).await
+        } else {
+            reply::read_ack(reply.into_body(), connection, pool, wanted).await
+        };
+        Exchange { outcome, reply: excerpt.map(|excerpt| (status.as_u16(), excerpt)) }
+    }
+
+    /// How long a request that could be written now must wait, for the sake of the `rate`.
+    fn spacing(&self, purpose: Purpose) -> Option<Duration> {
+        let (began, spacing) = self.spacing.as_ref().filter(|_| purpose != Purpose::Test)?;
+        let delay = spacing.lock().delay(began.elapsed().as_micros() as u64);
+        (delay > 0).then(|| Duration::from_micros(delay))
+    }
+
+    /// Sends a request, and waits for the head of its reply. A wait for the `rate` adds to the deadline.
+    async fn until_replied(
+        &self,
+        outgoing: Outgoing<'_>,
+        sending: Sending<'_>,
+        deadline: &mut Instant,
+    ) -> Result<(Response<Incoming>, Connection), Outcome> {
+        let anew = sending.purpose != Purpose::Delivery;
         // Why a request that may have been sent, on a pooled connection, failed.
         let mut lost = None;
         loop {
-            let pooled = if lost.is_none() { self.pool.take() } else { None };
+            let pooled = if lost.is_none() && !anew { self.pool.take() } else { None };
             let is_pooled = pooled.is_some();
             let mut connection = match pooled {
                 Some(connection) => connection,
                 // Boxed, since a TLS handshake would make every request's future large.
-                None => match Box::pin(self.connector.connect(deadline)).await {
+                None => match Box::pin(self.connector.connect(*deadline, anew)).await {
                     Ok(connection) => connection,
                     Err(error) => {
-                        return lost.unwrap_or(Outcome::Unreachable { reason: error.to_string() });
+                        return Err(
+                            lost.unwrap_or(Outcome::Unreachable { reason: error.to_string() })
+                        );
                     }
                 },
             };
+            if let Some(wait) = self.spacing(sending.purpose) {
+                *deadline += wait;
+                tokio::time::sleep(wait).await;
+            }
             let sent_at = Instant::now();
             let replied = match outgoing {
                 Outgoing::Loaded(content) => {
-                    let request = self.request(content, signer).map(|it| Body::Left(Full::new(it)));
-                    timeout_at(deadline, connection.sender.try_send_request(request))
+                    let request =
+                        self.request(content, sending).map(|it| Body::Left(Full::new(it)));
+                    timeout_at(*deadline, connection.sender.try_send_request(request))
                         .await
                         .map(Some)
                 }
                 Outgoing::Unloaded(source) => {
-                    let exchange = Box::pin(self.feed(&mut connection, source, signer));
-                    timeout_at(deadline, exchange).await
+                    let exchange = Box::pin(self.feed(&mut connection, source, sending));
+                    timeout_at(*deadline, exchange).await
                 }
             };
             let mut failure = match replied {
-                Ok(Some(Ok(reply))) if self.keeps_result && reply.status().is_success() => {
-                    return reply::read_result(reply.into_body(), connection, &self.pool, deadline)
-                        .await;
-                }
-                Ok(Some(Ok(reply))) => {
-                    return reply::read(reply, connection, &self.pool, deadline).await;
-                }
+                Ok(Some(Ok(reply))) => return Ok((reply, connection)),
                 Ok(Some(Err(failure))) => failure,
-                Ok(None) => return Outcome::Abandoned,
-                Err(_) => return Outcome::TimedOut,
+                Ok(None) => return Err(Outcome::Abandoned),
+                Err(_) => return Err(Outcome::TimedOut),
             };
             let (unsent, error) = (failure.take_message().is_some(), failure.into_error());
             let reason = self.connector.describe_break(&error);
             match (unsent, is_pooled) {
                 (true, true) => {}
-                (true, false) => return lost.unwrap_or(Outcome::Unreachable { reason }),
+                (true, false) => return Err(lost.unwrap_or(Outcome::Unreachable { reason })),
                 // At worst this is a duplicate with the same id, as any retry is.
                 (false, true) if !error.is_parse() && sent_at.elapsed() < CLOSING_RACE => {
                     lost = Some(Outcome::Broken { reason });
                 }
-                (false, _) => return Outcome::Broken { reason },
+                (false, _) => return Err(Outcome::Broken { reason }),
             }
         }
     }
@@ -242,11 +297,11 @@ impl Endpoint {
         &self,
         connection: &mut Connection,
         source: &Source<'_>,
-        signer: &Signer,
+        sending: Sending<'_>,
     ) -> Option<Result<Response<Incoming>, TrySendError<Request<Body>>>> {
         let (deliveries, memory) = source.load().await?;
         let (mut head, body) =
-            self.request(Content::of(self.format, &deliveries), signer).into_parts();
+            self.request(Content::of(self.format, &deliveries), sending).into_parts();
         drop(deliveries);
         head.headers.insert(CONTENT_LENGTH, body.len().into());
         let (mut feeder, pieces) = Feeder::new(source, self.format, body, memory);
@@ -268,17 +323,20 @@ impl Endpoint {
         }
     }
 
-    fn request(&self, content: Content, signer: &Signer) -> Request<Bytes> {
+    fn request(&self, content: Content, sending: Sending) -> Request<Bytes> {
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 16);
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
         let (id, body) = content.render(&mut headers);
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let (timestamp, signature) = signer.sign(&id, &body, now.as_millis() as u64);
+        let (timestamp, signature) = sending.signer.sign(&id, &body, now.as_millis() as u64);
         headers.insert(ID, format::plain(id));
         headers.insert(TIMESTAMP, format::plain(timestamp));
         headers.insert(SIGNATURE, format::plain(signature));
+        if sending.purpose == Purpose::Test {
+            headers.insert(TEST, HeaderValue::from_static("true"));
+        }
         if body.is_empty() {
             // Hyper would leave it out, and some servers refuse a POST without it.
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));

@@ -13,24 +13,38 @@ use tokio::time::{Instant, timeout_at};
 
 use super::pool::EndpointPool;
 use crate::outbound::Connection;
-use crate::webhook::Outcome;
+use crate::webhook::{Excerpt, Outcome};
 
-const EXCERPT_BYTES: usize = 1024;
-const EXCERPT_TIME: Duration = Duration::from_secs(1);
+pub(super) const EXCERPT_TIME: Duration = Duration::from_secs(1);
+/// How long an ack waits for the body to be logged, if its connection cannot stay open for that.
+const HURRIED_TIME: Duration = Duration::from_millis(100);
 const LOCATION_BYTES: usize = 512;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-pub(super) async fn read(
+/// Takes the body of a 2xx reply, which only a log wants.
+pub(super) async fn read_ack(
+    mut body: Incoming,
+    mut connection: Connection,
+    pool: &Arc<EndpointPool>,
+    excerpt: Option<&Excerpt>,
+) -> Outcome {
+    match excerpt {
+        Some(excerpt) if !pool.count_as_idle(&mut connection) => {
+            fill(excerpt, &mut body, Instant::now() + HURRIED_TIME).await;
+        }
+        _ => pool.recycle(connection, body, excerpt.cloned()),
+    }
+    Outcome::Delivered
+}
+
+pub(super) async fn read_refusal(
     reply: Response<Incoming>,
     connection: Connection,
     pool: &Arc<EndpointPool>,
     deadline: Instant,
+    excerpt: &Excerpt,
 ) -> Outcome {
     let (head, mut body) = reply.into_parts();
-    if head.status.is_success() {
-        pool.recycle(connection, body);
-        return Outcome::Delivered;
-    }
     let retry_after = retry_after(&head.headers, SystemTime::now());
     let status = head.status.as_u16();
     let mut reason = format!("HTTP {status}: ");
@@ -38,10 +52,11 @@ pub(super) async fn read(
         let location = text(location.as_bytes(), LOCATION_BYTES);
         reason.push_str(&format!("the redirect to {location} is not followed. "));
     }
-    let start = excerpt(&mut body, deadline.min(Instant::now() + EXCERPT_TIME)).await;
-    pool.recycle(connection, body);
-    reason.push_str(&text(&start, EXCERPT_BYTES));
-    if reason.ends_with(": ") && start.trim_ascii().is_empty() {
+    fill(excerpt, &mut body, deadline.min(Instant::now() + EXCERPT_TIME)).await;
+    pool.recycle(connection, body, None);
+    let start = excerpt.text();
+    reason.push_str(start.trim());
+    if reason.ends_with(": ") && start.trim().is_empty() {
         reason.push_str(head.status.canonical_reason().unwrap_or("no body"));
     }
     reason.truncate(reason.trim_end().len());
@@ -55,9 +70,16 @@ pub(super) async fn read_result(
     connection: Connection,
     pool: &Arc<EndpointPool>,
     deadline: Instant,
+    excerpt: Option<&Excerpt>,
 ) -> Outcome {
+    let noted = (&mut body).map_frame(|frame| {
+        if let Some((excerpt, bytes)) = excerpt.zip(frame.data_ref()) {
+            excerpt.push(bytes);
+        }
+        frame
+    });
     // Space around the value does not count against its limit.
-    let limited = Limited::new(&mut body, 2 * limits::RESULT_BYTES);
+    let limited = Limited::new(noted, 2 * limits::RESULT_BYTES);
     let bytes = match timeout_at(deadline, limited.collect()).await {
         Ok(Ok(whole)) => payload::without_bom(whole.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
@@ -68,7 +90,7 @@ pub(super) async fn read_result(
         }
         Err(_) => return Outcome::TimedOut,
     };
-    pool.recycle(connection, body);
+    pool.recycle(connection, body, None);
     match serde_json::from_slice::<RawJson>(&bytes) {
         Ok(result) => {
             result.check_as_result().map_or_else(without_result, |()| Outcome::Answered(result))
@@ -83,15 +105,10 @@ fn without_result(cause: impl std::fmt::Display) -> Outcome {
     Outcome::Delivered
 }
 
-async fn excerpt(body: &mut Incoming, deadline: Instant) -> Vec<u8> {
-    // With room for the rest of a character that the limit falls in.
-    let (mut start, wanted) = (Vec::new(), EXCERPT_BYTES + 3);
-    while start.len() < wanted
-        && let Ok(Some(Ok(frame))) = timeout_at(deadline, body.frame()).await
-    {
-        start.extend(frame.data_ref().into_iter().flatten().take(wanted - start.len()));
-    }
-    start
+pub(super) async fn fill(excerpt: &Excerpt, body: &mut Incoming, deadline: Instant) {
+    while let Ok(Some(Ok(frame))) = timeout_at(deadline, body.frame()).await
+        && frame.data_ref().is_none_or(|bytes| excerpt.push(bytes))
+    {}
 }
 
 fn text(bytes: &[u8], most: usize) -> String {

@@ -7,7 +7,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
+use crate::base::budget::Budget;
 use crate::base::records::Secrets;
+use crate::webhook::TargetGuard;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const OK: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n";
@@ -77,7 +79,8 @@ async fn listen() -> (TcpListener, Endpoint) {
 
 fn endpoint(scheme: &str, address: SocketAddr) -> Endpoint {
     let guard = TargetGuard::new(true, &[]).unwrap();
-    Endpoint::for_notices(&format!("{scheme}://{address}/"), &guard).unwrap()
+    let egress = Egress::new(guard, None, Budget { total_bytes: 256 << 20 }).unwrap();
+    Endpoint::for_notices(&format!("{scheme}://{address}/"), &egress).unwrap()
 }
 
 async fn notify(endpoint: &Endpoint, timeout: Duration) -> Outcome {
@@ -137,4 +140,41 @@ async fn a_reply_whose_body_stalls_is_judged_by_its_head() {
         };
         assert_eq!(tokio::time::timeout(PATIENCE, both).await.unwrap().0, expected);
     }
+}
+
+#[tokio::test]
+async fn a_reply_in_another_protocol_is_named() {
+    let (listener, endpoint) = listen().await;
+    let http2_settings = b"\0\0\0\x04\0\0\0\0\0";
+    let (outcome, _) = tokio::join!(notify(&endpoint, PATIENCE), answer(&listener, http2_settings));
+    assert!(
+        matches!(&outcome, Outcome::Broken { reason } if reason.contains("HTTP/2")),
+        "{outcome:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_2xx_with_an_untidy_head_is_an_ack() {
+    let (listener, endpoint) = listen().await;
+    let many = "set-cookie: a=b\r\n".repeat(900);
+    for head in ["a: b;\r\n c\r\n", "a : b\r\n", " a: b\r\n", "no colon\r\n", "a b: c\r\n", &many] {
+        let reply = format!("HTTP/1.1 200 OK\r\n{head}connection: close\r\n\r\n");
+        let (outcome, _) =
+            tokio::join!(notify(&endpoint, PATIENCE), answer(&listener, reply.as_bytes()));
+        assert_eq!(outcome, Outcome::Delivered, "{head}");
+    }
+}
+
+#[tokio::test]
+async fn a_connection_is_not_used_after_five_minutes_however_busy_it_is() {
+    let (_listener, endpoint) = listen().await;
+    endpoint.warm().await.unwrap();
+    tokio::time::pause();
+    let mut seconds = 0;
+    while let Some(connection) = endpoint.pool.take() {
+        endpoint.pool.put(connection);
+        tokio::time::advance(Duration::from_secs(20)).await;
+        seconds += 20;
+    }
+    assert!((280..=300).contains(&seconds), "{seconds}");
 }

@@ -4,7 +4,7 @@ use penstock_core::api::{Error, Result, TlsVersion, WebhookSettings};
 use penstock_tls::{TlsStream, Trust};
 use tokio::net::TcpStream;
 
-use super::url::Url;
+use crate::webhook::url::Url;
 
 pub(super) struct Tls {
     trust: Trust,

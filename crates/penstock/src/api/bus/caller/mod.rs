@@ -1,5 +1,6 @@
 //! The bus as the holder of a token may use it.
 
+mod attempts;
 mod controls;
 mod dead_letters;
 mod erase;

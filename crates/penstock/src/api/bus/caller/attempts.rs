@@ -1,0 +1,27 @@
+//! A webhook's delivery log, and its test requests.
+
+use std::fmt::Display;
+
+use penstock_core::access::Operation;
+use penstock_core::api::{Attempt, AttemptFilter, Page, Paging, Result, WebhookTest};
+
+use super::Caller;
+
+impl<R: Display> Caller<R> {
+    /// A page of a webhook's delivery log.
+    pub async fn attempts(
+        &self,
+        subscription: &str,
+        filter: &AttemptFilter,
+        paging: &Paging,
+    ) -> Result<Page<Attempt>> {
+        let work = || self.bus.attempts(subscription, filter, paging);
+        self.run(Operation::ListAttempts, subscription, work).await
+    }
+
+    /// Sends a webhook a test request.
+    pub async fn test_webhook(&self, subscription: &str, test: &WebhookTest) -> Result<Attempt> {
+        let work = || self.bus.test_webhook(subscription, test);
+        self.run(Operation::TestWebhook, subscription, work).await
+    }
+}
