@@ -46,6 +46,7 @@ def populate(bus: servers.Bus) -> dict[str, Callable[[], str]]:
         return lambda: flow(f"fresh{next(numbers)}")[kind]
 
     named = dict.fromkeys(["topics", "subscriptions", "subscribers", "sources"], lambda: "orders")
+    named["in"] = named["sources"]
     named["console"] = lambda: "main.js"
     named |= {kind: fresh(kind) for kind in flow("orders")}
     source = {"topic": "orders", "verify": "github", "secrets": ["secret"]}

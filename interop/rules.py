@@ -13,6 +13,7 @@ BEYOND_SCHEMAS = [
     r"webhook\.url is required",
     r"is ordered, so a message needs a key",
     r"no secret to keep|the number of secrets",
+    r"If-Match is false",
     # It is about the value that a text stands for, or its bytes.
     r"must be from \d+[a-z]+ to \d+[a-z]+, not",
     r"is over 100 years",

@@ -27,7 +27,8 @@ macro_rules! targets {
     };
 }
 
-pub const ALL: &[Target] = targets![cloudevents, filter, ids, input, json, patterns, recovery, signatures];
+pub const ALL: &[Target] =
+    targets![cloudevents, filter, ids, input, json, patterns, recovery, signatures];
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> =
