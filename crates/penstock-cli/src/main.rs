@@ -9,6 +9,7 @@ mod data_folder;
 mod descriptors;
 mod failure;
 mod input;
+mod labels;
 mod logging;
 mod manifest;
 mod message_lines;

@@ -45,7 +45,8 @@ impl Patch {
             };
             let place = self.place(&setting.replace('-', "_"));
             if !place.is_null() {
-                return Err(Failure::usage(format!("--{flag} cannot go with --clear {flag}")));
+                let other = if flag == "labels" { "label" } else { flag };
+                return Err(Failure::usage(format!("--{other} cannot go with --clear {flag}")));
             }
         }
         if self.0 == json!({}) {

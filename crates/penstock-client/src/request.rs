@@ -9,7 +9,7 @@ use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
-use crate::{Error, Paging, Result};
+use crate::{Error, ListFilter, Paging, Result};
 
 /// Everything but the unreserved characters of a URL.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -64,6 +64,19 @@ impl Request {
             let _ = write!(self.target, "{separator}{name}={value}");
         }
         self
+    }
+
+    pub fn narrowed(self, filter: &ListFilter) -> Result<Self> {
+        // A label's name with an `=` in it would be read as another label.
+        filter.validate()?;
+        let mut request = self.query("prefix", filter.prefix.as_ref());
+        for (name, value) in &filter.labels {
+            request = request.query("label", Some(format_args!("{name}={value}")));
+        }
+        Ok(filter
+            .health
+            .iter()
+            .fold(request, |request, state| request.query("health", Some(state))))
     }
 
     pub fn paged(self, paging: &Paging) -> Self {

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::request::Request;
 use crate::{
-    Checkpoint, Client, Page, Paging, Result, Rotation, Secret, SubscriberInfo, SubscriptionInfo,
-    SubscriptionSettings,
+    Checkpoint, Client, ListFilter, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
+    SubscriptionInfo, SubscriptionSettings,
 };
 
 #[derive(Deserialize)]
@@ -55,7 +55,17 @@ impl Client {
 
     /// A page of the subscriptions.
     pub async fn subscriptions(&self, paging: &Paging) -> Result<Page<SubscriptionInfo>> {
-        self.call(Request::new(Method::GET, &["subscriptions"])?.paged(paging)).await
+        self.find_subscriptions(&ListFilter::default(), paging).await
+    }
+
+    /// A page of the subscriptions that pass a filter.
+    pub async fn find_subscriptions(
+        &self,
+        filter: &ListFilter,
+        paging: &Paging,
+    ) -> Result<Page<SubscriptionInfo>> {
+        self.call(Request::new(Method::GET, &["subscriptions"])?.narrowed(filter)?.paged(paging))
+            .await
     }
 
     /// Deletes a subscription and drops its backlog. While a dependent's messages wait for it,

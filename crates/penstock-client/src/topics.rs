@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::request::Request;
 use crate::{
-    Browse, Client, Page, Paging, Result, StoredMessage, TopicInfo, TopicSettings, Trace,
-    TraceStep, Unmatched,
+    Browse, Client, ListFilter, Page, Paging, Result, StoredMessage, TopicInfo, TopicSettings,
+    Trace, TraceStep, Unmatched,
 };
 
 impl Client {
@@ -36,7 +36,16 @@ impl Client {
 
     /// A page of the topics.
     pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
-        self.call(Request::new(Method::GET, &["topics"])?.paged(paging)).await
+        self.find_topics(&ListFilter::default(), paging).await
+    }
+
+    /// A page of the topics that pass a filter.
+    pub async fn find_topics(
+        &self,
+        filter: &ListFilter,
+        paging: &Paging,
+    ) -> Result<Page<TopicInfo>> {
+        self.call(Request::new(Method::GET, &["topics"])?.narrowed(filter)?.paged(paging)).await
     }
 
     /// Deletes a topic and its messages. While any is unsettled, or a source feeds it, this

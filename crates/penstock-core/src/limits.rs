@@ -21,6 +21,12 @@ pub const HEADERS: usize = 64;
 pub const HEADER_BYTES: usize = 16 << 10;
 /// The same for its `ce-*` headers, which are counted apart: the size of CloudEvent that must pass.
 pub const ATTRIBUTE_BYTES: usize = 64 << 10;
+/// The most labels on a topic or subscription.
+pub const LABELS: usize = 64;
+/// The longest name of one of those.
+pub const LABEL_NAME_BYTES: usize = 63;
+/// The longest value of one of those.
+pub const LABEL_VALUE_BYTES: usize = 255;
 /// The deepest nesting of arrays and objects in a JSON payload.
 pub const JSON_DEPTH: usize = 100;
 /// The most partitions of a topic.

@@ -48,6 +48,8 @@ pub struct TopicSettings {
     #[serde(with = "units::duration")]
     dedup_window: Duration,
     schema: Option<serde_json::Value>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    labels: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,6 +102,8 @@ pub struct SubscriptionSettings {
     #[serde(with = "optional_webhook")]
     webhook: Option<api::WebhookSettings>,
     notify_url: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    labels: BTreeMap<String, String>,
     /// A subscription's secrets are stored beside its settings.
     #[serde(skip)]
     secret: Option<api::Secret>,

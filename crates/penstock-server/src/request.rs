@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use penstock::{Error, Paging, Result};
+use penstock::{Error, ListFilter, Paging, Result, parse_labels};
 use penstock_core::limits::quote;
 use percent_encoding::percent_decode_str;
 
@@ -72,6 +72,20 @@ impl Query {
 
     pub fn take<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>> {
         self.read(name, str::parse)
+    }
+
+    /// Every value of a parameter that may be repeated.
+    pub fn take_all(&mut self, name: &str) -> Vec<String> {
+        self.0.extract_if(.., |(given, _)| given == name).map(|(_, value)| value).collect()
+    }
+
+    /// The `prefix` and each `label`.
+    pub fn list_filter(&mut self) -> Result<ListFilter> {
+        let mut filter = ListFilter::default();
+        filter.prefix = self.take("prefix")?;
+        let labels = parse_labels(&self.take_all("label"));
+        filter.labels = labels.map_err(|error| error.at("query parameter label"))?;
+        Ok(filter)
     }
 
     /// A time. An offset's `+` is often sent unescaped, and so arrives as a space.

@@ -44,6 +44,7 @@ mod floods;
 mod folders;
 mod harness;
 mod health;
+mod labels;
 mod leases;
 mod load;
 mod memory_cap;

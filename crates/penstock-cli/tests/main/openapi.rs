@@ -64,10 +64,16 @@ async fn every_described_query_parameter_is_read() {
     let document = document(&server).await;
     for (method, path, operation) in operations(&document) {
         let parameters = operation["parameters"].as_array().unwrap().iter();
-        for name in parameters.filter(|it| it["in"] == "query").map(|it| it["name"].as_str()) {
+        for parameter in parameters.filter(|it| it["in"] == "query") {
+            let name = parameter["name"].as_str();
             // Only a route that reads a parameter notices that it is given twice.
             let (name, path) = (name.unwrap(), path.replace("{name}", "s").replace("{id}", "s"));
             let reply = server.request(&method, &format!("{path}?{name}=&{name}="), "{}").await;
+            if parameter["schema"]["type"] == "array" {
+                // It may be repeated, and what is noticed is the empty value.
+                reply.refused(400, &format!("query parameter {name}: "));
+                continue;
+            }
             let expected = format!("query parameter {name} is given twice");
             assert_eq!(reply.json()["detail"], expected, "{method} {path}");
         }

@@ -162,6 +162,16 @@ impl Rights {
             && !self.denies.iter().any(|clause| clause.names(action))
     }
 
+    /// What every name begins with on which one of some actions is allowed, so that a list need look
+    /// at no others. It is `None` if there is no such name.
+    pub fn common_prefix(&self, actions: &[Action], kind: Kind) -> Option<&str> {
+        let is_relevant =
+            |clause: &&Clause| actions.iter().any(|it| clause.applies(*it, kind, |_| true));
+        let resources = self.allows.iter().filter(is_relevant).map(|clause| &clause.resource);
+        let prefixes = resources.map(|it| it.as_ref().map_or("", |(_, pattern)| pattern.prefix()));
+        prefixes.reduce(|a, b| &a[..a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()])
+    }
+
     /// Refuses an action that is not allowed on a name, which the error repeats.
     pub fn check(&self, action: Action, kind: Kind, name: &str) -> Result<()> {
         require(self.allows(action, kind, name), action, || quote(&[kind.prefix(), name].concat()))

@@ -82,3 +82,16 @@ fn a_malformed_rule_is_refused_with_its_place_and_cause() {
     assert!(Rights::compile(&[]).is_err());
     rights([Rule::deny([Publish, Consume], ["topic:pay", "subscription:pay"])]);
 }
+
+#[test]
+fn the_common_prefix_begins_every_name_that_is_allowed() {
+    let prefix = |resources: &[&str]| {
+        let rights =
+            rights([Rule::allow([Inspect], resources.to_vec()), Rule::allow([Read], ["*"])]);
+        rights.common_prefix(&[Inspect], Subscription).map(str::to_owned)
+    };
+    assert_eq!(prefix(&["topic:a"]), None);
+    assert_eq!(prefix(&["subscription:acme.*.eu", "topic:b"]).unwrap(), "acme.");
+    assert_eq!(prefix(&["subscription:acme", "subscription:acorn.**"]).unwrap(), "ac");
+    assert_eq!(prefix(&["subscription:acme", "*"]).unwrap(), "");
+}

@@ -1,11 +1,12 @@
 //! Whether a subscription needs attention, and why.
 
 use std::fmt;
+use std::str::FromStr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Action;
+use super::{Action, Error, Result};
 
 /// The bus's verdict on a subscription.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -83,5 +84,14 @@ pub enum HealthState {
 impl fmt::Display for HealthState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+impl FromStr for HealthState {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
+            .map_err(|error: serde::de::value::Error| Error::invalid(format!("health: {error}")))
     }
 }

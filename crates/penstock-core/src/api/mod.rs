@@ -21,6 +21,7 @@ mod erase;
 mod error;
 mod event;
 mod health;
+mod labels;
 mod list;
 mod manifest;
 mod message;
@@ -49,6 +50,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, EventFilter, EventType};
 pub use health::{Health, HealthState};
 pub use jiff::Timestamp;
+pub use labels::ListFilter;
+#[doc(hidden)]
+pub use labels::parse_labels;
 pub use list::{Browse, Filtered, Page, Paging};
 pub use manifest::{Applied, Change, ChangeAction, Deleted, Difference, Manifest, Orphan};
 pub use message::{Message, Published};

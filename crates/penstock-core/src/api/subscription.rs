@@ -1,5 +1,6 @@
 //! A subscription's settings.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::labels::check_labels;
 use super::{DeadLetterSettings, Error, Overflow, Result, Secret, WebhookSettings, strings};
 use crate::limits::{self, quote};
 use crate::units;
@@ -68,6 +70,8 @@ pub struct SubscriptionSettings {
     pub webhook: Option<WebhookSettings>,
     /// If set, events about it are posted to this URL, signed with its secret.
     pub notify_url: Option<String>,
+    /// Your own names and values, by which lists can be narrowed. They change nothing else.
+    pub labels: BTreeMap<String, String>,
     /// The secret to create it with, in place of a random one. Later it may only repeat the
     /// present secret, and it is never read back with the settings.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,6 +102,7 @@ impl Default for SubscriptionSettings {
             dead_letter: DeadLetterSettings::default(),
             webhook: None,
             notify_url: None,
+            labels: BTreeMap::new(),
             secret: None,
         }
     }
@@ -113,6 +118,13 @@ impl SubscriptionSettings {
     #[must_use]
     pub fn event_types(mut self, types: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.event_types = Some(strings(types));
+        self
+    }
+
+    /// Adds to `labels`.
+    #[must_use]
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(name.into(), value.into());
         self
     }
 
@@ -173,6 +185,7 @@ impl SubscriptionSettings {
         self.secret.as_ref().map(Secret::key).transpose()?;
         limits::check_count("max_buffer", self.max_buffer.unwrap_or(1), u64::MAX)?;
         limits::check_count("replay_rate", self.replay_rate.unwrap_or(1).into(), u32::MAX.into())?;
+        check_labels(&self.labels)?;
         self.dead_letter.validate()?;
         self.retry.validate()
     }

@@ -1,11 +1,13 @@
 //! Topics.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
+use super::labels::check_labels;
 use crate::{limits, units};
 
 /// How a topic stores its messages.
@@ -30,6 +32,8 @@ pub struct TopicSettings {
     pub dedup_window: Duration,
     /// A JSON Schema that every payload must meet. Checking it parses each payload.
     pub schema: Option<serde_json::Value>,
+    /// Your own names and values, by which lists can be narrowed. They change nothing else.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Default for TopicSettings {
@@ -41,11 +45,19 @@ impl Default for TopicSettings {
             max_bytes: None,
             dedup_window: Duration::from_secs(600),
             schema: None,
+            labels: BTreeMap::new(),
         }
     }
 }
 
 impl TopicSettings {
+    /// Adds to `labels`.
+    #[must_use]
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(name.into(), value.into());
+        self
+    }
+
     setters!(
         partitions: u16,
         ordered: bool,
@@ -58,6 +70,7 @@ impl TopicSettings {
     #[doc(hidden)]
     pub fn validate(&self) -> Result<()> {
         limits::check_count("partitions", self.partitions.into(), limits::PARTITIONS.into())?;
+        check_labels(&self.labels)?;
         limits::check_count("max_bytes", self.max_bytes.unwrap_or(1), u64::MAX)?;
         limits::check_duration("retention", self.retention, Duration::ZERO, limits::DURATION)?;
         limits::check_duration("dedup_window", self.dedup_window, Duration::ZERO, limits::DURATION)

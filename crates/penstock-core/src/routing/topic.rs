@@ -44,6 +44,12 @@ impl TopicPattern {
         (!self.0.contains('*')).then_some(&self.0)
     }
 
+    /// What every name that it matches begins with.
+    #[cfg(feature = "bus")]
+    pub(crate) fn prefix(&self) -> &str {
+        self.0.split_once('*').map_or(&self.0, |(before, _)| before)
+    }
+
     /// Splits a pattern that ends in `**` in two: with one segment in its place, and with more.
     #[cfg(feature = "bus")]
     pub(crate) fn split_shortest(&self) -> Option<(Self, Self)> {

@@ -27,6 +27,15 @@ fn keywords() -> Vec<(&'static str, Value)> {
     let url = || json!({"pattern": "^[hH][tT][tT][pP][sS]?://"});
     let headers =
         json!({"propertyNames": {"pattern": HEADER_NAME}, "maxProperties": limits::HEADERS});
+    let labels = json!({
+        "propertyNames": {"pattern": "^[A-Za-z0-9_./-]+$", "maxLength": limits::LABEL_NAME_BYTES},
+        "additionalProperties": {
+            "type": "string",
+            "pattern": r"^[^\x00-\x1f\x7f-\x9f]*$",
+            "maxLength": limits::LABEL_VALUE_BYTES,
+        },
+        "maxProperties": limits::LABELS,
+    });
     let after = json!({"items": name, "maxItems": limits::PREREQUISITES, "uniqueItems": true});
     let secrets = json!({"items": label(), "minItems": 1, "maxItems": limits::SOURCE_SECRETS});
     vec![
@@ -40,6 +49,8 @@ fn keywords() -> Vec<(&'static str, Value)> {
         ("TopicSettings.partitions", up_to(limits::PARTITIONS.into())),
         ("TopicSettings.max_bytes", positive()),
         ("TopicSettings.schema", json!({"type": ["object", "boolean", "null"]})),
+        ("TopicSettings.labels", labels.clone()),
+        ("SubscriptionSettings.labels", labels),
         ("SubscriptionSettings.topics", list(pattern)),
         (
             "SubscriptionSettings.subscriber",

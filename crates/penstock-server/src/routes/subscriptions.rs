@@ -10,12 +10,18 @@ use super::settings::{Conditional, Edit, Mode, deleted, saved, tagged};
 use crate::body::read_settings;
 use crate::guard::Caller;
 use crate::problem::{Reply, json};
-use crate::request::{Name, NoQuery, Query};
+use crate::request::{Name, NoQuery, Query, shorten};
 
 pub(super) async fn list(State(caller): State<Caller>, mut query: Query) -> Reply {
     let paging = query.paging()?;
+    let mut filter = query.list_filter()?;
+    for state in query.take_all("health").iter().flat_map(|states| states.split(',')) {
+        let state =
+            state.parse().map_err(|error| shorten(&format_args!("query parameter {error}")));
+        filter.health.push(state?);
+    }
     query.finish()?;
-    Ok(json(&caller.subscriptions(&paging).await?))
+    Ok(json(&caller.subscriptions(&filter, &paging).await?))
 }
 
 pub(super) async fn get(State(caller): State<Caller>, Name(name): Name, _: NoQuery) -> Reply {

@@ -11,8 +11,9 @@ use crate::request::{Name, NoQuery, Query};
 
 pub(super) async fn list(State(caller): State<Caller>, mut query: Query) -> Reply {
     let paging = query.paging()?;
+    let filter = query.list_filter()?;
     query.finish()?;
-    Ok(json(&caller.topics(&paging).await?))
+    Ok(json(&caller.topics(&filter, &paging).await?))
 }
 
 pub(super) async fn get(State(caller): State<Caller>, Name(name): Name, _: NoQuery) -> Reply {

@@ -1,17 +1,16 @@
 //! The topics, subscriptions, sources and replays that exist. Only applying stored settings changes it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Bound;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
-use penstock_core::api::{Page, Paging};
+use penstock_core::api::{ListFilter, Page, Paging};
 use penstock_core::delivery::{LaneId, Revision};
 use penstock_core::limits::check_name;
 use penstock_core::routing::{Graph, TopicPattern};
 use tokio::sync::watch;
 
+use super::listing::{LabelIndex, Scope, page};
 use super::partition::{Activity, Partition};
 use super::replay::ReplayRun;
 use super::selector::{Selector, SubscriptionConfig};
@@ -38,14 +37,22 @@ pub(crate) struct Tables {
     pub subscriptions_by_id: HashMap<LaneId, Arc<Subscription>>,
     /// Each subscription under each topic that it names, or under `None` if it has a wildcard.
     by_topic: BTreeSet<(Option<String>, LaneId)>,
+    pub topic_labels: LabelIndex,
+    subscription_labels: LabelIndex,
     pub graph: Graph,
     pub sources: Sources,
     pub replays: BTreeMap<LaneId, Arc<ReplayRun>>,
 }
 
 impl Tables {
-    /// Lists a subscription under its topics, or takes it off those lists.
-    pub fn list_by_topic(&mut self, config: &SubscriptionConfig, is_listed: bool) {
+    /// Lists a subscription under its labels and its topics, or takes it off those lists.
+    pub fn index_subscription(&mut self, config: &SubscriptionConfig, is_listed: bool) {
+        let record = &config.record;
+        if is_listed {
+            self.subscription_labels.add(&record.name, &record.settings.labels);
+        } else {
+            self.subscription_labels.remove(&record.name, &record.settings.labels);
+        }
         let names = config
             .named_topics()
             .map(|names| names.into_iter().map(|it| Some(it.to_owned())).collect());
@@ -147,10 +154,12 @@ impl Catalog {
 
     pub fn topic_page(
         &self,
+        filter: &ListFilter,
+        scope: Scope,
         paging: &Paging,
-        shown: impl Fn(&str) -> bool,
     ) -> Result<Page<Arc<Topic>>> {
-        page(&self.read().topics, paging, shown)
+        let tables = self.read();
+        page(&tables.topics, &tables.topic_labels, filter, scope, paging)
     }
 
     /// A partition, if this node runs it.
@@ -173,10 +182,12 @@ impl Catalog {
 
     pub fn subscription_page(
         &self,
+        filter: &ListFilter,
+        scope: Scope,
         paging: &Paging,
-        shown: impl Fn(&str) -> bool,
     ) -> Result<Page<Arc<Subscription>>> {
-        page(&self.read().subscriptions, paging, shown)
+        let tables = self.read();
+        page(&tables.subscriptions, &tables.subscription_labels, filter, scope, paging)
     }
 
     pub fn source(&self, name: &str) -> Result<Arc<Source>> {
@@ -184,7 +195,8 @@ impl Catalog {
     }
 
     pub fn source_page(&self, paging: &Paging) -> Result<Page<Arc<Source>>> {
-        page(&self.read().sources.by_name, paging, |_| true)
+        let (no_labels, all) = (&LabelIndex::default(), &ListFilter::default());
+        page(&self.read().sources.by_name, no_labels, all, Scope::ALL, paging)
     }
 
     pub fn replay(&self, id: LaneId) -> Option<Arc<ReplayRun>> {
@@ -203,24 +215,4 @@ fn find<T>(named: &BTreeMap<String, Arc<T>>, what: &str, name: &str) -> Result<A
     }
     check_name(what, name)?;
     Err(Error::not_found(what, name))
-}
-
-/// A page of things in the order of their names. The cursor is the last name, in base64.
-fn page<T>(
-    named: &BTreeMap<String, Arc<T>>,
-    paging: &Paging,
-    shown: impl Fn(&str) -> bool,
-) -> Result<Page<Arc<T>>> {
-    paging.validate()?;
-    let decode = |cursor: &String| {
-        let name =
-            BASE64_URL_SAFE_NO_PAD.decode(cursor).ok().and_then(|it| String::from_utf8(it).ok());
-        name.filter(|name| check_name("", name).is_ok()).ok_or_else(|| Error::bad_cursor(cursor))
-    };
-    let after = paging.cursor.as_ref().map(decode).transpose()?;
-    let rest = named.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-    let mut rest = rest.filter(|(name, _)| shown(name));
-    let found: Vec<_> = rest.by_ref().take(paging.limit).collect();
-    let next = rest.next().and(found.last()).map(|(name, _)| BASE64_URL_SAFE_NO_PAD.encode(name));
-    Ok(Page::new(found.into_iter().map(|(_, item)| Arc::clone(item)).collect(), next))
 }

@@ -5,6 +5,7 @@ pub(crate) mod backup_gate;
 pub(crate) mod breaker;
 pub(crate) mod catalog;
 pub(crate) mod events;
+pub(crate) mod listing;
 pub(crate) mod matcher;
 pub(crate) mod partition;
 pub(crate) mod pressure_watch;

@@ -155,6 +155,7 @@ impl Settings {
             };
             // An append that is on its way must not arrive after the topic's messages are dropped.
             let _no_publishes = topic.tail.lock().await;
+            self.relabel_topic(&topic, config.as_deref());
             if !topic.is_deleted() && config.as_ref().is_none_or(|it| it.record.deleted) {
                 self.catalog.write().topics.remove(topic.name());
                 for partition in topic.partitions() {
@@ -176,6 +177,17 @@ impl Settings {
         new
     }
 
+    /// A topic that is deleted leaves the index, since another may take its name.
+    fn relabel_topic(&self, topic: &Topic, new: Option<&TopicConfig>) {
+        let index = &mut self.catalog.write().topic_labels;
+        if !topic.is_deleted() {
+            index.remove(topic.name(), &topic.config().record.settings.labels);
+        }
+        if let Some(new) = new.filter(|it| !it.record.deleted) {
+            index.add(topic.name(), &new.record.settings.labels);
+        }
+    }
+
     fn update_subscriptions(
         &self,
         subscriptions: Changed<Arc<SubscriptionConfig>>,
@@ -191,7 +203,7 @@ impl Settings {
         for (id, _) in subscriptions.iter().filter(|(_, config)| config.is_none()) {
             if let Some(deleted) = catalog.subscriptions_by_id.remove(id) {
                 catalog.subscriptions.remove(&deleted.name);
-                catalog.list_by_topic(&deleted.config(), false);
+                catalog.index_subscription(&deleted.config(), false);
                 deleted.mark_deleted();
                 self.pressure.note(*id);
                 lanes.deleted.push(deleted);
@@ -202,7 +214,7 @@ impl Settings {
             let subscription = match catalog.subscriptions_by_id.get(&id).cloned() {
                 Some(known) if Arc::ptr_eq(&known.config(), &config) => continue,
                 Some(known) => {
-                    catalog.list_by_topic(&known.config(), false);
+                    catalog.index_subscription(&known.config(), false);
                     known.set_config(config);
                     self.pressure.note(id);
                     known
@@ -212,7 +224,7 @@ impl Settings {
                     Subscription::new(config, share)
                 }
             };
-            catalog.list_by_topic(&subscription.config(), true);
+            catalog.index_subscription(&subscription.config(), true);
             catalog.subscriptions_by_id.insert(id, Arc::clone(&subscription));
             catalog.subscriptions.insert(subscription.name.clone(), Arc::clone(&subscription));
             lanes.changed.push(subscription);
@@ -259,6 +271,7 @@ impl Settings {
         layout.open_topic(&topic, self.epoch).await?;
         let mut catalog = self.catalog.write();
         if !topic.is_deleted() {
+            catalog.topic_labels.add(topic.name(), &topic.config().record.settings.labels);
             catalog.topics.insert(topic.name().to_owned(), Arc::clone(&topic));
         }
         catalog.topics_by_id.insert(topic.log.id, topic);

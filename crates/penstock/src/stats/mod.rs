@@ -12,13 +12,14 @@
 //! | `runs`, `pauses`, `signs` | What a subscription's health is judged by, and gathering that from the nodes |
 //! | `health`, `verdict` | Judging subscriptions, prerequisites first, and wording the reasons |
 //! | `obstacles` | What keeps a ready message from being delivered |
-//! | `topics`, `subscriptions`, `sources`, `nodes`, `readings` | The API's descriptions, and the metrics |
+//! | `topics`, `subscriptions`, `sources`, `lists`, `nodes`, `readings` | The API's descriptions, and the metrics |
 
 mod backlog_age;
 mod backlogs;
 mod counts;
 mod gauges;
 mod health;
+mod lists;
 mod meters;
 mod nodes;
 mod obstacles;

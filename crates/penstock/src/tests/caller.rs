@@ -127,14 +127,15 @@ impl Scene {
 
     async fn try_call(&self, caller: &Caller<&str>, method: &str) -> Result<Outcome> {
         let paging = &Paging::default();
+        let all = &ListFilter::default();
         let any = &DeadLetterFilter::default();
         // It names no subscription, so only the dead letters that it chooses can be checked.
         let of_t = &DeadLetterFilter::default().topic("t");
         let mut memory = Reservation::default();
         let listed = |count| Ok(Outcome::Listed(count));
         match method {
-            "topics" => return listed(caller.topics(paging).await?.items.len()),
-            "subscriptions" => return listed(caller.subscriptions(paging).await?.items.len()),
+            "topics" => return listed(caller.topics(all, paging).await?.items.len()),
+            "subscriptions" => return listed(caller.subscriptions(all, paging).await?.items.len()),
             "export" => {
                 let manifest = caller.export().await?;
                 return listed(manifest.topics.len() + manifest.subscriptions.len());

@@ -39,7 +39,8 @@ async fn seen_by(rig: &Rig, rules: impl IntoIterator<Item = Rule>, name: &str) -
     let token = rig.create_token(TokenSettings::new("viewer", rules)).await.unwrap();
     let gate = Gate::new(rig, |_| false);
     let caller = gate.caller(token.token.as_bytes(), "route", "request").unwrap();
-    let listed = caller.subscriptions(&Paging::default()).await.unwrap().items;
+    let listed =
+        caller.subscriptions(&ListFilter::default(), &Paging::default()).await.unwrap().items;
     let shown = caller.subscription(name).await.unwrap();
     let reason = shown.stats.health.reason;
     assert!(listed.iter().any(|it| it.name == name && it.stats.health.reason == reason));

@@ -9,10 +9,13 @@ mod webhook;
 
 use std::time::Duration;
 
-use penstock_client::{Client, ErrorKind, Rotation, Start, SubscriptionInfo};
+use penstock_client::{
+    Client, ErrorKind, HealthState, ListFilter, Rotation, Start, SubscriptionInfo,
+};
 
 use crate::connection::{Connection, all_pages};
 use crate::failure::{Failure, Outcome};
+use crate::labels::{Labels, Narrowing};
 use crate::output;
 use crate::units::parse_duration;
 use settings::Settings;
@@ -47,13 +50,23 @@ enum Action {
         #[command(flatten)]
         settings: Settings,
         #[command(flatten)]
+        labels: Labels,
+        #[command(flatten)]
         webhook: Webhook,
         #[command(flatten)]
         secret: ChosenSecret,
     },
     /// List the subscriptions
-    #[command(after_help = "Example:\n  penstock sub list --json")]
-    List,
+    #[command(
+        after_help = "Example:\n  penstock sub list --label customer=acme --health failing,paused"
+    )]
+    List {
+        #[command(flatten)]
+        narrowing: Narrowing,
+        /// Only those in one of these states, with commas between: paused, failing, stalled, blocked, warning, ok
+        #[arg(long, value_name = "STATES", value_delimiter = ',')]
+        health: Vec<HealthState>,
+    },
     /// Show a subscription's settings and how it is doing
     #[command(after_help = "Example:\n  penstock sub show charge")]
     Show {
@@ -69,9 +82,14 @@ enum Action {
         name: String,
         #[command(flatten)]
         settings: Settings,
+        #[command(flatten)]
+        labels: Labels,
+        /// Remove a label; repeat it for more
+        #[arg(long, value_name = "NAME")]
+        remove_label: Vec<String>,
         /// Remove a setting
         #[arg(long, value_name = "SETTING", value_delimiter = ',')]
-        #[arg(value_parser = ["event-types", "filter", "body-pattern", "after", "subscriber", "notify-url",
+        #[arg(value_parser = ["labels", "event-types", "filter", "body-pattern", "after", "subscriber", "notify-url",
             "max-age", "max-buffer", "replay-rate", "webhook", "webhook-header", "webhook-ca-pem", "webhook-pins",
             "webhook-rate", "webhook-disable-after", "webhook-log", "webhook-forward-headers"])]
         clear: Vec<String>,
@@ -149,17 +167,25 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
         if json { output::json(&sub) } else { output::line(sentence) }
     };
     match action {
-        Action::Create { name, start, settings, webhook, secret } => {
+        Action::Create { name, start, settings, labels, webhook, secret } => {
             let mut patch = settings.into_patch();
             webhook.add_to(&mut patch)?;
+            labels.add_to(&mut patch, Vec::new())?;
             patch.set("start", start.map(String::from));
             patch.set("secret", secret.read()?.as_ref().map(|secret| secret.expose()));
             let sub = client.create_subscription(&name, &patch.over_defaults()?).await;
             let hint = format!("`penstock sub update {name}` changes its settings");
             done(sub.map_err(Failure::hinting(ErrorKind::Conflict, hint))?, "ready")
         }
-        Action::List => {
-            let subs = all_pages(async |paging| client.subscriptions(paging).await).await?;
+        Action::List { narrowing, health } => {
+            let mut filter = narrowing.into_filter()?;
+            filter.health = health;
+            let subs =
+                all_pages(async |paging| client.find_subscriptions(&filter, paging).await).await?;
+            if subs.is_empty() && !json && filter != ListFilter::default() {
+                output::status("No subscription matches.");
+                return Ok(());
+            }
             if json { output::json(&subs) } else { view::list(&subs) }
         }
         Action::Show { name } => {
@@ -167,9 +193,10 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
             sub.warnings.iter().for_each(output::warn);
             if json { output::json(&sub) } else { view::show(&sub) }
         }
-        Action::Update { name, settings, clear, force, webhook } => {
+        Action::Update { name, settings, labels, remove_label, clear, force, webhook } => {
             let mut patch = settings.into_patch();
             webhook.add_to(&mut patch)?;
+            labels.add_to(&mut patch, remove_label)?;
             let patch = patch.clearing(&clear)?;
             let sub = client.patch_subscription(&name, &patch, force).await;
             done(sub.map_err(suggest_force)?, "updated")

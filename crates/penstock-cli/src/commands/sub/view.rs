@@ -6,9 +6,9 @@ use penstock_client::{
 use penstock_core::units::format_duration;
 
 use crate::failure::Outcome;
-use crate::output;
 use crate::table::Table;
 use crate::units::{format_count, format_time};
+use crate::{labels, output};
 
 /// How many reasons are shown below a list.
 const REASONS_SHOWN: usize = 20;
@@ -82,6 +82,7 @@ pub fn show(sub: &SubscriptionInfo) -> Outcome {
     table.optional("  Reason", (health.state != HealthState::Ok).then_some(&health.reason));
     table.optional("  Since", health.since.map(format_time));
     table.field("Created", format_time(sub.created_at));
+    labels::show(&mut table, &sub.settings.labels);
     add_settings(&mut table, sub);
     table.field("", "");
     add_stats(&mut table, sub);

@@ -5,11 +5,12 @@ mod erase;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use penstock_client::{Client, ErrorKind, TopicInfo};
+use penstock_client::{Client, ErrorKind, ListFilter, TopicInfo};
 use penstock_core::units::format_duration;
 
 use crate::connection::{Connection, all_pages};
 use crate::failure::{Failure, Outcome};
+use crate::labels::{self, Labels, Narrowing};
 use crate::patch::Patch;
 use crate::table::Table;
 use crate::units::{format_count, format_size, format_time, parse_duration, parse_size};
@@ -40,10 +41,15 @@ enum Action {
         partitions: Option<u16>,
         #[command(flatten)]
         settings: Settings,
+        #[command(flatten)]
+        labels: Labels,
     },
     /// List the topics
     #[command(after_help = "Example:\n  penstock topic list --json")]
-    List,
+    List {
+        #[command(flatten)]
+        narrowing: Narrowing,
+    },
     /// Show a topic's settings and what it holds
     #[command(after_help = "Example:\n  penstock topic show orders")]
     Show {
@@ -59,9 +65,14 @@ enum Action {
         name: String,
         #[command(flatten)]
         settings: Settings,
+        #[command(flatten)]
+        labels: Labels,
+        /// Remove a label; repeat it for more
+        #[arg(long, value_name = "NAME")]
+        remove_label: Vec<String>,
         /// Remove a setting
         #[arg(long, value_name = "SETTING", value_delimiter = ',')]
-        #[arg(value_parser = ["max-bytes", "schema"])]
+        #[arg(value_parser = ["max-bytes", "schema", "labels"])]
         clear: Vec<String>,
     },
     /// Erase messages for good, with their dead letters, failures and results
@@ -123,23 +134,32 @@ async fn act(client: &Client, action: Action, json: bool) -> Outcome {
         }
     };
     match action {
-        Action::Create { name, partitions, settings } => {
+        Action::Create { name, partitions, settings, labels } => {
             let mut patch = settings.into_patch()?;
+            labels.add_to(&mut patch, Vec::new())?;
             patch.set("partitions", partitions);
             let topic = client.create_topic(&name, &patch.over_defaults()?).await;
             let hint = format!("`penstock topic update {name}` changes its settings");
             done(topic.map_err(Failure::hinting(ErrorKind::Conflict, hint))?, "ready")
         }
-        Action::List => {
-            let topics = all_pages(async |paging| client.topics(paging).await).await?;
+        Action::List { narrowing } => {
+            let filter = narrowing.into_filter()?;
+            let topics =
+                all_pages(async |paging| client.find_topics(&filter, paging).await).await?;
+            if topics.is_empty() && !json && filter != ListFilter::default() {
+                output::status("No topic matches.");
+                return Ok(());
+            }
             if json { output::json(&topics) } else { list(&topics) }
         }
         Action::Show { name } => {
             let topic = client.topic(&name).await?;
             if json { output::json(&topic) } else { show(&topic) }
         }
-        Action::Update { name, settings, clear } => {
-            let patch = settings.into_patch()?.clearing(&clear)?;
+        Action::Update { name, settings, labels, remove_label, clear } => {
+            let mut patch = settings.into_patch()?;
+            labels.add_to(&mut patch, remove_label)?;
+            let patch = patch.clearing(&clear)?;
             done(client.patch_topic(&name, &patch).await?, "updated")
         }
         Action::Erase(args) => erase::run(client, args, json).await,
@@ -176,6 +196,7 @@ fn show(topic: &TopicInfo) -> Outcome {
     let mut table = Table::fields();
     table.field("Name", &topic.name);
     table.field("Created", format_time(topic.created_at));
+    labels::show(&mut table, &settings.labels);
     table.field("Partitions", settings.partitions);
     table.field("Ordered", settings.ordered);
     table.field("Retention", format_duration(settings.retention));

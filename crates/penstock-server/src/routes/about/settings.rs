@@ -1,8 +1,8 @@
 //! Topics and subscriptions.
 
 use penstock::{
-    Applied, Checkpoint, Deleted, Manifest, Page, Rotation, SubscriberInfo, SubscriptionInfo,
-    SubscriptionSettings, TopicInfo, TopicSettings,
+    Applied, Checkpoint, Deleted, HealthState, Manifest, Page, Rotation, SubscriberInfo,
+    SubscriptionInfo, SubscriptionSettings, TopicInfo, TopicSettings,
 };
 
 use crate::openapi::About;
@@ -14,12 +14,20 @@ const MERGES: &str = "A JSON merge patch, except that a topic's `schema` is repl
     restores a default.";
 pub(super) const CREATE_ONLY: &str =
     "With `*`, one that exists with other settings is 409, and stays as it is.";
+const PREFIX: &str = "Only those whose names begin with this.";
+const LABEL: &str = "Only those that have each of these labels, written as `NAME=VALUE`.";
+const HEALTH: &str = "Only those in one of these states. A page looks at 10,000 subscriptions at \
+    most, so it can be empty and still have a `next`.";
 const REPORTS: &str = "With `return=representation`, the reply says what went with it.";
 const RELEASES: &str =
     "Remove a prerequisite even while messages wait for it, which releases them.";
 
 pub fn list_topics() -> About {
-    About::new("listTopics", "List topics").paged().gives::<Page<TopicInfo>>(200, "By name.")
+    About::new("listTopics", "List topics")
+        .query::<String>("prefix", PREFIX)
+        .query::<Vec<String>>("label", LABEL)
+        .paged()
+        .gives::<Page<TopicInfo>>(200, "By name.")
 }
 
 pub fn get_topic() -> About {
@@ -67,6 +75,9 @@ pub fn delete_topic() -> About {
 
 pub fn list_subscriptions() -> About {
     About::new("listSubscriptions", "List subscriptions")
+        .query::<String>("prefix", PREFIX)
+        .query::<Vec<String>>("label", LABEL)
+        .query::<Vec<HealthState>>("health", HEALTH)
         .paged()
         .gives::<Page<SubscriptionInfo>>(200, "By name.")
 }

@@ -1,18 +1,19 @@
 //! Topics, subscriptions and subscribers.
 //!
-//! A method that ends in `_where` lists only the names that pass a test. One that ends in `_within`
-//! is refused if it would touch anything beyond the rights that it is given.
+//! A method that ends in `_within` is refused if it would touch anything beyond the rights that it
+//! is given.
 
 use std::sync::Arc;
 
 use penstock_core::access::Rights;
 use penstock_core::api::{
-    Applied, Checkpoint, Deleted, Manifest, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
-    SubscriptionInfo, SubscriptionSettings, TopicInfo, TopicSettings,
+    Applied, Checkpoint, Deleted, ListFilter, Manifest, Page, Paging, Result, Rotation, Secret,
+    SubscriberInfo, SubscriptionInfo, SubscriptionSettings, TopicInfo, TopicSettings,
 };
 
 use super::Bus;
 use crate::base::etag::IfMatch;
+use crate::runtime::listing::Scope;
 use crate::settings::apply_manifest;
 
 /// Each change returns once it is on disk. A refused one changes nothing.
@@ -60,20 +61,16 @@ impl Bus {
 
     /// Lists topics by name.
     pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
-        self.topics_where(paging, |_| true).await
+        self.find_topics(&ListFilter::default(), paging).await
     }
 
-    pub(super) async fn topics_where(
+    /// Lists the topics that pass a filter, by name.
+    pub async fn find_topics(
         &self,
+        filter: &ListFilter,
         paging: &Paging,
-        is_shown: impl Fn(&str) -> bool,
     ) -> Result<Page<TopicInfo>> {
-        let page = self.parts().catalog.topic_page(paging, is_shown)?;
-        let mut items = Vec::new();
-        for topic in &page.items {
-            items.push(self.parts().stats.describe_topic(topic).await?);
-        }
-        Ok(Page::new(items, page.next))
+        Ok(self.parts().stats.list_topics(filter, Scope::ALL, paging).await?)
     }
 
     /// Deletes a topic and its messages; its dead letters stay. Without `force`, it is refused
@@ -172,17 +169,16 @@ impl Bus {
 
     /// Lists subscriptions by name.
     pub async fn subscriptions(&self, paging: &Paging) -> Result<Page<SubscriptionInfo>> {
-        self.subscriptions_where(paging, |_| true).await
+        self.find_subscriptions(&ListFilter::default(), paging).await
     }
 
-    pub(super) async fn subscriptions_where(
+    /// Lists the subscriptions that pass a filter, by name.
+    pub async fn find_subscriptions(
         &self,
+        filter: &ListFilter,
         paging: &Paging,
-        is_shown: impl Fn(&str) -> bool,
     ) -> Result<Page<SubscriptionInfo>> {
-        let page = self.parts().catalog.subscription_page(paging, is_shown)?;
-        let items = self.parts().stats.describe_subscriptions(&page.items).await?;
-        Ok(Page::new(items, page.next))
+        Ok(self.parts().stats.list_subscriptions(filter, Scope::ALL, paging, |_, _| ()).await?)
     }
 
     /// Deletes a subscription, its backlog and every edge that names it; its dead letters stay.

@@ -2,13 +2,16 @@
 
 use std::fmt::Display;
 
+use futures_util::TryFutureExt;
 use penstock_core::access::{Kind, Operation};
 use penstock_core::api::{
-    Applied, Checkpoint, Deleted, Manifest, Page, Paging, Result, Rotation, Secret, SubscriberInfo,
-    SubscriptionInfo, SubscriptionSettings, Timestamp, TopicInfo, TopicSettings,
+    Action, Applied, Checkpoint, Deleted, ListFilter, Manifest, Page, Paging, Result, Rotation,
+    Secret, SubscriberInfo, SubscriptionInfo, SubscriptionSettings, Timestamp, TopicInfo,
+    TopicSettings,
 };
 
 use super::{Caller, NO_NAME};
+use crate::runtime::listing::Scope;
 
 /// What a token is shown of a subscription that it has paused or resumed.
 #[derive(Debug)]
@@ -28,9 +31,13 @@ impl<R: Display> Caller<R> {
     }
 
     /// Lists the topics that the token may inspect.
-    pub async fn topics(&self, paging: &Paging) -> Result<Page<TopicInfo>> {
-        let is_shown = |name: &str| self.may_inspect(Kind::Topic, name);
-        self.run(Operation::ListTopics, NO_NAME, || self.bus.topics_where(paging, is_shown)).await
+    pub async fn topics(&self, filter: &ListFilter, paging: &Paging) -> Result<Page<TopicInfo>> {
+        let rights = &*self.rights;
+        let is_shown = |name: &str| rights.allows(Action::Inspect, Kind::Topic, name);
+        let prefix = self.rights.common_prefix(&[Action::Inspect], Kind::Topic);
+        let scope = Scope { prefix, is_shown: &is_shown };
+        let work = || self.bus.parts().stats.list_topics(filter, scope, paging).err_into();
+        self.run(Operation::ListTopics, NO_NAME, work).await
     }
 
     /// A topic's settings and stats.
@@ -54,9 +61,17 @@ impl<R: Display> Caller<R> {
     }
 
     /// Lists the subscriptions that the token may inspect.
-    pub async fn subscriptions(&self, paging: &Paging) -> Result<Page<SubscriptionInfo>> {
-        let is_shown = |name: &str| self.may_inspect(Kind::Subscription, name);
-        let work = || self.bus.subscriptions_where(paging, is_shown);
+    pub async fn subscriptions(
+        &self,
+        filter: &ListFilter,
+        paging: &Paging,
+    ) -> Result<Page<SubscriptionInfo>> {
+        let rights = &*self.rights;
+        let is_shown = |name: &str| rights.allows(Action::Inspect, Kind::Subscription, name);
+        let prefix = rights.common_prefix(&[Action::Inspect], Kind::Subscription);
+        let scope = Scope { prefix, is_shown: &is_shown };
+        let stats = &self.bus.parts().stats;
+        let work = || stats.list_subscriptions(filter, scope, paging, |_, _| ()).err_into();
         let page = self.run(Operation::ListSubscriptions, NO_NAME, work).await?;
         Ok(Page::new(page.items.into_iter().map(|info| self.redact(info)).collect(), page.next))
     }
