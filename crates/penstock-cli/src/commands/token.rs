@@ -29,8 +29,9 @@ enum Action {
     #[command(after_help = "Examples:
   penstock token create shop --allow 'publish=topic:orders.*' --deny publish=topic:orders.secret
   penstock token create billing --allow consume,inspect=subscription:charge --expires-in 90d
+  penstock token create acme --allow endpoint=subscription:hooks.acme
 
-Actions: publish, subscribe, consume, operate, inspect, read, admin.
+Actions: publish, subscribe, consume, operate, inspect, read, endpoint, admin.
 Resources: topic:PATTERN, subscription:PATTERN, *.")]
     Create {
         /// What the event log calls it

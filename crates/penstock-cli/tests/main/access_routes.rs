@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use penstock_client::Action::{self, Admin, Consume, Inspect, Operate, Publish, Read, Subscribe};
+use penstock_client::Action::{
+    self, Admin, Consume, Endpoint, Inspect, Operate, Publish, Read, Subscribe,
+};
 use penstock_client::Rule;
 
 use crate::fixtures::quick;
@@ -97,7 +99,26 @@ const SOURCE: &str = r#"{"topic": "orders", "verify": "github", "secrets": ["s"]
 const OF_S: &str = r#"{"subscription": "s"}"#;
 const NEW_TOKEN: &str =
     r#"{"name": "t", "rules": [{"effect": "allow", "actions": ["read"], "resources": ["*"]}]}"#;
-const ACTIONS: [Action; 7] = [Publish, Subscribe, Consume, Operate, Inspect, Read, Admin];
+const ACTIONS: [Action; 8] = [Publish, Subscribe, Consume, Operate, Inspect, Read, Admin, Endpoint];
+
+/// The routes that `endpoint` opens too. Any other that needs an action must refuse it.
+const OPEN_TO_ENDPOINT: &[&str] = &[
+    "GET /v1/subscriptions/{name}",
+    "PUT /v1/subscriptions/{name}",
+    "PATCH /v1/subscriptions/{name}",
+    "POST /v1/subscriptions/{name}/pause",
+    "POST /v1/subscriptions/{name}/resume",
+    "GET /v1/subscriptions/{name}/secret",
+    "POST /v1/subscriptions/{name}/secret/rotate",
+    "POST /v1/subscriptions/{name}/resend",
+    "GET /v1/dead-letters/{id}",
+    "POST /v1/dead-letters/retry",
+];
+
+/// Each route that needs a token, with a body for it.
+pub fn guarded_routes() -> impl Iterator<Item = (&'static str, &'static str)> {
+    ROUTES.iter().filter(|(_, open, _)| *open != ToAll).map(|&(route, _, body)| (route, body))
+}
 
 /// The method and a path to ask for. Ids, and what is deleted, name nothing that exists.
 fn aim(route: &str) -> (&str, String, bool) {
@@ -141,6 +162,9 @@ async fn each_route_lets_in_exactly_the_tokens_that_it_should() {
         for (action, token) in &tokens {
             let reply = server.request_as(token, method, &path, body).await;
             let right = match open {
+                _ if *action == Endpoint && OPEN_TO_ENDPOINT.contains(&route) => {
+                    is_served(reply.status)
+                }
                 Holding(needed) if ![needed, Admin].contains(action) => reply.status == 403,
                 _ => is_served(reply.status),
             };

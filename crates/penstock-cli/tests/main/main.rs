@@ -36,6 +36,7 @@ mod delivery_log;
 mod demo;
 mod disabling;
 mod egress;
+mod endpoint_right;
 mod erase;
 mod etags;
 mod far_over;

@@ -1,5 +1,6 @@
 //! What a token's rules let it do. Deny wins, and the default is deny.
 
+mod endpoint;
 mod operation;
 mod subscriptions;
 #[cfg(test)]
@@ -55,7 +56,7 @@ impl Clause {
 fn only_kind(action: Action) -> Option<Kind> {
     match action {
         Action::Publish => Some(Kind::Topic),
-        Action::Consume | Action::Operate => Some(Kind::Subscription),
+        Action::Consume | Action::Operate | Action::Endpoint => Some(Kind::Subscription),
         _ => None,
     }
 }
@@ -187,9 +188,13 @@ impl Rights {
         require(self.allows_everywhere(action), action, || "\"*\"".to_owned())
     }
 
+    fn allows_somewhere(&self, action: Action, kind: Kind) -> bool {
+        self.allows.iter().any(|clause| clause.applies(action, kind, |_| true))
+    }
+
     /// Refuses an action that no rule allows on anything of a kind.
     pub fn check_somewhere(&self, action: Action, kind: Kind) -> Result<()> {
-        let allowed = self.allows.iter().any(|clause| clause.applies(action, kind, |_| true));
+        let allowed = self.allows_somewhere(action, kind);
         require(allowed, action, || format!("any {}", kind.prefix().trim_end_matches(':')))
     }
 }

@@ -50,6 +50,7 @@ pub enum Operation {
     ListDeadLetters,
     ListCauses,
     GetDeadLetter,
+    RetryDeadLetters,
     ActOnDeadLetters,
 
     ListReplays,
@@ -82,6 +83,23 @@ pub enum Need {
 }
 
 impl Operation {
+    /// Whether `endpoint` on a subscription will do in place of what it needs. The bus then shows
+    /// less, and allows less.
+    pub const fn is_open_to_endpoint(self) -> bool {
+        matches!(
+            self,
+            Self::GetSubscription
+                | Self::EditSubscription
+                | Self::GetSecret
+                | Self::RotateSecret
+                | Self::Pause
+                | Self::Resume
+                | Self::Resend
+                | Self::GetDeadLetter
+                | Self::RetryDeadLetters
+        )
+    }
+
     /// What it needs.
     pub const fn need(self) -> Need {
         use Need::{Everywhere, Named, Token, Touched, TouchedOrInspected};
@@ -112,7 +130,7 @@ impl Operation {
 
             Self::ListDeadLetters | Self::ListCauses => Token,
             Self::GetDeadLetter => Touched(Read, Subscription),
-            Self::ActOnDeadLetters => Touched(Operate, Subscription),
+            Self::RetryDeadLetters | Self::ActOnDeadLetters => Touched(Operate, Subscription),
 
             Self::ListReplays | Self::GetReplay => Everywhere(Admin),
             Self::StartReplay | Self::CancelReplay => Everywhere(Admin),
@@ -126,8 +144,19 @@ impl Operation {
 impl Rights {
     /// Refuses an operation whose need is not met. Only [`Need::Named`] looks at `name`.
     pub fn check_operation(&self, operation: Operation, name: &str) -> Result<()> {
+        let is_open = operation.is_open_to_endpoint();
         match operation.need() {
             Need::Token => Ok(()),
+            Need::Named(action, Subscription)
+                if is_open && self.allows_or_endpoint(action, name) =>
+            {
+                Ok(())
+            }
+            Need::Touched(action, Subscription)
+                if is_open && self.relies_on_endpoint_for(action) =>
+            {
+                Ok(())
+            }
             Need::Named(action, kind) => self.check(action, kind, name),
             Need::Touched(action, kind) => self.check_somewhere(action, kind),
             Need::TouchedOrInspected(action, kind) => {

@@ -40,7 +40,7 @@ impl Rights {
 }
 
 /// Whether a change lets the subscription refuse publishes that it would not have refused.
-fn blocks_more(new: &SubscriptionSettings, old: Option<&SubscriptionSettings>) -> bool {
+pub(super) fn blocks_more(new: &SubscriptionSettings, old: Option<&SubscriptionSettings>) -> bool {
     let same_terms = |old: &SubscriptionSettings| {
         (old.on_overflow, old.max_buffer) == (new.on_overflow, new.max_buffer)
             && (&old.topics, &old.event_types) == (&new.topics, &new.event_types)

@@ -95,3 +95,16 @@ fn the_common_prefix_begins_every_name_that_is_allowed() {
     assert_eq!(prefix(&["subscription:acme", "subscription:acorn.**"]).unwrap(), "ac");
     assert_eq!(prefix(&["subscription:acme", "*"]).unwrap(), "");
 }
+
+#[test]
+fn endpoint_stands_in_for_no_action_that_is_denied() {
+    for action in [Admin, Action::Endpoint] {
+        let rights =
+            rights([Rule::allow([action], ["*"]), Rule::deny([Subscribe], ["subscription:s"])]);
+        let allowed = |operation, name| rights.check_operation(operation, name).is_ok();
+        assert!(allowed(Operation::GetSecret, "other") && allowed(Operation::Pause, "s"));
+        assert!(!allowed(Operation::GetSecret, "s") && !allowed(Operation::EditSubscription, "s"));
+    }
+    let useless = Rule::deny([Action::Endpoint], ["topic:t"]);
+    assert!(Rights::compile(&[useless]).unwrap_err().detail().contains("denies nothing"));
+}

@@ -23,6 +23,9 @@ pub struct Health {
     pub since: Option<Timestamp>,
     #[serde(skip)]
     restriction: Option<Box<Restriction>>,
+    /// The verdict for a holder of `endpoint`, where that may be another.
+    #[serde(skip)]
+    for_endpoint: Option<Box<Health>>,
 }
 
 /// What a token needs to be told the whole reason, and what it is told otherwise.
@@ -36,7 +39,22 @@ struct Restriction {
 impl Health {
     #[doc(hidden)]
     pub fn new(state: HealthState, reason: String, since: Option<Timestamp>) -> Self {
-        Self { state, reason, since, restriction: None }
+        Self { state, reason, since, restriction: None, for_endpoint: None }
+    }
+
+    /// Sets what a holder of `endpoint` is told in its place.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn or_for_endpoint(self, health: Self) -> Self {
+        Self { for_endpoint: Some(Box::new(health)), ..self }
+    }
+
+    /// Makes it what a holder of `endpoint` is told.
+    #[doc(hidden)]
+    pub fn narrow_to_endpoint(&mut self) {
+        if let Some(health) = self.for_endpoint.take() {
+            *self = *health;
+        }
     }
 
     /// Gives a fuller reason to those who have a right on each of some subscriptions.

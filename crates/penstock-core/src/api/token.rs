@@ -114,8 +114,11 @@ pub enum Action {
     Inspect,
     /// Read a topic's stored messages, or a subscription's dead letters.
     Read,
-    /// All of those, and topics' settings, replays, tokens and events. It is allowed on `*` only.
+    /// Every other action, and topics' settings, replays, tokens and events. It is allowed on `*` only.
     Admin,
+    /// Look after a subscription's webhook as its customer: change its URL, headers and event types,
+    /// pause it, resend, and read and retry its dead letters. It shows nothing of other subscriptions.
+    Endpoint,
 }
 
 impl fmt::Display for Effect {

@@ -54,7 +54,10 @@ pub(crate) fn document(routes: &[Route]) -> Value {
 fn operation(route: &Route, components: &mut Components) -> Value {
     let Route { path, about, .. } = route;
     let need = route.operation.map(|operation| operation.need());
-    let description = format!("{}\n\n{}", about.details, token_rule(need));
+    let mut description = format!("{}\n\n{}", about.details, token_rule(need));
+    if route.operation.is_some_and(|operation| operation.is_open_to_endpoint()) {
+        description += " `endpoint` will do instead, for a customer's part of it.";
+    }
     let mut operation = json!({
         "operationId": about.id,
         "summary": about.summary,

@@ -95,7 +95,7 @@ pub(crate) fn all() -> Routes {
     r.add(GET, "/v1/dead-letters", ListDeadLetters, dead::list, about::list_dead_letters());
     r.add(GET, "/v1/dead-letters/causes", ListCauses, dead::causes, about::causes());
     r.add(GET, "/v1/dead-letters/{id}", GetDeadLetter, dead::get, about::get_dead_letter());
-    r.add(POST, "/v1/dead-letters/retry", ActOnDeadLetters, dead::retry, about::retry());
+    r.add(POST, "/v1/dead-letters/retry", RetryDeadLetters, dead::retry, about::retry());
     r.add(POST, "/v1/dead-letters/resolve", ActOnDeadLetters, dead::resolve, about::resolve());
     r.add(POST, "/v1/dead-letters/discard", ActOnDeadLetters, dead::discard, about::discard());
     r.add(POST, "/v1/dead-letters/redirect", ActOnDeadLetters, dead::redirect, about::redirect());

@@ -18,6 +18,15 @@ const UNIT_BYTES: usize = 1024;
 /// About what a message costs on its way to the log, beyond its own bytes.
 const MESSAGE_BYTES: usize = 400;
 
+/// What a body of settings becomes in memory, as a multiple of its size.
+const SETTINGS_FACTOR: usize = 64;
+/// A body of settings up to this size costs about what its connection does.
+const SMALL_SETTINGS_BYTES: usize = 2 << 10;
+/// The largest body from a holder of `endpoint`. It has room for a webhook's 16 KiB of headers.
+const ENDPOINT_BODY_BYTES: usize = 32 << 10;
+/// However small the budget, one or two customers must not be able to keep the others out.
+const FEWEST_ENDPOINT_BODIES: usize = 4;
+
 /// What memory is wanted for. Each has a pool of its own, so that a flood of publishes cannot keep
 /// out the acks that would end it.
 #[doc(hidden)]
@@ -40,11 +49,12 @@ pub enum Purpose {
 pub struct Reservation {
     request: Option<OwnedSemaphorePermit>,
     _reply: Option<Permit>,
+    _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Reservation {
     pub(crate) fn of_reply(permit: Option<Permit>) -> Self {
-        Self { request: None, _reply: permit }
+        Self { _reply: permit, ..Self::default() }
     }
 }
 
@@ -59,6 +69,8 @@ struct Pool {
 
 pub(crate) struct Intake {
     pools: [Pool; 4],
+    /// A permit for each large body from a holder of `endpoint`.
+    endpoint_bodies: Arc<Semaphore>,
 }
 
 impl Intake {
@@ -69,7 +81,36 @@ impl Intake {
         };
         let requests = budget.requests_bytes();
         let pools = [budget.publishes_bytes(), requests, requests, requests].map(pool);
-        Self { pools }
+        let bodies =
+            (requests / (SETTINGS_FACTOR * ENDPOINT_BODY_BYTES)).max(FEWEST_ENDPOINT_BODIES);
+        Self { pools, endpoint_bodies: Arc::new(Semaphore::new(bodies)) }
+    }
+
+    /// As [`Intake::reserve`], for a customer's token. Those are given to strangers, so they have a
+    /// pool of their own, in which each has one place at a time: that is its `turn`.
+    pub async fn reserve_for_endpoint(
+        &self,
+        held: &mut Reservation,
+        turn: &Arc<Semaphore>,
+        bytes: usize,
+    ) -> Result<()> {
+        if bytes > ENDPOINT_BODY_BYTES {
+            let detail = format!(
+                "the request body is over the limit of {ENDPOINT_BODY_BYTES} bytes for a token with endpoint"
+            );
+            return Err(Error::new(ErrorKind::TooLarge, detail));
+        }
+        if bytes <= SMALL_SETTINGS_BYTES || held.request.is_some() {
+            return Ok(());
+        }
+        let both = async {
+            let turn = Arc::clone(turn).acquire_owned().await.ok()?;
+            Some((turn, Arc::clone(&self.endpoint_bodies).acquire_owned().await.ok()?))
+        };
+        let both = tokio::time::timeout(WAIT_LIMIT, both).await.ok().flatten();
+        let (turn, place) = both.ok_or_else(out_of_memory)?;
+        *held = Reservation { request: Some(place), _turn: Some(turn), _reply: None };
+        Ok(())
     }
 
     /// Grows a reservation to cover a body of this size. One that needs more than the whole pool
@@ -87,11 +128,11 @@ impl Intake {
             }
             // These cost about what their connection does, and must not wait behind a slow upload.
             Purpose::Request if bytes <= 8 << 10 => 0,
-            Purpose::Settings if bytes <= 2 << 10 => 0,
             Purpose::Compressed if bytes <= 32 << 10 => 0,
             Purpose::Compressed => bytes,
+            Purpose::Settings if bytes <= SMALL_SETTINGS_BYTES => 0,
             Purpose::Request => 8 * bytes,
-            Purpose::Settings => 64 * bytes,
+            Purpose::Settings => SETTINGS_FACTOR * bytes,
         };
         let pool = &self.pools[purpose as usize];
         let had = held.request.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);

@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 use penstock_core::access::Rights;
 use penstock_core::api::{ErrorKind, Page, Paging, TokenInfo};
 use ring::digest::{SHA256, digest};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::base::clock::{Clock, unix_ms};
@@ -30,6 +31,8 @@ pub(crate) struct Token {
     pub info: TokenInfo,
     pub actor: Arc<str>,
     pub rights: Arc<Rights>,
+    /// Held while a large body of its own is in the pool for holders of `endpoint`.
+    pub body_turn: Arc<Semaphore>,
     revoked: CancellationToken,
 }
 
@@ -40,6 +43,7 @@ impl Token {
             actor: info.name.as_str().into(),
             rights: Arc::new(Rights::compile(&info.rules)?),
             info,
+            body_turn: Arc::new(Semaphore::new(1)),
             revoked: CancellationToken::new(),
         })
     }

@@ -80,13 +80,22 @@ impl<'a> Case<'a> {
     /// `known` has the verdicts on its prerequisites.
     pub fn judge(&self, known: &HashMap<LaneId, Verdict<'a>>) -> Verdict<'a> {
         let found = self.paused().or_else(|| self.failing()).or_else(|| self.stalled());
-        let found = found.or_else(|| self.blocked_by_prerequisite(known));
-        let found = found.or_else(|| self.held()).or_else(|| self.warning());
+        let found = found.or_else(|| self.lesser_trouble(known));
         found.unwrap_or_else(|| Verdict {
-            health: Health::new(HealthState::Ok, "Nothing needs attention.".into(), None),
+            health: all_well(),
             name: &self.subscription.name,
             root: None,
         })
+    }
+
+    /// A holder of `endpoint` is told nothing that follows from other subscriptions, or from messages
+    /// that were not its own. A prerequisite's dead letters count in `held` too.
+    fn lesser_trouble(&self, known: &HashMap<LaneId, Verdict<'a>>) -> Option<Verdict<'a>> {
+        let found = self.blocked_by_prerequisite(known).or_else(|| self.held());
+        let found = found.or_else(|| self.burdened()).or_else(|| self.mismatched())?;
+        let own = self.held().filter(|_| self.config.record.edges.is_empty());
+        let own = own.or_else(|| self.burdened()).map_or_else(all_well, |verdict| verdict.health);
+        Some(Verdict { health: found.health.or_for_endpoint(own), ..found })
     }
 
     fn paused(&self) -> Option<Verdict<'a>> {
@@ -193,7 +202,7 @@ impl<'a> Case<'a> {
         Some(self.with_last_failure(verdict))
     }
 
-    fn warning(&self) -> Option<Verdict<'a>> {
+    fn burdened(&self) -> Option<Verdict<'a>> {
         let (signs, settings) = (self.signs, &self.config.record.settings);
         let LaneStatus { dead_letters, buffered, .. } = self.status;
         if dead_letters > 0 {
@@ -208,6 +217,11 @@ impl<'a> Case<'a> {
             let since = signs.pressure_changed_ms.map(to_the_second);
             return Some(self.verdict(Trouble::Pressure, reason, since));
         }
+        None
+    }
+
+    fn mismatched(&self) -> Option<Verdict<'a>> {
+        let (signs, settings) = (self.signs, &self.config.record.settings);
         if signs.filter_errors >= TELLING_FILTER_ERRORS {
             let reason = format!(
                 "Its filter could not be evaluated on {}, which did not match.",
@@ -252,6 +266,10 @@ impl<'a> Case<'a> {
     fn time(&self, at: Option<Millis>) -> Option<Timestamp> {
         at.map(|at| to_the_second(self.clock.wall_at(at)))
     }
+}
+
+fn all_well() -> Health {
+    Health::new(HealthState::Ok, "Nothing needs attention.".into(), None)
 }
 
 /// Finer times would differ from one request to the next, since they come from two clocks.

@@ -333,7 +333,7 @@ async fn a_token_with_no_useful_right_is_refused_everything() {
 async fn a_token_with_every_right_to_other_names_is_refused_everything() {
     use Action::{Consume, Inspect, Operate, Publish, Read, Subscribe};
     let scene = Scene::new().await;
-    let actions = [Publish, Subscribe, Consume, Operate, Inspect, Read];
+    let actions = [Publish, Subscribe, Consume, Operate, Inspect, Read, Action::Endpoint];
     let token = scene.token(Rule::allow(actions, ["topic:other", "subscription:other"])).await;
     let callers = scene.callers(Some(&token.token));
     // It needs memory for its own publishes.
@@ -356,6 +356,10 @@ async fn each_action_on_everything_allows_only_its_own_methods() {
         ),
         (Inspect, "topic subscription checkpoints subscriber cluster readings"),
         (Read, "browse trace dead_letter"),
+        (
+            Action::Endpoint,
+            "subscription resend pause resume secret rotate_secret dead_letter retry_dead_letters",
+        ),
     ];
     for (action, expected) in by_action {
         let scene = Scene::new().await;

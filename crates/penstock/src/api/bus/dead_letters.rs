@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use penstock_core::access::Rights;
 use penstock_core::api::{Cause, DeadLetter, DeadLetterFilter, Page, Paging, RawJson, Result};
-use penstock_core::delivery::Action;
+use penstock_core::delivery::{Action, LaneId};
 
 use super::Bus;
 use crate::base::message::StoredMessage;
@@ -19,15 +19,15 @@ impl Bus {
         filter: &DeadLetterFilter,
         paging: &Paging,
     ) -> Result<Page<DeadLetter<StoredMessage>>> {
-        self.dead_letters_where(filter, paging, |_| true).await
+        self.dead_letters_where(filter, paging, |_, _| true).await
     }
 
-    /// Lists only the dead letters of the subscriptions whose names pass a test.
+    /// Lists only the dead letters of the subscriptions whose names and lanes pass a test.
     pub(super) async fn dead_letters_where(
         &self,
         filter: &DeadLetterFilter,
         paging: &Paging,
-        is_shown: impl Fn(&str) -> bool,
+        is_shown: impl Fn(&str, LaneId) -> bool,
     ) -> Result<Page<DeadLetter<StoredMessage>>> {
         Ok(self.parts().operator.list(filter, paging, is_shown).await?)
     }
@@ -83,17 +83,18 @@ impl Bus {
 
     /// Lists the causes of the dead letters of one subscription or of all, the commonest first.
     pub async fn causes(&self, subscription: Option<&str>, paging: &Paging) -> Result<Page<Cause>> {
-        self.causes_where(subscription, paging, |_| true).await
+        self.causes_where(subscription, paging, |_, _| true).await
     }
 
-    /// Lists only the causes of the subscriptions whose names pass a test.
+    /// Lists only the causes of the subscriptions whose names and lanes pass a test.
     pub(super) async fn causes_where(
         &self,
         subscription: Option<&str>,
         paging: &Paging,
-        is_shown: impl Fn(&str) -> bool,
+        is_shown: impl Fn(&str, LaneId) -> bool,
     ) -> Result<Page<Cause>> {
-        let is_wanted = |name: &str| subscription.is_none_or(|only| only == name) && is_shown(name);
+        let is_wanted =
+            |name: &str, lane| subscription.is_none_or(|only| only == name) && is_shown(name, lane);
         Ok(self.parts().operator.causes(is_wanted, paging).await?)
     }
 

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use penstock_core::api::{Cause, Page, Paging};
+use penstock_core::delivery::LaneId;
 
 use super::Operator;
 use crate::base::error::Result;
@@ -13,12 +14,12 @@ impl Operator {
     /// Those of the wanted subscriptions, the commonest first.
     pub async fn causes(
         &self,
-        is_wanted: impl Fn(&str) -> bool,
+        is_wanted: impl Fn(&str, LaneId) -> bool,
         paging: &Paging,
     ) -> Result<Page<Cause>> {
         let mut causes = HashMap::new();
         for (id, group, history) in self.store.totals().await?.iter() {
-            if !is_wanted(&group.cause.subscription) {
+            if !is_wanted(&group.cause.subscription, group.cause.lane) {
                 continue;
             }
             let new = || {

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use penstock_core::api::{DeadLetter, DeadLetterFilter, DeadLetterStatus, Page, Paging};
+use penstock_core::access::{Kind, Rights};
+use penstock_core::api::{Action, DeadLetter, DeadLetterFilter, DeadLetterStatus, Page, Paging};
+use penstock_core::delivery::LaneId;
 
 use super::Operator;
 use super::due::due_at;
@@ -30,6 +32,21 @@ pub(super) async fn has_wanted_key(
 }
 
 impl Operator {
+    /// Whether an action, or `endpoint` in its place, is allowed on the dead letters of a lane.
+    /// `endpoint` does not reach those of a deleted subscription, whose name may be another
+    /// customer's now.
+    pub fn reaches(
+        &self,
+        rights: &Rights,
+        action: Action,
+        subscription: &str,
+        lane: LaneId,
+    ) -> bool {
+        rights.allows(action, Kind::Subscription, subscription)
+            || (rights.allows_or_endpoint(action, subscription)
+                && self.catalog.subscription_by_id(lane).is_some())
+    }
+
     pub async fn get(&self, id: &str) -> Result<DeadLetter<StoredMessage>> {
         let found = match DeadLetterId::parse(id) {
             Some(id) => self.load(id, &mut GroupTotals::default(), |_| true).await?,
@@ -42,7 +59,7 @@ impl Operator {
         &self,
         filter: &DeadLetterFilter,
         paging: &Paging,
-        shown: impl Fn(&str) -> bool,
+        shown: impl Fn(&str, LaneId) -> bool,
     ) -> Result<Page<DeadLetter<StoredMessage>>> {
         paging.validate()?;
         if filter.ids.is_some() {
@@ -50,7 +67,9 @@ impl Operator {
         }
         let parse = |cursor: &String| cursor.parse().map_err(|_| Error::bad_cursor(cursor));
         let from = paging.cursor.as_ref().map_or(Ok(0), parse)?;
-        let is_wanted = |group: &Group| group.passes(filter) && shown(&group.cause.subscription);
+        let is_wanted = |group: &Group| {
+            group.passes(filter) && shown(&group.cause.subscription, group.cause.lane)
+        };
         let mut totals = GroupTotals::default();
         let mut members = BTreeSet::new();
         let looked_at = if filter.key.is_some() { MOST_SEARCHED } else { paging.limit };

@@ -35,6 +35,13 @@ pub(crate) struct Order {
     pub json: Option<RawJson>,
 }
 
+impl Order {
+    /// Whether it only gives dead letters back as they are, which `endpoint` may ask for.
+    pub fn is_plain_retry(&self) -> bool {
+        self.action == Action::Retry && self.json.is_none()
+    }
+}
+
 impl From<Action> for Order {
     fn from(action: Action) -> Self {
         Self { action, target: None, json: None }
@@ -49,6 +56,7 @@ struct Operation<'a> {
     target: Option<&'a str>,
     json: Option<&'a RawJson>,
     rights: &'a Rights,
+    is_plain_retry: bool,
     /// The groups of the dead letters that it has met.
     totals: GroupTotals,
     /// Each subscription's event, which is rewritten as its count grows.
@@ -84,6 +92,7 @@ impl Operator {
             target,
             json,
             rights,
+            is_plain_retry: order.is_plain_retry(),
             totals: GroupTotals::default(),
             events: HashMap::new(),
             count: 0,
@@ -107,15 +116,21 @@ impl Operator {
 }
 
 impl Operation<'_> {
-    /// Every dead letter passes this before any is acted on.
-    fn check_right(&self, subscription: &str) -> Result<()> {
+    /// Every dead letter passes this before any is acted on. It is false for one that must seem not
+    /// to exist: a refusal would tell a customer that another has dead letters.
+    fn check_right(&self, group: &Group) -> Result<bool> {
+        let (operate, name) = (api::Action::Operate, &group.cause.subscription);
+        if self.is_plain_retry
+            && self.operator.reaches(self.rights, operate, name, group.cause.lane)
+        {
+            return Ok(true);
+        }
+        if self.rights.relies_on_endpoint_for(operate) {
+            return Ok(false);
+        }
         let what = "the subscription of each of these dead letters";
-        Ok(self.rights.check_unnamed(
-            api::Action::Operate,
-            Kind::Subscription,
-            subscription,
-            what,
-        )?)
+        self.rights.check_unnamed(operate, Kind::Subscription, name, what)?;
+        Ok(true)
     }
 
     fn group_of(&self, record: &DeadLetterRecord) -> &Group {
@@ -141,7 +156,9 @@ impl Operation<'_> {
             let topic = self.operator.catalog.topic_by_id(id.position.topic).ok_or_else(missing)?;
             let record = read::record(&topic.log, id).await?.ok_or_else(missing)?;
             let record = self.totals.cover(&topic.log, id, record).await?.ok_or_else(missing)?;
-            self.check_right(&self.group_of(&record).cause.subscription)?;
+            if !self.check_right(self.group_of(&record))? {
+                return Err(missing());
+            }
             let name = &self.group_of(&record).cause.subscription;
             let has_taker = topic.has_lane(id.lane)
                 || (self.json.is_none() && self.heir(&topic, name).is_some());
@@ -166,7 +183,9 @@ impl Operation<'_> {
         // What fails while this runs is not what the operator chose.
         let mut newest = 0;
         for group in self.totals.groups().filter(|group| group.passes(self.filter)) {
-            self.check_right(&group.cause.subscription)?;
+            if !self.check_right(group)? {
+                continue;
+            }
             let (count, retrying) = owners
                 .entry((group.cause.lane, group.cause.topic, group.cause.subscription.clone()))
                 .or_default();

@@ -11,6 +11,7 @@ use super::{Caller, Holder, NO_NAME, no_token};
 use crate::base::intake::{Purpose, Reservation};
 use crate::base::message::{Delivery, StoredMessage};
 use crate::consume::WorkerPlace;
+use crate::runtime::tokens::Token;
 
 impl<R: Display> Caller<R> {
     /// The largest payload that the bus accepts. Anyone may ask.
@@ -28,6 +29,13 @@ impl<R: Display> Caller<R> {
         purpose: Purpose,
         bytes: usize,
     ) -> Result<()> {
+        if purpose == Purpose::Settings
+            && let Some(token) = self.customers_token()
+        {
+            let reserving =
+                self.bus.parts().intake.reserve_for_endpoint(held, &token.body_turn, bytes);
+            return reserving.await.map_err(|error| self.report(error.into()));
+        }
         self.check_purpose(purpose).map_err(|error| self.report(error))?;
         self.bus.reserve(held, purpose, bytes).await.map_err(|error| self.report(error))
     }
@@ -36,6 +44,12 @@ impl<R: Display> Caller<R> {
     #[doc(hidden)]
     pub fn request(&self) -> &R {
         &self.request
+    }
+
+    /// The token, if `endpoint` is all that lets it change anything of a subscription.
+    fn customers_token(&self) -> Option<&Token> {
+        let relies = |action| self.rights.relies_on_endpoint_for(action);
+        self.token().filter(|_| relies(Action::Subscribe) && relies(Action::Operate))
     }
 
     /// A token that has no use for a pool of memory must not be able to keep others out of it.

@@ -3,6 +3,7 @@
 mod attempts;
 mod controls;
 mod dead_letters;
+mod endpoint;
 mod erase;
 mod gate;
 mod messages;

@@ -2,14 +2,19 @@
 
 use std::fmt::Display;
 
-use penstock_core::access::Operation;
-use penstock_core::api::{Counted, Resend, Result};
+use penstock_core::access::{Kind, Operation};
+use penstock_core::api::{Action, Counted, Resend, Result};
 
-use super::Caller;
+use super::{Caller, endpoint};
 
 impl<R: Display> Caller<R> {
     /// Delivers some messages that a subscription has had to it again.
     pub async fn resend(&self, subscription: &str, resend: &Resend) -> Result<Counted> {
-        self.run(Operation::Resend, subscription, || self.bus.resend(subscription, resend)).await
+        let work = || self.bus.resend(subscription, resend);
+        let mut counted = self.run(Operation::Resend, subscription, work).await?;
+        if !self.rights.allows(Action::Operate, Kind::Subscription, subscription) {
+            endpoint::narrow_resend(&mut counted);
+        }
+        Ok(counted)
     }
 }

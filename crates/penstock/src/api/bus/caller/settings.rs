@@ -5,18 +5,18 @@ use std::fmt::Display;
 use futures_util::TryFutureExt;
 use penstock_core::access::{Kind, Operation};
 use penstock_core::api::{
-    Action, Applied, Checkpoint, Deleted, ListFilter, Manifest, Page, Paging, Result, Rotation,
-    Secret, SubscriberInfo, SubscriptionInfo, SubscriptionSettings, Timestamp, TopicInfo,
+    Action, Applied, Checkpoint, Deleted, Health, ListFilter, Manifest, Page, Paging, Result,
+    Rotation, Secret, SubscriberInfo, SubscriptionInfo, SubscriptionSettings, Timestamp, TopicInfo,
     TopicSettings,
 };
 
-use super::{Caller, NO_NAME};
+use super::{Caller, NO_NAME, endpoint};
 use crate::runtime::listing::Scope;
 
 /// What a token is shown of a subscription that it has paused or resumed.
 #[derive(Debug)]
 pub enum PauseReply {
-    /// The token may inspect the subscription.
+    /// The token may inspect the subscription, or has `endpoint` on it.
     Full(Box<SubscriptionInfo>),
     /// `operate` alone shows no settings or stats.
     #[allow(missing_docs)]
@@ -60,27 +60,40 @@ impl<R: Display> Caller<R> {
             .await
     }
 
-    /// Lists the subscriptions that the token may inspect.
+    /// Lists the subscriptions that the token may inspect, or has `endpoint` on.
     pub async fn subscriptions(
         &self,
         filter: &ListFilter,
         paging: &Paging,
     ) -> Result<Page<SubscriptionInfo>> {
         let rights = &*self.rights;
-        let is_shown = |name: &str| rights.allows(Action::Inspect, Kind::Subscription, name);
-        let prefix = rights.common_prefix(&[Action::Inspect], Kind::Subscription);
+        let may_inspect = |name: &str| rights.allows(Action::Inspect, Kind::Subscription, name);
+        // What `endpoint` is not shown, it must not find out by narrowing a list.
+        let is_shown = |name: &str| {
+            if filter.labels.is_empty() {
+                rights.allows_or_endpoint(Action::Inspect, name)
+            } else {
+                may_inspect(name)
+            }
+        };
+        let narrow_health = |name: &str, health: &mut Health| {
+            if !may_inspect(name) {
+                health.narrow_to_endpoint();
+            }
+        };
+        let prefix = rights.common_prefix(&[Action::Inspect, Action::Endpoint], Kind::Subscription);
         let scope = Scope { prefix, is_shown: &is_shown };
         let stats = &self.bus.parts().stats;
-        let work = || stats.list_subscriptions(filter, scope, paging, |_, _| ()).err_into();
+        let work = || stats.list_subscriptions(filter, scope, paging, narrow_health).err_into();
         let page = self.run(Operation::ListSubscriptions, NO_NAME, work).await?;
-        Ok(Page::new(page.items.into_iter().map(|info| self.redact(info)).collect(), page.next))
+        Ok(Page::new(page.items.into_iter().map(|info| self.view(info)).collect(), page.next))
     }
 
     /// A subscription's settings and stats.
     pub async fn subscription(&self, name: &str) -> Result<SubscriptionInfo> {
         let info =
             self.run(Operation::GetSubscription, name, || self.bus.subscription(name)).await?;
-        Ok(self.redact(info))
+        Ok(self.view(info))
     }
 
     /// Creates or changes a subscription, and says whether it was created. It may reach no further
@@ -91,6 +104,13 @@ impl<R: Display> Caller<R> {
         force: bool,
         edit: impl FnMut(Option<SubscriptionSettings>) -> Result<SubscriptionSettings> + Send + 'static,
     ) -> Result<(SubscriptionInfo, bool)> {
+        if !self.rights.allows(Action::Subscribe, Kind::Subscription, name) {
+            let work = || self.edit_endpoint(name, edit);
+            return Ok((
+                self.view(self.run(Operation::EditSubscription, name, work).await?),
+                false,
+            ));
+        }
         let work = || self.bus.edit_subscription_within(self.rights.clone(), name, force, edit);
         let (info, created) = self.run(Operation::EditSubscription, name, work).await?;
         Ok((self.redact(info), created))
@@ -130,16 +150,24 @@ impl<R: Display> Caller<R> {
     }
 
     fn pause_reply(&self, info: SubscriptionInfo) -> PauseReply {
-        if self.may_inspect(Kind::Subscription, &info.name) {
-            return PauseReply::Full(Box::new(self.redact(info)));
+        if self.rights.allows_or_endpoint(Action::Inspect, &info.name) {
+            return PauseReply::Full(Box::new(self.view(info)));
         }
         let SubscriptionInfo { name, id, created_at, paused, .. } = info;
         PauseReply::Brief { name, id, created_at, paused }
     }
 
+    /// A subscription as `inspect` shows it, or else as `endpoint` does.
+    fn view(&self, mut info: SubscriptionInfo) -> SubscriptionInfo {
+        if !self.may_inspect(Kind::Subscription, &info.name) {
+            endpoint::narrow_subscription(&mut info);
+        }
+        self.redact(info)
+    }
+
     fn redact(&self, mut info: SubscriptionInfo) -> SubscriptionInfo {
         info.matching_topics.retain(|topic| self.may_inspect(Kind::Topic, topic));
-        info.stats.health.redact(|action, on| self.rights.allows(action, Kind::Subscription, on));
+        info.stats.health.redact(|action, on| self.rights.allows_or_endpoint(action, on));
         info
     }
 
