@@ -111,6 +111,8 @@ const OPEN_TO_ENDPOINT: &[&str] = &[
     "GET /v1/subscriptions/{name}/secret",
     "POST /v1/subscriptions/{name}/secret/rotate",
     "POST /v1/subscriptions/{name}/resend",
+    "GET /v1/subscriptions/{name}/attempts",
+    "POST /v1/subscriptions/{name}/test",
     "GET /v1/dead-letters/{id}",
     "POST /v1/dead-letters/retry",
 ];

@@ -274,6 +274,42 @@ async fn a_customer_is_confined_alike_through_another_node() {
 }
 
 #[tokio::test]
+async fn a_customer_tests_its_endpoint_and_reads_its_log_but_no_withheld_header() {
+    let server = Server::with_t().await;
+    let receiver = Receiver::answering(|_| 422.into());
+    let webhook = json!({"url": receiver.url, "log": "1h", "forward_headers": ["shown"]});
+    server
+        .ok(&format!("PATCH {OWN}"), json!({"webhook": webhook, "retry": {"max_attempts": 1}}))
+        .await;
+    let message = json!({
+        "payload": 1,
+        "headers": {"shown": "yes", "internal": FOREIGN},
+        "traceparent": "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01",
+        "tracestate": "a=zebra",
+        "baggage": "b=zebra",
+    });
+    server.ok("POST /v1/topics/t/batch", json!({"messages": [message]})).await;
+    let one = format!("/v1/dead-letters/{}", dead_letter_of(&server, "s").await);
+    let customer = Customer::of(&server, "s").await;
+    for path in [&one, "/v1/dead-letters"] {
+        assert_eq!(server.get(path).await.to_string().matches(FOREIGN).count(), 3);
+        let shown = customer.get(path).await.to_string();
+        assert!(
+            shown.contains(r#""headers":{"shown":"yes"}"#) && !shown.contains(FOREIGN),
+            "{shown}"
+        );
+    }
+    for setting in ["forward_headers", "log"] {
+        customer.patch(json!({"webhook": {setting: null}})).await.refused(403, setting);
+    }
+
+    let tested = customer.send(&format!("POST {OWN}/test"), Value::Null).await.is(200);
+    assert_eq!(tested.json()["status"], 422);
+    let log = format!("{OWN}/attempts");
+    eventually("the attempt is logged", async || customer.count(&log).await > 0).await;
+}
+
+#[tokio::test]
 async fn a_name_that_is_used_again_gives_nothing_of_its_last_holder() {
     let server = Server::in_memory();
     let scene = Scene::on(&server).await;
@@ -368,6 +404,13 @@ async fn customers_stalled_bodies_keep_out_neither_the_operator_nor_each_other()
         |count| json!({"event_types": Vec::from_iter((0..count).map(|n| format!("{n:0100}")))});
     let slow = Customer::of(&server, "s").await;
     slow.patch(types(330)).await.refused(413, "32768 bytes");
+
+    let authorization = format!("Bearer {}", slow.token);
+    let headers = [("authorization", &*authorization), ("content-encoding", "gzip")];
+    server
+        .request_with("PATCH", OWN, &headers, vec![0; 33 << 10])
+        .await
+        .refused(413, "32768 bytes");
 
     let mut stalled = vec![stalled_patch(&slow, 32 << 10)];
     wait_for_room(&mut stalled[0]);

@@ -95,6 +95,8 @@ impl Operation {
                 | Self::Pause
                 | Self::Resume
                 | Self::Resend
+                | Self::ListAttempts
+                | Self::TestWebhook
                 | Self::GetDeadLetter
                 | Self::RetryDeadLetters
         )

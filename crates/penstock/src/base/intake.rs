@@ -62,6 +62,17 @@ pub(crate) fn out_of_memory() -> Error {
     Error::new(ErrorKind::Overloaded, "the memory budget is taken up by other requests")
 }
 
+/// Refuses a body that is too large for a customer's token, as it is sent or once it is inflated.
+pub(crate) fn check_endpoint_body(bytes: usize) -> Result<()> {
+    if bytes <= ENDPOINT_BODY_BYTES {
+        return Ok(());
+    }
+    let detail = format!(
+        "the request body is over the limit of {ENDPOINT_BODY_BYTES} bytes for a token with endpoint"
+    );
+    Err(Error::new(ErrorKind::TooLarge, detail))
+}
+
 struct Pool {
     free: Arc<Semaphore>,
     units: usize,
@@ -94,12 +105,7 @@ impl Intake {
         turn: &Arc<Semaphore>,
         bytes: usize,
     ) -> Result<()> {
-        if bytes > ENDPOINT_BODY_BYTES {
-            let detail = format!(
-                "the request body is over the limit of {ENDPOINT_BODY_BYTES} bytes for a token with endpoint"
-            );
-            return Err(Error::new(ErrorKind::TooLarge, detail));
-        }
+        check_endpoint_body(bytes)?;
         if bytes <= SMALL_SETTINGS_BYTES || held.request.is_some() {
             return Ok(());
         }

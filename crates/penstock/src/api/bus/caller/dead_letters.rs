@@ -123,7 +123,14 @@ impl<R: Display> Caller<R> {
     /// Leaves out what `read` shows of a dead letter and `endpoint` does not.
     fn narrow(&self, entry: &mut DeadLetter<StoredMessage>) {
         if !self.rights.allows(Read, Kind::Subscription, &entry.subscription) {
-            endpoint::narrow_dead_letter(entry);
+            let config = self
+                .bus
+                .parts()
+                .catalog
+                .subscription(&entry.subscription)
+                .ok()
+                .map(|it| it.config());
+            endpoint::narrow_dead_letter(entry, config.as_ref().map(|it| &it.record.settings));
         }
     }
 

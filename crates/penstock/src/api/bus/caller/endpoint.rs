@@ -72,7 +72,17 @@ pub(super) fn narrow_subscription(info: &mut SubscriptionInfo) {
     info.warn_of_settings();
 }
 
-pub(super) fn narrow_dead_letter(entry: &mut DeadLetter<StoredMessage>) {
+/// Leaves out what names other subscriptions, and the headers that the endpoint is not sent.
+pub(super) fn narrow_dead_letter(
+    entry: &mut DeadLetter<StoredMessage>,
+    subscription: Option<&SubscriptionSettings>,
+) {
+    // If the subscription has just been deleted, nothing says which headers it may have.
+    let forwards = |name: &str| {
+        subscription
+            .is_some_and(|it| it.webhook.as_ref().is_none_or(|webhook| webhook.forwards(name)))
+    };
+    entry.message = entry.message.keeping_headers(forwards);
     entry.results.clear();
     hide_subscriber(&mut entry.subscriber, &entry.subscription);
 }

@@ -8,7 +8,7 @@ use penstock_core::api::{
 };
 
 use super::{Caller, Holder, NO_NAME, no_token};
-use crate::base::intake::{Purpose, Reservation};
+use crate::base::intake::{Purpose, Reservation, check_endpoint_body};
 use crate::base::message::{Delivery, StoredMessage};
 use crate::consume::WorkerPlace;
 use crate::runtime::tokens::Token;
@@ -36,6 +36,10 @@ impl<R: Display> Caller<R> {
                 self.bus.parts().intake.reserve_for_endpoint(held, &token.body_turn, bytes);
             return reserving.await.map_err(|error| self.report(error.into()));
         }
+        // A compressed body within that limit takes nothing from the pool that publishers share.
+        if purpose == Purpose::Compressed && self.sends_only_customers_bodies() {
+            return check_endpoint_body(bytes).map_err(|error| self.report(error.into()));
+        }
         self.check_purpose(purpose).map_err(|error| self.report(error))?;
         self.bus.reserve(held, purpose, bytes).await.map_err(|error| self.report(error))
     }
@@ -50,6 +54,12 @@ impl<R: Display> Caller<R> {
     fn customers_token(&self) -> Option<&Token> {
         let relies = |action| self.rights.relies_on_endpoint_for(action);
         self.token().filter(|_| relies(Action::Subscribe) && relies(Action::Operate))
+    }
+
+    fn sends_only_customers_bodies(&self) -> bool {
+        self.customers_token().is_some()
+            && self.rights.relies_on_endpoint_for(Action::Consume)
+            && self.rights.check_somewhere(Action::Publish, Kind::Topic).is_err()
     }
 
     /// A token that has no use for a pool of memory must not be able to keep others out of it.
