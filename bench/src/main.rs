@@ -73,7 +73,9 @@ impl Options {
 
     fn uses_postgres(&self) -> bool {
         self.systems.contains(&System::Penstock)
-            && self.chosen().any(|it| matches!(it, Scenario::Postgres | Scenario::BusyPostgres))
+            && self.chosen().any(|it| {
+                matches!(it, Scenario::Postgres | Scenario::BusyPostgres | Scenario::Outbox)
+            })
     }
 
     /// Makes paths absolute, since the servers run in folders of their own.

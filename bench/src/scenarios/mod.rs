@@ -7,6 +7,7 @@ mod delays;
 mod endpoints;
 mod limits;
 mod one_key;
+mod outbox;
 mod receiver;
 mod sizes;
 mod soak;
@@ -64,6 +65,8 @@ pub enum Scenario {
     Endpoints,
     /// Publish through one node and through three on PostgreSQL, against bare inserts
     Postgres,
+    /// The outbox relay's drain rate against bare selects and deletes, and its latency
+    Outbox,
     /// 1,000 idle topics and subscriptions: their CPU, and a busy topic's rate beside them
     Topics,
     /// An idle server's memory
@@ -236,6 +239,7 @@ impl Scenario {
         }
         match self {
             Self::Postgres => on_postgres(options, report).await,
+            Self::Outbox => outbox::run(options, report).await,
             Self::Topics => limits::idle_topics(options, report).await,
             Self::Idle => limits::idle_memory(options, report).await,
             Self::StuckKey => limits::stuck_key(options, report).await,

@@ -21,6 +21,9 @@ pub struct Sizes {
     /// The topics in wildcard
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u64).range(1..))]
     pub wildcard_topics: u64,
+    /// The rows that are drained in outbox
+    #[arg(long, value_name = "N", default_value_t = 300_000, value_parser = value_parser!(u64).range(1..))]
+    pub outbox_rows: u64,
     /// The delayed messages in delays
     #[arg(long, value_name = "N", default_value_t = 2_000_000, value_parser = value_parser!(u64).range(1..))]
     pub delays: u64,

@@ -120,6 +120,10 @@ impl Penstock {
         Ok(())
     }
 
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
     pub async fn connect(&self) -> Result<Http> {
         Http::connect(self.port).await
     }

@@ -62,7 +62,11 @@ impl Postgres {
         Ok(server)
     }
 
-    async fn connect(&self) -> Result<Client> {
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
         let (client, driver) = tokio_postgres::connect(&self.url, NoTls).await?;
         tokio::spawn(driver);
         Ok(client)
