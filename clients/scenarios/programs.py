@@ -14,11 +14,13 @@ from waiting import PATIENCE, eventually
 
 CLIENTS = Path(__file__).parent.parent
 _PYTHON = [sys.executable, str(CLIENTS / "python/tests/scenario_program.py")]
+_TARGET = Path(os.environ.get("CARGO_TARGET_DIR", CLIENTS.parent / "target"))
 
 COMMANDS = {
     "python": [*_PYTHON, "sync"],
     "asyncio": [*_PYTHON, "asyncio"],
     "typescript": ["node", str(CLIENTS / "typescript/build/scenario-program.js")],
+    "rust": [str(CLIENTS.parent / _TARGET / "debug/examples/scenario")],
 }
 
 Event = dict[str, Any]

@@ -3,36 +3,15 @@
 use crate::failure::{Failure, Outcome};
 
 /// Requests to stop. Once this exists, they no longer end the process.
-pub struct Signals {
-    #[cfg(unix)]
-    interrupt: tokio::signal::unix::Signal,
-    #[cfg(unix)]
-    terminate: tokio::signal::unix::Signal,
-    #[cfg(windows)]
-    interrupt: tokio::signal::windows::CtrlC,
-    #[cfg(windows)]
-    terminate: tokio::signal::windows::CtrlBreak,
-}
+pub struct Signals(penstock_client::Signals);
 
 impl Signals {
     pub fn listen() -> Outcome<Self> {
-        #[cfg(unix)]
-        let (interrupt, terminate) = {
-            use tokio::signal::unix::{SignalKind, signal};
-            (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
-        };
-        #[cfg(windows)]
-        let (interrupt, terminate) =
-            (tokio::signal::windows::ctrl_c(), tokio::signal::windows::ctrl_break());
-        let failure = |error| Failure::new(error).at("cannot listen for signals");
-        Ok(Self { interrupt: interrupt.map_err(failure)?, terminate: terminate.map_err(failure)? })
+        penstock_client::Signals::listen().map(Self).map_err(Failure::new)
     }
 
     /// Waits for the next request.
     pub async fn next(&mut self) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-        }
+        self.0.next().await;
     }
 }

@@ -7,12 +7,10 @@ use bytes::Bytes;
 use penstock_core::limits;
 use serde::de::DeserializeOwned;
 
+use crate::backoff::Backoff;
 use crate::request::Request;
 use crate::transport::{Failed, Transport};
 use crate::{Error, ErrorKind, Result};
-
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 
 /// A connection pool to one server. Clones are cheap and share it.
 #[derive(Debug, Clone)]
@@ -114,6 +112,19 @@ impl Client {
         self.transport.url()
     }
 
+    /// A client with connections of its own. A connection runs on the runtime that opened it.
+    pub(crate) fn apart(&self) -> Self {
+        Self { transport: Arc::new(self.transport.apart()), ..self.clone() }
+    }
+
+    /// Sends a request once, and reads its JSON reply.
+    pub(crate) async fn attempt<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<T, Failed> {
+        self.parse(&self.transport.attempt(request).await?).map_err(Failed::in_doubt)
+    }
+
     /// Sends a request and reads its JSON reply.
     pub(crate) async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         self.parse(&self.send(&request).await.map_err(|failed| failed.error)?)
@@ -144,7 +155,7 @@ impl Client {
     pub(crate) async fn send(&self, request: &Request) -> Result<Bytes, Failed> {
         let began = Instant::now();
         let mut waited = None;
-        let (mut backoff, mut in_doubt) = (FIRST_BACKOFF, false);
+        let (mut backoff, mut in_doubt) = (Backoff::default(), false);
         loop {
             let failed = match self.transport.attempt(request).await {
                 Ok(reply) => return Ok(reply),
@@ -155,8 +166,7 @@ impl Client {
             let may_pass =
                 matches!(failed.error.kind(), ErrorKind::Overloaded | ErrorKind::Unavailable);
             let is_safe = request.repeatable || !failed.in_doubt;
-            let jittered = backoff.mul_f64(fastrand::f64() / 2.0 + 0.5);
-            let pause = failed.retry_after.saturating_add(jittered);
+            let pause = failed.retry_after.saturating_add(backoff.next_pause());
             // A pull's first wait for messages is not time spent retrying.
             let waited = *waited.get_or_insert_with(|| began.elapsed().min(request.wait));
             let spent = began.elapsed().saturating_sub(waited);
@@ -164,7 +174,6 @@ impl Client {
                 return Err(Failed { in_doubt, ..failed });
             }
             tokio::time::sleep(pause).await;
-            backoff = LONGEST_BACKOFF.min(backoff * 2);
         }
     }
 }

@@ -22,15 +22,23 @@ impl Client {
         subscription: &str,
         pull: &Pull,
     ) -> Result<Pulled<D>> {
-        pull.validate()?;
-        let request = Request::new(Method::POST, &["subscriptions", subscription, "pull"])?;
-        self.call(Request { wait: pull.wait, ..request.json(pull)?.repeatable() }).await
+        self.call(pull_request(subscription, pull)?).await
     }
 
     /// Acks, nacks, extends and releases leases. After a retry, a receipt that the lost attempt
     /// settled is reported as stale, and an ack also in `already_acked`.
     pub async fn settle(&self, subscription: &str, settle: &Settle) -> Result<Settled> {
-        let request = Request::new(Method::POST, &["subscriptions", subscription, "ack"])?;
-        self.call(request.json(settle)?.repeatable()).await
+        self.call(settle_request(subscription, settle)?).await
     }
+}
+
+pub(crate) fn pull_request(subscription: &str, pull: &Pull) -> Result<Request> {
+    pull.validate()?;
+    let request = Request::new(Method::POST, &["subscriptions", subscription, "pull"])?;
+    Ok(Request { wait: pull.wait, ..request.json(pull)?.repeatable() })
+}
+
+pub(crate) fn settle_request(subscription: &str, settle: &Settle) -> Result<Request> {
+    let request = Request::new(Method::POST, &["subscriptions", subscription, "ack"])?;
+    Ok(request.json(settle)?.repeatable())
 }

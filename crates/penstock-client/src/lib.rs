@@ -16,6 +16,9 @@
 //! # Ok(()) }
 //! ```
 //!
+//! A service is better served by a [`Worker`], which keeps its leases and outlasts restarts, and by a
+//! [`Publisher`], which gathers concurrent publishes into batches.
+//!
 //! # Retries
 //! A request is sent again only when that can neither duplicate nor reorder anything. Waits grow,
 //! are never shorter than `Retry-After`, and end after [`Client::retry_for`].
@@ -27,6 +30,7 @@
 //! | Any other refusal | Never. |
 
 mod attempts;
+mod backoff;
 mod backup;
 mod client;
 mod cluster;
@@ -40,15 +44,18 @@ mod events;
 mod manifest;
 mod offer;
 mod publish;
+mod publisher;
 mod received;
 mod replays;
 mod request;
 mod resend;
+mod signals;
 mod sources;
 mod subscriptions;
 mod tokens;
 mod topics;
 mod transport;
+mod worker;
 
 pub use client::{Client, ClientBuilder};
 #[doc(hidden)]
@@ -56,4 +63,10 @@ pub use offer::Setback;
 #[doc(inline)]
 pub use penstock_core::api::*;
 pub use publish::PartlyPublished;
+pub use publisher::{Confirmation, PublishError, Publisher};
 pub use received::{Delivery, StoredMessage};
+#[doc(hidden)]
+pub use signals::Signals;
+pub use worker::{HandlerError, Worker, WorkerError};
+#[doc(hidden)]
+pub use worker::{Notice, Tuning, Verdict};

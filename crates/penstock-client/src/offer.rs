@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::publish::{fill_request, without_index};
-use crate::transport::Failed;
+use crate::transport::{Failed, Source};
 use crate::{Client, Error, ErrorKind, Message, Published};
 
 /// Why a batch was not confirmed, by what its sender can do about it.
@@ -23,6 +23,8 @@ pub enum Setback {
         error: Error,
         /// Whether they may be stored all the same.
         in_doubt: bool,
+        /// Whether waiting will not help.
+        is_lasting: bool,
         /// How long to wait before the next attempt.
         retry_after: Duration,
     },
@@ -32,11 +34,13 @@ impl Setback {
     /// Judges the error that a bus in this process gave for a batch of `count` messages.
     pub fn of_bus(error: Error, count: usize) -> Self {
         let in_doubt = error.kind() == ErrorKind::Unavailable;
-        Self::of(Failed { in_doubt, is_from_bus: true, ..Failed::certainly(error) }, count)
+        Self::of(Failed { in_doubt, source: Source::Bus, ..Failed::certainly(error) }, count)
     }
 
     fn of(failed: Failed, count: usize) -> Self {
-        let Failed { error, in_doubt, retry_after, is_from_bus } = failed;
+        let is_lasting = failed.is_lasting();
+        let Failed { error, in_doubt, retry_after, source } = failed;
+        let is_from_bus = source == Source::Bus;
         match error.kind() {
             ErrorKind::InvalidArgument | ErrorKind::SchemaViolation | ErrorKind::TooLarge
                 if is_from_bus =>
@@ -54,7 +58,7 @@ impl Setback {
             ErrorKind::Overloaded | ErrorKind::DiskFull if is_from_bus => {
                 Self::NoRoom(error, retry_after)
             }
-            _ => Self::Failed { error, in_doubt, retry_after },
+            _ => Self::Failed { error, in_doubt, is_lasting, retry_after },
         }
     }
 }

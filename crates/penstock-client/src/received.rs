@@ -1,12 +1,16 @@
 //! Messages as the server sends them.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
+use tokio::sync::watch;
 
-use crate::{Error, RawJson, Result, Timestamp};
+use crate::{Error, Pulled, RawJson, Result, Timestamp};
 
 /// A message that was published. Its payload is the bytes that were sent.
 #[derive(Debug, Clone, Serialize)]
@@ -30,6 +34,9 @@ pub struct StoredMessage {
     pub content_type: String,
     #[serde(flatten)]
     payload: Payload,
+    /// A JSON payload with the space around it, if it has any and that was kept.
+    #[serde(skip)]
+    spaced_payload: Option<Box<[u8]>>,
     /// When it was stored.
     pub published_at: Timestamp,
     /// When its `ttl` runs out.
@@ -60,10 +67,11 @@ fn as_base64<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
 }
 
 impl StoredMessage {
-    /// The payload. Space before or after a JSON value does not survive HTTP; all else does.
+    /// The payload. Only a [`Worker`](crate::Worker) keeps space before or after a JSON value; all
+    /// else always survives.
     pub fn payload(&self) -> &[u8] {
         match &self.payload {
-            Payload::Json(json) => json.get().as_bytes(),
+            Payload::Json(json) => self.spaced_payload.as_deref().unwrap_or(json.get().as_bytes()),
             Payload::Bytes(bytes) => bytes,
         }
     }
@@ -81,7 +89,7 @@ impl StoredMessage {
     }
 }
 
-/// A message on lease to this client.
+/// A message on lease to this client. It derefs to the [`StoredMessage`].
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Delivery {
@@ -100,6 +108,64 @@ pub struct Delivery {
     pub lease_expires_at: Option<Timestamp>,
     /// What to settle the lease with.
     pub receipt: String,
+    /// A worker sets this.
+    #[serde(skip)]
+    pub(crate) loss: Option<Loss>,
+}
+
+/// Whether a lease is lost. A panic cannot leave a flag half set, so it is safe to unwind past.
+pub(crate) type Loss = Arc<AssertUnwindSafe<watch::Sender<bool>>>;
+
+impl Delivery {
+    /// Which attempt this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// The result that a direct or indirect prerequisite gave with its ack of this message.
+    pub fn result(&self, prerequisite: &str) -> Option<&RawJson> {
+        self.results.get(prerequisite)
+    }
+
+    /// Whether its [`Worker`](crate::Worker) has lost the lease, so that another may have the
+    /// message. It is always false for a delivery that came from [`Client::pull`](crate::Client::pull).
+    pub fn is_lease_lost(&self) -> bool {
+        self.loss.as_ref().is_some_and(|loss| *loss.borrow())
+    }
+
+    /// Waits until [`Delivery::is_lease_lost`] is true.
+    pub async fn lease_lost(&self) {
+        let Some(loss) = &self.loss else { return std::future::pending().await };
+        let _ = loss.subscribe().wait_for(|is_lost| *is_lost).await;
+    }
+}
+
+impl Deref for Delivery {
+    type Target = StoredMessage;
+
+    fn deref(&self) -> &StoredMessage {
+        &self.message
+    }
+}
+
+/// Gives JSON payloads back the space around them, which parsing drops. The server writes a payload
+/// as it was published, and no space of its own.
+pub(crate) fn restore_spaces(reply: &[u8], deliveries: &mut [Delivery]) {
+    #[derive(Deserialize)]
+    struct Located<'a> {
+        #[serde(borrow, default, deserialize_with = "even_null")]
+        payload: Option<&'a RawValue>,
+    }
+
+    let Ok(located) = serde_json::from_slice::<Pulled<Located>>(reply) else { return };
+    for (located, delivery) in located.messages.iter().zip(deliveries) {
+        let Some(json) = located.payload.map(RawValue::get) else { continue };
+        let start = json.as_ptr().addr() - reply.as_ptr().addr();
+        let spaced_start = reply[..start].trim_ascii_end().len();
+        let spaced_end = reply.len() - reply[start + json.len()..].trim_ascii_start().len();
+        let spaced = &reply[spaced_start..spaced_end];
+        delivery.message.spaced_payload = (spaced.len() > json.len()).then(|| spaced.into());
+    }
 }
 
 /// The fields of both types, side by side: read through `flatten`, a payload would lose its bytes.
@@ -134,8 +200,10 @@ struct Wire {
 }
 
 /// `null` is a payload like any other.
-fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(from).map(Some)
+fn even_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }
 
 impl Wire {
@@ -155,6 +223,7 @@ impl Wire {
             headers: self.headers,
             content_type: self.content_type,
             payload,
+            spaced_payload: None,
             published_at: self.published_at,
             expires_at: self.expires_at,
             trace_id: self.trace_id,
@@ -184,6 +253,7 @@ impl<'de> Deserialize<'de> for Delivery {
             results,
             lease_expires_at,
             receipt,
+            loss: None,
         })
     }
 }

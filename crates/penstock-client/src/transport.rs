@@ -28,6 +28,7 @@ pub(crate) struct Transport {
     url: String,
     authorization: Option<HeaderValue>,
     timeout: Duration,
+    connector: Connector,
     pool: Pool<Connector, Full<Bytes>>,
 }
 
@@ -38,29 +39,55 @@ pub(crate) struct Failed {
     pub in_doubt: bool,
     /// How long the server asked to be left alone.
     pub retry_after: Duration,
-    /// Whether Penstock itself said so, and not a proxy or the network.
-    pub is_from_bus: bool,
+    pub source: Source,
+}
+
+/// Who says that an attempt failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    Bus,
+    /// A proxy, or some other program.
+    Stranger,
+    /// There was no answer.
+    Client,
 }
 
 impl Failed {
+    /// Whether waiting will not help. A proxy may answer anything while it is being reconfigured.
+    pub fn is_lasting(&self) -> bool {
+        match self.source {
+            Source::Stranger => self.error.kind() == ErrorKind::Unauthenticated,
+            Source::Bus | Source::Client => !self.error.is_transient(),
+        }
+    }
+
     pub fn certainly(error: Error) -> Self {
-        Self { error, in_doubt: false, retry_after: Duration::ZERO, is_from_bus: false }
+        Self { error, in_doubt: false, retry_after: Duration::ZERO, source: Source::Client }
     }
 
     pub fn in_doubt(error: Error) -> Self {
-        Self { error, in_doubt: true, retry_after: Duration::ZERO, is_from_bus: false }
+        Self { error, in_doubt: true, retry_after: Duration::ZERO, source: Source::Client }
     }
 }
 
 impl Transport {
     pub fn new(settings: &ClientBuilder) -> Result<Self> {
         let (url, parsed) = checked_url(&settings.url)?;
-        let pool = Pool::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .build(Connector::new(&parsed, settings)?);
+        let connector = Connector::new(&parsed, settings)?;
+        let pool = new_pool(&connector);
         let authorization = settings.token.as_deref().map(bearer).transpose()?;
-        Ok(Self { url, authorization, timeout: settings.timeout, pool })
+        Ok(Self { url, authorization, timeout: settings.timeout, connector, pool })
+    }
+
+    /// The same, with connections of its own.
+    pub fn apart(&self) -> Self {
+        Self {
+            url: self.url.clone(),
+            authorization: self.authorization.clone(),
+            timeout: self.timeout,
+            connector: self.connector.clone(),
+            pool: new_pool(&self.connector),
+        }
     }
 
     pub fn url(&self) -> &str {
@@ -116,7 +143,7 @@ impl Transport {
         let body = self.collect(body).await?;
         let own = own_refusal(head.status, &body);
         Err(Failed {
-            is_from_bus: own.is_some(),
+            source: if own.is_some() { Source::Bus } else { Source::Stranger },
             error: own.unwrap_or_else(|| self.foreign_refusal(head.status, &body)),
             in_doubt: head.status.is_server_error()
                 && head.status != StatusCode::INSUFFICIENT_STORAGE,
@@ -175,10 +202,23 @@ impl Transport {
 
     /// A proxy answered, or some other program.
     fn foreign_refusal(&self, status: StatusCode, body: &[u8]) -> Error {
-        let body = quote(String::from_utf8_lossy(body).trim());
+        let mut body = String::from_utf8_lossy(body).into_owned();
+        // Some error pages repeat the request's headers.
+        let header = self.authorization.as_ref().and_then(|value| value.to_str().ok());
+        if let Some(token) = header.and_then(|value| value.split_whitespace().nth(1)) {
+            body = body.replace(token, "[the token]");
+        }
+        let body = quote(body.trim());
         let detail = format!("{} answered {status}, not as Penstock does: {body}", self.url);
         Error::new(kind_of(status), detail)
     }
+}
+
+fn new_pool(connector: &Connector) -> Pool<Connector, Full<Bytes>> {
+    Pool::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build(connector.clone())
 }
 
 /// The error in a reply, if it is one of Penstock's.

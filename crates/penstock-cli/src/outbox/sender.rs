@@ -117,7 +117,7 @@ impl Sender {
                         break;
                     }
                 }
-                Err(Setback::Failed { error, in_doubt, retry_after }) => {
+                Err(Setback::Failed { error, in_doubt, retry_after, .. }) => {
                     if in_doubt || is_singly {
                         self.singly_from = Instant::now();
                     }

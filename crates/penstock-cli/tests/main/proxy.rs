@@ -11,13 +11,15 @@ use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use crate::harness::Server;
+use crate::harness::{Server, TOKEN};
 
 #[derive(Clone, Copy)]
 pub enum Treat {
     Pass,
     /// Answers with this status, as a proxy does.
     Refuse(u16),
+    /// Answers with this status and code, as the bus does.
+    Problem(u16, &'static str),
     /// Passes the request on, and answers 502.
     LoseReply,
     /// Neither passes the request on nor answers.
@@ -46,6 +48,10 @@ impl Proxy {
     pub fn treat(&self, rule: impl FnMut(&str, &[u8]) -> Treat + Send + 'static) {
         *self.rule.lock() = Box::new(rule);
     }
+
+    pub fn client(&self) -> penstock_client::Client {
+        penstock_client::Client::builder(&self.url).token(TOKEN).build().unwrap()
+    }
 }
 
 async fn answer(request: Request, rule: Arc<Mutex<Rule>>, target: String) -> Response {
@@ -55,6 +61,10 @@ async fn answer(request: Request, rule: Arc<Mutex<Rule>>, target: String) -> Res
     let treat = rule.lock()(head.uri.path(), &body);
     match treat {
         Treat::Refuse(status) => return refusal(status).into_response(),
+        Treat::Problem(status, code) => {
+            let problem = serde_json::json!({"code": code, "detail": "the bus says no"});
+            return (refusal(status).0, problem.to_string()).into_response();
+        }
         Treat::Hang => std::future::pending().await,
         Treat::Pass | Treat::LoseReply => {}
     }

@@ -33,7 +33,7 @@ pub struct Command {
     withheld: Vec<OsString>,
 }
 
-pub enum Verdict {
+pub enum Ending {
     Succeeded(Option<RawJson>),
     /// The `summary` is for the terminal, and the `reason` for the bus.
     Failed {
@@ -63,7 +63,7 @@ impl Command {
     }
 
     /// An error means that the command could not be run, which is no fault of the message.
-    pub async fn run(&self, delivery: &Delivery) -> Outcome<Verdict> {
+    pub async fn run(&self, delivery: &Delivery) -> Outcome<Ending> {
         let input = match self.whole_message {
             true => (output::json_line(delivery)? + "\n").into_bytes(),
             false => delivery.message.payload().to_vec(),
@@ -73,7 +73,7 @@ impl Command {
         if results.is_none() && !self.whole_message {
             let reason =
                 "its results are too long for PENSTOCK_RESULTS; --json gives them on stdin";
-            return Ok(Verdict::Failed {
+            return Ok(Ending::Failed {
                 summary: reason.into(),
                 reason: reason.into(),
                 is_final: false,
@@ -99,12 +99,12 @@ impl Command {
             let _ = tokio::time::timeout(OUTPUT_GRACE, reading).await;
         }
         if status.success() {
-            return Ok(verdict_on(std::mem::take(&mut stdout.lock())));
+            return Ok(ending_with(std::mem::take(&mut stdout.lock())));
         }
         let reason =
             ending(&tail.lock()).unwrap_or_else(|| format!("the command ended with {status}"));
         let is_final = self.reject_code.is_some() && status.code() == self.reject_code;
-        Ok(Verdict::Failed { summary: status.to_string(), reason, is_final })
+        Ok(Ending::Failed { summary: status.to_string(), reason, is_final })
     }
 
     fn prepare(
@@ -196,9 +196,9 @@ async fn capture(mut from: impl AsyncRead + Unpin, start: Arc<Mutex<Vec<u8>>>) {
 }
 
 /// Running the command again would repeat its work, so output that can be no result is final.
-fn verdict_on(stdout: Vec<u8>) -> Verdict {
+fn ending_with(stdout: Vec<u8>) -> Ending {
     if stdout.trim_ascii().is_empty() {
-        return Verdict::Succeeded(None);
+        return Ending::Succeeded(None);
     }
     let result = if stdout.len() > MOST_STDOUT_BYTES {
         Err(format!("a result has at most {} bytes", limits::RESULT_BYTES))
@@ -210,9 +210,9 @@ fn verdict_on(stdout: Vec<u8>) -> Verdict {
     result.map(Some).map_or_else(
         |cause| {
             let reason = format!("the command succeeded, but its stdout is no result: {cause}");
-            Verdict::Failed { summary: reason.clone(), reason, is_final: true }
+            Ending::Failed { summary: reason.clone(), reason, is_final: true }
         },
-        Verdict::Succeeded,
+        Ending::Succeeded,
     )
 }
 

@@ -1,25 +1,29 @@
 //! `penstock consume`.
 
 mod command;
-mod leases;
 mod printer;
-mod puller;
-mod runs;
+mod progress;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_client::{Client, ErrorKind};
+use penstock_client::{Client, Delivery, ErrorKind, HandlerError, Tuning, Verdict, WorkerError};
 
 use crate::connection::Connection;
 use crate::failure::{Failure, Outcome};
+use crate::message_lines::Format;
 use crate::output;
 use crate::signals::Signals;
-use command::Command;
-use leases::Leases;
-use puller::{Handler, Puller};
+use command::{Command, Ending};
+use progress::Progress;
+
+const PRINT_BATCH: usize = 1000;
+/// A lease outlives a restart of the server, so its ack is worth trying for as long as one takes.
+const ACK_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a second signal waits to give the messages in hand back.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Print a subscription's messages, or run a command for each
 ///
@@ -67,37 +71,73 @@ pub fn run(args: Args) -> Outcome {
 }
 
 async fn consume(client: &Client, args: &Args) -> Outcome {
-    let ack_timeout = inspect(client, &args.subscription).await?;
+    inspect(client, &args.subscription).await?;
     let mut signals = Signals::listen()?;
-    let leases = Arc::new(Leases::new(client, &args.subscription));
-    let handler = match Command::new(args) {
-        Some(command) => {
-            Handler::Run(Arc::new(runs::Runner::new(command)), args.concurrency.into())
-        }
-        None => Handler::Print(crate::message_lines::Format::new(args.json)),
+    let progress = Arc::new(Progress::default());
+    let command = Command::new(args).map(Arc::new);
+    let format = Format::new(args.json);
+
+    let noticing = Arc::clone(&progress);
+    let tuning = Tuning {
+        count: args.count,
+        whole_pulls: command.is_none().then_some(PRINT_BATCH),
+        ack_patience: Some(ACK_PATIENCE),
+        trims_json: true,
+        on_notice: Some(Box::new(move |notice| noticing.notice(&notice))),
     };
+    let handling = Arc::clone(&progress);
+    let worker = client.tuned_worker(&args.subscription, tuning, move |deliveries| {
+        let command = command.clone();
+        Arc::clone(&handling).handle(async move {
+            match command {
+                Some(command) => run_command(&command, &deliveries[0]).await,
+                None => printer::print(format, deliveries).await,
+            }
+        })
+    });
+    let worker = worker.concurrency(args.concurrency.into()).stop_timeout(Duration::MAX);
+
     let twice = async {
         signals.next().await;
-        leases.stop();
-        if !leases.is_empty() {
+        if progress.stop() {
             output::status("Finishing the messages in hand; another signal stops at once.");
         }
         signals.next().await;
+        progress.cut_short();
+        tokio::time::sleep(RELEASE_PATIENCE).await;
     };
-    // Dropping the puller ends its jobs, and kills their commands.
-    let outcome = tokio::select! {
-        outcome = Puller::new(leases.clone(), handler, args.count).run() => outcome,
-        () = twice => Err(Failure::new("stopped before the messages in hand were finished")),
-        never = leases.keep_alive(ack_timeout) => match never {},
+    let ended = tokio::select! {
+        ended = worker.run_until(Arc::clone(&progress).stopping()) => ended,
+        () = twice => Ok(()),
     };
-    leases.release_all().await;
-    outcome
+    match ended {
+        Ok(()) => progress.outcome(args.count),
+        Err(WorkerError::Failed(error)) => Err(error.into()),
+        Err(error) => Err(Failure::new(error)),
+    }
 }
 
-/// Says what would make the wait a long one, and returns the ack timeout if the token may see it.
-async fn inspect(client: &Client, name: &str) -> Outcome<Option<Duration>> {
+async fn run_command(command: &Command, delivery: &Delivery) -> (Vec<Verdict>, Outcome) {
+    let verdict = match command.run(delivery).await {
+        Ok(Ending::Succeeded(result)) => Verdict::Ack(result),
+        Ok(Ending::Failed { summary, reason, is_final }) => {
+            let Delivery { message, attempt, .. } = delivery;
+            let sequel = if is_final { "; it is now a dead letter" } else { "" };
+            output::warn(format_args!(
+                "attempt {attempt} at {} failed: {summary}{sequel}",
+                message.id
+            ));
+            Verdict::Nack(if is_final { HandlerError::reject(reason) } else { reason.into() })
+        }
+        Err(failure) => return (Vec::new(), Err(failure)),
+    };
+    (vec![verdict], Ok(()))
+}
+
+/// Says what would make the wait a long one, if the token may see that.
+async fn inspect(client: &Client, name: &str) -> Outcome {
     let sub = match client.subscription(name).await {
-        Err(error) if error.kind() == ErrorKind::Forbidden => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::Forbidden => return Ok(()),
         sub => sub?,
     };
     sub.warnings.iter().for_each(output::warn);
@@ -106,5 +146,5 @@ async fn inspect(client: &Client, name: &str) -> Outcome<Option<Duration>> {
     } else if sub.stats.backlog == 0 && io::stderr().is_terminal() {
         output::status(format_args!("Waiting for messages on {name}; Ctrl-C stops."));
     }
-    Ok(Some(sub.settings.ack_timeout))
+    Ok(())
 }

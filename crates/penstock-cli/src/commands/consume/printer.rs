@@ -2,26 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::Arc;
 
-use penstock_client::{Delivery, Settle};
+use penstock_client::{Delivery, Verdict};
 
-use super::leases::Leases;
-use super::puller::Done;
 use crate::failure::{Failure, Outcome};
 use crate::message_lines::Format;
 use crate::output;
 
-pub async fn print(leases: Arc<Leases>, format: Format, deliveries: Vec<Delivery>) -> Done {
-    let mut receipts: Vec<_> = deliveries.iter().map(|delivery| delivery.receipt.clone()).collect();
-    // On its own thread, so that leases are extended while a slow reader keeps the pipe full.
+pub async fn print(format: Format, deliveries: Vec<Delivery>) -> (Vec<Verdict>, Outcome) {
+    // On its own thread, so that signals are heard while a slow reader keeps the pipe full.
     let writing = tokio::task::spawn_blocking(move || write_lines(format, &deliveries));
     let (written, outcome) = writing.await.unwrap_or_else(|error| (0, Err(Failure::new(error))));
-    let mut settle = Settle::default();
-    settle.release = receipts.split_off(written);
-    settle.ack = receipts;
-    let unhandled = settle.release.len() as u64;
-    Done { unhandled, failed: leases.settle(settle).await, fatal: outcome.err() }
+    (vec![Verdict::Ack(None); written], outcome)
 }
 
 /// Returns how many lines were written whole, and why no more were.
