@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 
 use penstock::{Error, Message, Result, Timestamp};
 use penstock_core::{limits, payload};
+use tokio_postgres::types::{FromSql, Type};
 
 use super::database::failure;
 
 /// PostgreSQL counts time from the year 2000.
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
 
-/// An id alone could name another row after a failover, or a `TRUNCATE` that restarts the ids.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct RowId {
     pub id: i64,
-    pub idempotency_key: String,
+    /// A hash of its idempotency key. An id alone could name another row after a failover, or after
+    /// a `TRUNCATE` that restarts the ids.
+    pub check: i64,
 }
 
 /// What tells one key from another, even a key that cannot be read.
@@ -32,7 +34,7 @@ pub struct Selected(pub tokio_postgres::Row);
 
 impl Selected {
     pub fn id(&self) -> Result<RowId> {
-        Ok(RowId { id: self.get(0)?, idempotency_key: self.get(1)? })
+        Ok(RowId { id: self.get(0)?, check: self.get(1)? })
     }
 
     /// Whether it comes after a refused or held row of its key.
@@ -46,16 +48,15 @@ impl Selected {
 
     pub fn decode(&self) -> Result<Row> {
         let id = self.id()?;
-        let message = self.message().map(|message| message.idempotency_key(&id.idempotency_key));
         // An error of the driver's means that the table is wrong, and not the row.
-        match message {
+        match self.message() {
             Err(error) if error.is_transient() => Err(error),
             message => Ok(Row { id, key: self.get(4)?, message }),
         }
     }
 
     fn message(&self) -> Result<Message> {
-        let Some(payload) = self.get::<Option<&[u8]>>(6)? else {
+        let Some(Raw(payload)) = self.get(6)? else {
             let bytes = self.bytes()?;
             return Err(Error::invalid(format!("{bytes} bytes do not fit in a request of 32 MiB")));
         };
@@ -68,17 +69,34 @@ impl Selected {
         message.traceparent = self.text(10, "traceparent").ok().flatten();
         message.tracestate = self.text(11, "tracestate").ok().flatten();
         message.baggage = self.text(12, "baggage").ok().flatten();
+        message.idempotency_key = self.text(13, "idempotency_key")?;
         message.validate(limits::REQUEST_BYTES)?;
         Ok(message)
     }
 
     fn text(&self, index: usize, column: &str) -> Result<Option<String>> {
-        let text = self.get::<Option<Vec<u8>>>(index)?.map(String::from_utf8).transpose();
+        let text = self
+            .get::<Option<Raw>>(index)?
+            .map(|Raw(bytes)| String::from_utf8(bytes.into()))
+            .transpose();
         text.map_err(|error| Error::invalid(format!("{column} is not UTF-8: {error}")))
     }
 
-    fn get<'a, T: tokio_postgres::types::FromSql<'a>>(&'a self, index: usize) -> Result<T> {
+    fn get<'a, T: FromSql<'a>>(&'a self, index: usize) -> Result<T> {
         self.0.try_get(index).map_err(failure)
+    }
+}
+
+/// The bytes of a column, whether it comes as `text` or as `bytea`.
+struct Raw<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for Raw<'a> {
+    fn from_sql(_: &Type, raw: &'a [u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+        Ok(Self(raw))
+    }
+
+    fn accepts(kind: &Type) -> bool {
+        matches!(*kind, Type::TEXT | Type::BYTEA)
     }
 }
 

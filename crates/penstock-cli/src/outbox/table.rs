@@ -25,6 +25,7 @@ const READY: &str = "error IS NULL AND NOT held";
 /// In the order in which `Selected` reads them.
 const CONTENTS: [&str; 7] =
     ["payload", "key", "event_type", "headers", "traceparent", "tracestate", "baggage"];
+const CHECK: &str = "uuid_hash_extended(idempotency_key, 0)";
 const KEY: &str = "hashtextextended(key, 0)";
 
 /// A topic's name as the table has it, which need not be UTF-8.
@@ -80,7 +81,12 @@ impl Table {
         });
         let is_behind = is_behind.join(" OR ");
         let contents = CONTENTS.map(|column| {
-            format!("CASE WHEN total <= $3 AND NOT is_behind THEN convert_to({column}::text, '{encoding}') END")
+            // Plain text is quicker, and the server converts any other encoding for the connection.
+            let value = match encoding {
+                "UTF8" => format!("{column}::text"),
+                _ => format!("convert_to({column}::text, '{encoding}')"),
+            };
+            format!("CASE WHEN total <= $3 AND NOT is_behind THEN {value} END")
         });
         let contents = contents.join(", ");
         let sql = format!(
@@ -93,7 +99,8 @@ impl Table {
                     sum(CASE WHEN is_behind THEN 0 ELSE least(bytes, 1e9::int)::int END) OVER so_far AS total
                 FROM first_rows WINDOW so_far AS (ORDER BY topic, id ROWS UNBOUNDED PRECEDING)
             )
-            SELECT id, idempotency_key::text, is_behind, bytes, {KEY}, timestamptz_send(deliver_at), {contents}
+            SELECT id, {CHECK}, is_behind, bytes, {KEY}, timestamptz_send(deliver_at), {contents},
+                idempotency_key::text
             FROM summed WHERE total <= $3 OR place = 1 ORDER BY topic, id"
         );
         let bytes = bytes as i64;
@@ -107,10 +114,9 @@ impl Table {
         if rows.is_empty() {
             return Ok(());
         }
-        let (ids, keys) = columns_of(rows.iter());
-        let arguments: [Argument; 2] = [(&ids, Type::INT8_ARRAY), (&keys, Type::TEXT_ARRAY)];
-        let chosen =
-            "FROM penstock_outbox WHERE id = ANY($1) AND idempotency_key = ANY($2::uuid[])";
+        let (ids, checks) = columns_of(rows.iter());
+        let arguments: [Argument; 2] = [(&ids, Type::INT8_ARRAY), (&checks, Type::INT8_ARRAY)];
+        let chosen = format!("FROM penstock_outbox WHERE id = ANY($1) AND {CHECK} = ANY($2)");
         let sql = format!(
             "WITH gone AS (
                 DELETE FROM penstock_outbox
@@ -127,16 +133,17 @@ impl Table {
 
     /// Gives rows their errors, and returns the ids of those that were not locked.
     pub async fn refuse(&self, rows: &[(RowId, Error)]) -> Result<Vec<i64>> {
-        let (ids, keys) = columns_of(rows.iter().map(|(row, _)| row));
+        let (ids, checks) = columns_of(rows.iter().map(|(row, _)| row));
         let errors = Vec::from_iter(rows.iter().map(|(_, error)| plain_ascii(error.detail())));
-        let sql = "UPDATE penstock_outbox SET error = ($3)[array_position($1, id)]
-            WHERE id = ANY(ARRAY(
-                SELECT id FROM penstock_outbox WHERE id = ANY($1) AND idempotency_key = ANY($2::uuid[])
+        let sql = format!(
+            "UPDATE penstock_outbox SET error = ($3)[array_position($1, id)] WHERE id = ANY(ARRAY(
+                SELECT id FROM penstock_outbox WHERE id = ANY($1) AND {CHECK} = ANY($2)
                 FOR UPDATE SKIP LOCKED
-            )) RETURNING id";
+            )) RETURNING id"
+        );
         let arguments: [Argument; 3] =
-            [(&ids, Type::INT8_ARRAY), (&keys, Type::TEXT_ARRAY), (&errors, Type::TEXT_ARRAY)];
-        self.column(sql, &arguments).await
+            [(&ids, Type::INT8_ARRAY), (&checks, Type::INT8_ARRAY), (&errors, Type::TEXT_ARRAY)];
+        self.column(&sql, &arguments).await
     }
 
     /// Takes rows out of what is read, until they are released. Returns how many were not locked.
@@ -261,8 +268,8 @@ fn first_of_key(state: &str, topic: &str, hash: &str) -> String {
     )
 }
 
-fn columns_of<'a>(rows: impl Iterator<Item = &'a RowId>) -> (Vec<i64>, Vec<&'a str>) {
-    rows.map(|row| (row.id, row.idempotency_key.as_str())).unzip()
+fn columns_of<'a>(rows: impl Iterator<Item = &'a RowId>) -> (Vec<i64>, Vec<i64>) {
+    rows.map(|row| (row.id, row.check)).unzip()
 }
 
 fn get<'a, T: FromSql<'a>>(row: &'a tokio_postgres::Row, index: usize) -> Result<T> {
