@@ -34,7 +34,7 @@ async fn measure(options: &Options, tenancy: Tenancy) -> Result<Cost> {
     let server = Penstock::start(options, 0, Features::default()).await?;
     let cost = async {
         let (started, cpu) = (Instant::now(), server.cpu()?);
-        tenancy.subscribe(&server, None).await?;
+        tenancy.subscribe(&server, |_| None).await?;
         let cost = Cost { time: started.elapsed(), cpu: server.cpu()? - cpu };
 
         // One message shows that the subscriptions route, and do not merely exist.
