@@ -15,8 +15,15 @@ pub enum Setback {
     NoTopic(Error),
     /// The request was refused for its size or its form, so a part of it may pass.
     BadRequest(Error),
-    /// The bus has no room for new messages, and asks to be left alone for this long.
-    NoRoom(Error, Duration),
+    /// The bus has no room for new messages.
+    NoRoom {
+        /// The cause.
+        error: Error,
+        /// Whether some may be stored all the same.
+        in_doubt: bool,
+        /// How long the bus asks to be left alone.
+        retry_after: Duration,
+    },
     /// Nothing is known to be wrong with the messages.
     Failed {
         /// The cause.
@@ -40,6 +47,8 @@ impl Setback {
     fn of(failed: Failed, count: usize) -> Self {
         let is_lasting = failed.is_lasting();
         let Failed { error, in_doubt, retry_after, source } = failed;
+        // In a cluster, other nodes may have stored their part of the batch.
+        let in_doubt = in_doubt || error.kind() == ErrorKind::DiskFull;
         let is_from_bus = source == Source::Bus;
         match error.kind() {
             ErrorKind::InvalidArgument | ErrorKind::SchemaViolation | ErrorKind::TooLarge
@@ -56,7 +65,7 @@ impl Setback {
                 Self::NoTopic(error)
             }
             ErrorKind::Overloaded | ErrorKind::DiskFull if is_from_bus => {
-                Self::NoRoom(error, retry_after)
+                Self::NoRoom { error, in_doubt, retry_after }
             }
             _ => Self::Failed { error, in_doubt, is_lasting, retry_after },
         }

@@ -43,3 +43,6 @@ CREATE INDEX IF NOT EXISTS penstock_outbox_refused ON penstock_outbox (topic, ha
     WHERE error IS NOT NULL;
 CREATE INDEX IF NOT EXISTS penstock_outbox_held ON penstock_outbox (topic, hashtextextended(key, 0), id)
     WHERE held;
+-- This is empty unless somebody sets a held row's key to NULL.
+CREATE INDEX IF NOT EXISTS penstock_outbox_keyless ON penstock_outbox (topic, id)
+    WHERE held AND key IS NULL;

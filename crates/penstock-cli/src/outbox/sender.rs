@@ -14,6 +14,8 @@ use super::row::{KeyHash, Row, RowId};
 
 /// How often the rows of a topic that has no room are offered one at a time.
 const SINGLY_EVERY: Duration = Duration::from_secs(30);
+/// A proxy that finds even this little too large is broken, and would have every row refused.
+const SMALL_BYTES: usize = 1 << 10;
 
 /// Why rows that are not at fault could not be relayed.
 pub struct Trouble {
@@ -102,11 +104,16 @@ impl Sender {
                     }
                 }
                 Err(Setback::BadRequest(_)) if count > 1 => window = count / 2,
+                Err(Setback::BadRequest(error))
+                    if error.kind() == ErrorKind::TooLarge && !is_small(&unsent.messages[0]) =>
+                {
+                    sent.refused.push((unsent.give_up(0), error));
+                }
                 Err(Setback::BadRequest(error)) => {
                     let RowId { id, .. } = unsent.give_up(0);
                     sent.trouble = Some(error.at(format_args!("row {id}")).into());
                 }
-                Err(Setback::NoRoom(error, retry_after)) => {
+                Err(Setback::NoRoom { error, retry_after, .. }) => {
                     sent.trouble = Some(Trouble { error, retry_after, is_own: false });
                     if is_singly {
                         unsent.give_up(0);
@@ -153,4 +160,11 @@ impl Sender {
         }
         unsent
     }
+}
+
+fn is_small(message: &Message) -> bool {
+    let Message { key, event_type, traceparent, tracestate, baggage, headers, .. } = message;
+    let labels = [key, event_type, traceparent, tracestate, baggage].into_iter().flatten();
+    let texts = labels.chain(headers.iter().flat_map(|(name, value)| [name, value]));
+    message.payload().len() + texts.map(String::len).sum::<usize>() <= SMALL_BYTES
 }

@@ -164,7 +164,8 @@ impl Table {
         let next = |after: &str| {
             format!(
                 "SELECT topic, {KEY} AS hash, id FROM penstock_outbox
-                WHERE held AND (topic, {KEY}) > ({after}) ORDER BY topic, {KEY}, id LIMIT 1"
+                WHERE held AND key IS NOT NULL AND (topic, {KEY}) > ({after})
+                ORDER BY topic, {KEY}, id LIMIT 1"
             )
         };
         let sql = format!(
@@ -206,6 +207,17 @@ impl Table {
             )) RETURNING id"
         );
         Ok(self.run(&sql, &[(&first_ids, Type::INT8_ARRAY)]).await?.len())
+    }
+
+    /// Releases a page of the held rows whose key has been set to NULL, and returns how many.
+    pub async fn release_keyless(&self) -> Result<usize> {
+        let sql = format!(
+            "UPDATE penstock_outbox SET held = false WHERE id = ANY(ARRAY(
+                SELECT id FROM penstock_outbox WHERE held AND key IS NULL
+                ORDER BY topic, id LIMIT {PAGE} FOR UPDATE SKIP LOCKED
+            )) RETURNING id"
+        );
+        Ok(self.run(&sql, &[]).await?.len())
     }
 
     pub async fn census(&self) -> Result<Census> {

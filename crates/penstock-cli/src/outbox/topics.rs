@@ -188,7 +188,8 @@ async fn release_held(term: &Term) -> Result<Infallible> {
     loop {
         let (freed, next) = term.table.find_freed(after.as_ref()).await?;
         after = next;
-        if freed.is_empty() || term.table.release(&freed).await? == 0 {
+        let keyed = if freed.is_empty() { 0 } else { term.table.release(&freed).await? };
+        if keyed + term.table.release_keyless().await? == 0 {
             sleep(RELEASE_POLL).await;
         }
     }

@@ -1,11 +1,15 @@
 //! What is particular to the Rust publisher. `clients/scenarios` has what all publishers must do.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use penstock_client::Message;
+use tokio::time::timeout;
 
 use crate::fixtures::{payloads, quick};
-use crate::harness::Server;
+use crate::harness::{PATIENCE, Server};
 use crate::proxy::{Proxy, Treat};
 
 #[tokio::test]
@@ -48,4 +52,54 @@ async fn a_flush_waits_for_all_and_messages_take_the_trace_context() {
     let contexts =
         taken.iter().map(|it| [&it.traceparent, &it.tracestate, &it.baggage].map(Option::as_deref));
     assert!(contexts.eq([[Some(&*current), Some("a=1"), Some("b=2")], [Some(&*own), None, None]]));
+}
+
+#[tokio::test]
+async fn a_flush_holds_up_no_publish_and_waits_for_no_later_one() {
+    let server = Server::in_memory().with_orders(quick()).await;
+    let proxy = Proxy::start(&server).await;
+    let full = Treat::Problem(429, "overloaded");
+    proxy.treat(move |path, _| if path.contains("orders") { Treat::Pass } else { full });
+    let publisher = proxy.client().publisher().retry_for(10 * PATIENCE);
+    let message = Message::json(&1).unwrap();
+    let earlier = publisher.enqueue("full", message.clone()).await;
+    let mut flush = pin!(publisher.flush());
+    assert!(flush.as_mut().now_or_never().is_none());
+    timeout(PATIENCE, publisher.publish("orders", message.clone())).await.unwrap().unwrap();
+    assert!(flush.as_mut().now_or_never().is_none());
+    assert!(publisher.flush().now_or_never().is_none());
+
+    let later = publisher.enqueue("later", message).await;
+    proxy.treat(move |path, _| if path.contains("later") { full } else { Treat::Pass });
+    timeout(PATIENCE, flush).await.unwrap();
+    assert!(earlier.now_or_never().is_some() && later.now_or_never().is_none());
+}
+
+#[tokio::test]
+async fn a_full_disk_leaves_a_message_in_doubt_and_a_full_buffer_does_not() {
+    let server = Server::in_memory().with_orders(quick()).await;
+    let proxy = Proxy::start(&server).await;
+    let publisher = proxy.client().publisher().retry_for(Duration::ZERO);
+    for (status, code, in_doubt) in [(507, "disk_full", true), (429, "overloaded", false)] {
+        proxy.treat(move |_, _| Treat::Problem(status, code));
+        let failed = publisher.publish("orders", Message::json(&1).unwrap()).await.unwrap_err();
+        assert_eq!(failed.in_doubt, in_doubt, "{failed}");
+    }
+}
+
+#[tokio::test]
+async fn a_publisher_outlives_the_runtime_that_was_sending() {
+    let server = Server::in_memory().with_orders(quick()).await;
+    let publisher = server.client.publisher();
+    let message = Message::json(&1).unwrap();
+    let on_a_brief_runtime = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(publisher.enqueue("orders", message.clone()))
+    };
+    let queued = std::thread::scope(|scope| scope.spawn(on_a_brief_runtime).join().unwrap());
+    let failed = queued.now_or_never().unwrap().unwrap_err();
+    assert!(!failed.in_doubt && failed.to_string().contains("shut down"), "{failed}");
+    publisher.flush().now_or_never().unwrap();
+    timeout(PATIENCE, publisher.publish("orders", message)).await.unwrap().unwrap();
+    assert_eq!(server.stored().await, 1);
 }

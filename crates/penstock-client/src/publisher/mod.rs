@@ -2,6 +2,7 @@
 
 mod confirmation;
 mod sender;
+mod unanswered;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -17,6 +18,7 @@ use tokio::time::Instant;
 
 pub use confirmation::{Confirmation, PublishError};
 use sender::{Queued, Topic};
+use unanswered::Unanswered;
 
 use crate::{Client, Message, Published};
 
@@ -53,6 +55,7 @@ struct Shared {
     /// Those that have messages on their way.
     topics: Mutex<HashMap<String, Arc<Topic>>>,
     memory: Arc<Semaphore>,
+    unanswered: Unanswered,
     key_prefix: String,
     key_count: AtomicU64,
 }
@@ -72,6 +75,7 @@ impl Client {
             client: self.clone(),
             topics: Mutex::default(),
             memory: Arc::new(Semaphore::new(ALL_BYTES as usize)),
+            unanswered: Unanswered::default(),
             key_prefix: format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1)),
             key_count: AtomicU64::new(0),
         };
@@ -124,18 +128,20 @@ impl Publisher {
         let own = Arc::clone(&queue.memory).acquire_many_owned(bytes).await.ok();
         let shared = Arc::clone(&self.shared.memory).acquire_many_owned(bytes).await.ok();
         let deadline = Instant::now() + self.retry_for;
-        let queued = Queued { reply, deadline, in_doubt: false, bytes, _memory: [own, shared] };
+        let (_memory, _ticket) = ([own, shared], self.shared.unanswered.add());
+        let queued = Queued { reply, deadline, in_doubt: false, bytes, _memory, _ticket };
         if queue.push(message, queued) {
-            tokio::spawn(Arc::clone(&self.shared).send_all(Arc::clone(&queue)));
+            let (shared, topic) = (Arc::clone(&self.shared), Arc::clone(&queue));
+            tokio::spawn(Sending { shared, topic, has_finished: false }.run());
         }
         drop(line);
         confirmation
     }
 
-    /// Waits until every queued message is stored or has failed. Call it before the program ends.
+    /// Waits until every message that is queued now is stored or has failed. Other publishes go on
+    /// meanwhile. Call it before the program ends.
     pub async fn flush(&self) {
-        // A queued message holds some of this memory until it has its answer.
-        drop(self.shared.memory.acquire_many(ALL_BYTES).await);
+        self.shared.unanswered.flush().await;
     }
 
     fn complete(&self, message: &mut Message) {
@@ -161,13 +167,31 @@ impl Shared {
         topics.insert(name.to_owned(), Arc::clone(&topic));
         topic
     }
+}
 
-    async fn send_all(self: Arc<Self>, topic: Arc<Topic>) {
-        topic.send_all(&self.client).await;
-        let mut topics = self.topics.lock();
+/// The task that sends a topic's queue. Its runtime may drop it at any time, even before it starts.
+struct Sending {
+    shared: Arc<Shared>,
+    topic: Arc<Topic>,
+    has_finished: bool,
+}
+
+impl Sending {
+    async fn run(mut self) {
+        self.topic.send_all(&self.shared.client).await;
+        self.has_finished = true;
+    }
+}
+
+impl Drop for Sending {
+    fn drop(&mut self) {
+        if !self.has_finished {
+            self.topic.abandon();
+        }
+        let mut topics = self.shared.topics.lock();
         // Anyone else who holds it is queueing a message, or sending it.
-        if Arc::strong_count(&topic) == 2 {
-            topics.remove(&topic.name);
+        if Arc::strong_count(&self.topic) == 2 {
+            topics.remove(&self.topic.name);
         }
     }
 }

@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until};
 
 use super::confirmation::{PublishError, Reply};
+use super::unanswered::Ticket;
 use crate::backoff::Backoff;
 use crate::{Client, Error, Message, Setback};
 
@@ -24,6 +25,7 @@ pub(super) struct Queued {
     pub in_doubt: bool,
     pub bytes: u32,
     pub _memory: [Option<OwnedSemaphorePermit>; 2],
+    pub _ticket: Ticket,
 }
 
 #[derive(Default)]
@@ -91,14 +93,25 @@ impl Topic {
                     self.fail(&error, |place, _| place < count);
                     continue;
                 }
-                Err(Setback::NoRoom(error, retry_after)) => (error, retry_after),
-                Err(Setback::Failed { error, in_doubt, retry_after, .. }) => {
+                Err(
+                    Setback::NoRoom { error, in_doubt, retry_after }
+                    | Setback::Failed { error, in_doubt, retry_after, .. },
+                ) => {
                     batch.iter_mut().for_each(|queued| queued.in_doubt |= in_doubt);
                     (error, retry_after)
                 }
             };
             self.put_back(messages, batch);
             self.pause(retry_after.min(limits::DURATION) + backoff.next_pause(), &error).await;
+        }
+    }
+
+    /// Fails all that is queued, for a sender that is gone. The next message starts another.
+    pub fn abandon(&self) {
+        let Queue { messages, .. } = std::mem::take(&mut *self.queue.lock());
+        for (_, queued) in messages {
+            let error = Error::unavailable("the runtime shut down while the message was queued");
+            let _ = queued.reply.send(Err(PublishError { error, in_doubt: queued.in_doubt }));
         }
     }
 

@@ -191,3 +191,25 @@ async fn a_relay_that_cannot_reach_the_bus_gives_way_to_one_that_can() {
     let _standby = outbox.relay();
     outbox.until_count("true", 0).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_row_that_is_too_large_for_a_proxy_holds_only_its_key() {
+    let outbox = Outbox::start(quick()).await;
+    outbox
+        .run(
+            "INSERT INTO penstock_outbox (topic, key, payload)
+            VALUES ('orders', 'large', to_json(repeat('x', 200000)))",
+        )
+        .await;
+    outbox.insert("orders", "'large'", 1, 1500).await;
+    outbox.insert("orders", "'other'", 1, 2).await;
+    let proxy = Proxy::start(&outbox.bus).await;
+    proxy.treat(|_, body| if body.len() > 100_000 { Treat::Refuse(413) } else { Treat::Pass });
+    let relay = outbox.relay_with(&outbox.url, &["--url", &proxy.url]);
+    outbox.until_count("key = 'other'", 0).await;
+    outbox.until_count("held", 1500).await;
+    assert_eq!(outbox.count("id = 1 AND error LIKE '%413%'").await, 1);
+    assert_eq!(numbers(&outbox.bus.client, "orders").await, [1, 2]);
+    relay.until_metric("healthy", 1.0).await;
+}

@@ -199,3 +199,22 @@ async fn serve_relays_once_the_table_exists_and_has_the_metrics() {
     assert_eq!(scrape("published_total").await, Some(2.0));
     bus.terminate().succeeded();
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_held_row_is_freed_when_its_key_is_removed_or_changed() {
+    let outbox = Outbox::start(quick()).await;
+    let schema = TopicSettings::default().schema(json!({"minimum": 2}));
+    outbox.bus.client.create_topic("strict", &schema).await.unwrap();
+    outbox.insert("strict", "'a'", 1, 4).await;
+    let _relay = outbox.relay();
+    outbox.until_count("held", 3).await;
+    for (id, key) in [(2, "NULL"), (3, "'b'")] {
+        outbox.run(&format!("UPDATE penstock_outbox SET key = {key} WHERE id = {id}")).await;
+        outbox.until_count(&format!("id = {id}"), 0).await;
+    }
+    assert_eq!(outbox.count("held").await, 1);
+    outbox.run("UPDATE penstock_outbox SET key = NULL WHERE held").await;
+    outbox.until_count("true", 1).await;
+    assert_eq!(numbers(&outbox.bus.client, "strict").await, [2, 4, 3]);
+}
