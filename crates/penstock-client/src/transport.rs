@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, IF_MATCH, IF_NONE_MATCH, RETRY_AFTER, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
+use http::header::{
+    AUTHORIZATION, CONTENT_TYPE, DATE, IF_MATCH, IF_NONE_MATCH, RETRY_AFTER, USER_AGENT,
+};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client as Pool;
@@ -95,7 +97,19 @@ impl Transport {
     }
 
     pub async fn attempt(&self, request: &Request) -> Result<Bytes, Failed> {
-        let exchange = async { self.collect(self.accepted(request).await?).await };
+        Ok(self.attempt_dated(request).await?.0)
+    }
+
+    /// The same, with the reply's `Date`: the server's time, rounded down to a second.
+    pub async fn attempt_dated(
+        &self,
+        request: &Request,
+    ) -> Result<(Bytes, Option<Timestamp>), Failed> {
+        let exchange = async {
+            let (head, body) = self.accepted(request).await?.into_parts();
+            let date = head.headers.get(DATE).and_then(|date| http_date(date.to_str().ok()?));
+            Ok((self.collect(body).await?, date))
+        };
         self.within(self.timeout.saturating_add(request.wait), exchange).await
     }
 
@@ -105,7 +119,7 @@ impl Transport {
         request: &Request,
         mut take: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<(), Failed> {
-        let mut body = self.within(self.timeout, self.accepted(request)).await?;
+        let mut body = self.within(self.timeout, self.accepted(request)).await?.into_body();
         loop {
             let next = async { body.frame().await.transpose().map_err(|it| self.broken(&it)) };
             let Some(frame) = self.within(self.timeout, next).await? else { return Ok(()) };
@@ -130,16 +144,16 @@ impl Transport {
         Ok(body.map_err(|error| self.broken(&*error))?.to_bytes())
     }
 
-    /// The unread body of a successful reply.
-    async fn accepted(&self, request: &Request) -> Result<Incoming, Failed> {
+    /// A successful reply, with its body unread.
+    async fn accepted(&self, request: &Request) -> Result<Response<Incoming>, Failed> {
         let request = self.encode(request).map_err(Failed::certainly)?;
         let reply = self.pool.request(request).await.map_err(|error| {
             if error.is_connect() { self.unreachable(&error) } else { self.broken(&error) }
         })?;
-        let (head, body) = reply.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
+        if reply.status().is_success() {
+            return Ok(reply);
         }
+        let (head, body) = reply.into_parts();
         let body = self.collect(body).await?;
         let own = own_refusal(head.status, &body);
         Err(Failed {
@@ -260,8 +274,11 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     if let Ok(seconds) = text.parse() {
         return Some(Duration::from_secs(seconds));
     }
-    let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
-    time.duration_since(Timestamp::now()).try_into().ok()
+    http_date(text)?.duration_since(Timestamp::now()).try_into().ok()
+}
+
+fn http_date(text: &str) -> Option<Timestamp> {
+    jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()
 }
 
 fn root_cause(mut error: &dyn std::error::Error) -> String {

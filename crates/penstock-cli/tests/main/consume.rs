@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::fixtures::{payloads, quick};
 use crate::harness::{Process, Server, eventually};
+use crate::proxy::{Proxy, Treat};
 
 /// A command that logs its payload, then waits for the file `go` or for the test's folder to go.
 const GATED: &str = r#"n=$(cat); echo "$n" >>started
@@ -215,4 +216,21 @@ async fn deleting_the_subscription_ends_it() {
     eventually("it is consuming", async || process.stdout() == "0\n").await;
     server.client.delete_subscription("s", false).await.unwrap();
     process.finish().failed(1, &["there is no subscription"]);
+}
+
+#[tokio::test]
+async fn a_stop_says_which_acks_it_gave_up() {
+    let server = server(quick()).await;
+    server.publish_numbers(1, None).await;
+    let proxy = Proxy::start(&server).await;
+    proxy.treat(|_, body| {
+        let request: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+        if request["ack"][0].is_string() { Treat::Refuse(502) } else { Treat::Pass }
+    });
+    let mut process = server.spawn(&["consume", "s", "--url", &proxy.url]);
+    eventually("the ack fails", async || process.stderr().contains("cannot ack yet")).await;
+    process.signal("TERM");
+    let warning = "1 message may be delivered again";
+    eventually("it gives up", async || process.stderr().contains(warning)).await;
+    assert_eq!(process.finish().succeeded().stdout, "0\n");
 }

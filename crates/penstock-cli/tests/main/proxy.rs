@@ -22,6 +22,9 @@ pub enum Treat {
     Problem(u16, &'static str),
     /// Passes the request on, and answers 502.
     LoseReply,
+    /// Passes the request on, and moves the reply's date and lease expiries on by 400 years, which
+    /// keeps the day of the week.
+    ClockAhead,
     /// Neither passes the request on nor answers.
     Hang,
 }
@@ -66,12 +69,21 @@ async fn answer(request: Request, rule: Arc<Mutex<Rule>>, target: String) -> Res
             return (refusal(status).0, problem.to_string()).into_response();
         }
         Treat::Hang => std::future::pending().await,
-        Treat::Pass | Treat::LoseReply => {}
+        Treat::Pass | Treat::LoseReply | Treat::ClockAhead => {}
     }
     head.uri = format!("{target}{}", head.uri).parse().unwrap();
     let pool = Client::builder(TokioExecutor::new()).build_http();
     match (treat, pool.request(Request::from_parts(head, Body::from(body))).await) {
         (Treat::Pass, Ok(reply)) => reply.into_response(),
+        (Treat::ClockAhead, Ok(reply)) => {
+            let (mut head, body) = reply.into_parts();
+            let mut date = head.headers["date"].to_str().unwrap().to_owned();
+            date.replace_range(12..14, "24");
+            head.headers.insert("date", date.parse().unwrap());
+            let (old, new) = (r#""lease_expires_at":"20"#, r#""lease_expires_at":"24"#);
+            let body = to_bytes(Body::new(body), usize::MAX).await.unwrap();
+            Response::from_parts(head, String::from_utf8_lossy(&body).replace(old, new).into())
+        }
         _ => refusal(502).into_response(),
     }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use penstock_client::{Client, Delivery, Pull, RawJson, TraceState, Worker, WorkerError};
+use penstock_client::{
+    Client, Delivery, Pull, RawJson, TraceState, Tuning, Verdict, Worker, WorkerError,
+};
 use tokio::sync::{Barrier, mpsc, oneshot};
 
 use crate::fixtures::quick;
@@ -61,7 +63,7 @@ async fn a_stop_is_heard_between_handlers_that_block() {
     });
     let mut released = 0;
     proxy.treat(move |_, body| {
-        let request: serde_json::Value = serde_json::from_slice(body).unwrap();
+        let request: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
         released += request["release"].as_array().map_or(0, Vec::len);
         if released == 3 {
             let _ = has_heard.send(());
@@ -149,4 +151,70 @@ async fn dropping_a_worker_cancels_its_handlers_and_releases_none_of_their_lease
     assert!(delivery.is_lease_lost());
     let now = Pull::default().wait(Duration::ZERO);
     assert!(server.client.pull("s", &now).await.unwrap().messages.is_empty());
+}
+
+#[tokio::test]
+async fn an_ack_that_may_be_another_workers_counts_but_ends_the_run() {
+    let server = Server::in_memory().with_orders(quick().max_per_key(3)).await;
+    let ids = server.publish_numbers(3, Some("k")).await;
+    let proxy = Proxy::start(&server).await;
+    let released = Arc::new(AtomicUsize::new(0));
+    let (counting, mut has_lost) = (Arc::clone(&released), false);
+    proxy.treat(move |_, body| {
+        let request: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+        counting.fetch_add(request["release"].as_array().map_or(0, Vec::len), SeqCst);
+        let is_first_ack = request["ack"][0].is_string() && !std::mem::replace(&mut has_lost, true);
+        if is_first_ack { Treat::LoseReply } else { Treat::Pass }
+    });
+    let events = Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let (noticed, handled) = (Arc::clone(&events), Arc::clone(&events));
+    let tuning = Tuning {
+        on_notice: Some(Box::new(move |notice| noticed.lock().push(notice.to_string()))),
+        ..Tuning::default()
+    };
+    let worker = proxy.client().tuned_worker("s", tuning, move |deliveries| {
+        handled.lock().push(format!("{}/{}", deliveries[0].sequence, deliveries[0].attempt));
+        std::future::ready(vec![Verdict::Ack(None)])
+    });
+    run_while(worker, until_state(&server.client, &ids[2], TraceState::Acked)).await.unwrap();
+    assert_eq!(released.load(SeqCst), 2);
+    events.lock().retain(|event| !event.starts_with("cannot ack yet"));
+    assert_eq!(*events.lock(), ["0/1", "1/1", "2/1"]);
+}
+
+#[tokio::test]
+async fn leases_are_kept_though_this_clock_is_behind_the_servers() {
+    let server = Server::in_memory().with_orders(quick().ack_timeout(Duration::from_secs(1))).await;
+    let id = server.publish_numbers(1, None).await.remove(0);
+    let proxy = Proxy::start(&server).await;
+    proxy.treat(|_, _| Treat::ClockAhead);
+    let (give, mut given) = mpsc::unbounded_channel();
+    let worker = proxy.client().worker("s", move |delivery| {
+        give.send(delivery).unwrap();
+        async {
+            tokio::time::sleep(Duration::from_millis(2500)).await;
+            Ok::<_, String>(())
+        }
+    });
+    run_while(worker, until_state(&server.client, &id, TraceState::Acked)).await.unwrap();
+    let delivery = given.recv().await.unwrap();
+    assert!(delivery.lease_expires_at.unwrap().to_string().starts_with("24"));
+    assert!(!delivery.is_lease_lost() && given.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn long_runs_of_a_few_keys_leave_no_handler_idle() {
+    let server = Server::in_memory().with_orders(quick().max_per_key(16)).await;
+    for key in 0..16 {
+        server.publish_numbers(16, Some(&key.to_string())).await;
+    }
+    let started = Arc::new(AtomicUsize::new(0));
+    let counting = Arc::clone(&started);
+    let worker = server.client.worker("s", move |_| {
+        counting.fetch_add(1, SeqCst);
+        std::future::pending::<Result<(), String>>()
+    });
+    let all_busy = eventually("sixteen handlers run", async || started.load(SeqCst) == 16);
+    let ended = run_while(worker.stop_timeout(Duration::ZERO), all_busy).await;
+    assert!(matches!(ended, Err(WorkerError::Abandoned { handlers: 16, .. })), "{ended:?}");
 }

@@ -16,11 +16,13 @@ use super::notice::Notice;
 use crate::received::Loss;
 use crate::{Delivery, ErrorKind, Settle, Timestamp};
 
-/// Frequent enough for a term that a wrong clock makes look longer, or that is lowered later.
+/// Frequent enough for a term that a proxy's wrong clock makes look longer, or that is lowered later.
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
-const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
-/// For a term that is unknown, because the server does not say or this clock is ahead of its.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(50);
+/// For a term that is unknown, because the reply has no expiry or no date.
 const BLIND_PERIOD: Duration = Duration::from_millis(200);
+/// How much later than its date a reply may have been made.
+const DATE_GRAIN: Duration = Duration::from_secs(1);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(200);
 
 struct Lease {
@@ -34,21 +36,18 @@ struct Lease {
 #[derive(Default)]
 pub(super) struct Leases {
     by_receipt: RefCell<HashMap<String, Lease>>,
-    /// How often each is extended: four times in its term.
+    /// How often each is extended: at least four times in its term.
     period: Cell<Duration>,
     added: Notify,
 }
 
 impl Leases {
-    pub fn len(&self) -> usize {
-        self.by_receipt.borrow().len()
-    }
-
-    pub fn add(&self, deliveries: &mut [Delivery]) {
+    /// The term is measured from the reply's date, since this machine's clock may be far from the bus's.
+    pub fn add(&self, deliveries: &mut [Delivery], date: Option<Timestamp>) {
         let Some(first) = deliveries.first() else { return };
-        let term = first.lease_expires_at.map(|end| end.duration_since(Timestamp::now()));
-        let term = term.and_then(|term| Duration::try_from(term).ok());
-        let period = term.map_or(BLIND_PERIOD, |term| term / 4);
+        let term = first.lease_expires_at.zip(date).map(|(end, date)| end.duration_since(date));
+        let term = term.map(|term| Duration::try_from(term).unwrap_or_default());
+        let period = term.map_or(BLIND_PERIOD, |term| term.saturating_sub(DATE_GRAIN) / 4);
         self.period.set(period.clamp(SHORTEST_PERIOD, LONGEST_PERIOD));
         let extended_at = Instant::now();
         for delivery in deliveries {
@@ -85,7 +84,7 @@ impl Leases {
         let mut most_at_once = limits::BATCH_MESSAGES;
         let mut failures = 0;
         loop {
-            while self.len() == 0 {
+            while self.by_receipt.borrow().is_empty() {
                 self.added.notified().await;
             }
             let period = self.period.get();

@@ -116,7 +116,7 @@ impl Client {
 
 impl Worker {
     /// Sets how many handlers may run at once: 16 by default, and from 1 to 10,000. The worker
-    /// holds at most twice as many leases.
+    /// holds leases for at most twice as many keys, where a message with no key counts as one.
     pub fn concurrency(mut self, count: usize) -> Self {
         self.settings.concurrency = count;
         self

@@ -14,7 +14,7 @@ use crate::backoff::Backoff;
 use crate::consume::pull_request;
 use crate::received::restore_spaces;
 use crate::transport::Failed;
-use crate::{Delivery, Error, Pull, Pulled};
+use crate::{Delivery, Error, Pull, Pulled, Timestamp};
 
 /// Short, because stopping waits for it: a pull that is cut off may have leased messages, which
 /// would each lose an attempt.
@@ -67,10 +67,10 @@ impl Puller {
             Some(most) if self.runs.is_empty() => most,
             Some(_) => 0,
             None => {
-                // Messages that wait behind their key, or for their ack, have leases and no handler.
-                let held = self.leases.len().max(self.runs.len());
+                // A run that waits for its ack has no handler. Leases are not what is counted, or a
+                // few keys with long runs would leave the other handlers idle.
                 let idle = concurrency.saturating_sub(self.runner.busy());
-                idle.min((2 * concurrency).saturating_sub(held))
+                idle.min((2 * concurrency).saturating_sub(self.runs.len()))
             }
         };
         let wanted = tuning.count.map_or(u64::MAX, |count| count.saturating_sub(self.taken));
@@ -87,11 +87,11 @@ impl Puller {
             () = given_up => return,
         };
         match pulled {
-            Ok(Pulled { messages, .. }) => {
+            Ok((messages, date)) => {
                 if self.outage.take().is_some() {
                     self.crew.tell(Notice::Reconnected);
                 }
-                self.start(messages);
+                self.start(messages, date);
             }
             Err(failed) if failed.is_lasting() => self.crew.fail(failed.error),
             Err(failed) => {
@@ -105,8 +105,8 @@ impl Puller {
         }
     }
 
-    fn start(&mut self, mut deliveries: Vec<Delivery>) {
-        self.leases.add(&mut deliveries);
+    fn start(&mut self, mut deliveries: Vec<Delivery>, date: Option<Timestamp>) {
+        self.leases.add(&mut deliveries, date);
         self.taken += deliveries.len() as u64;
         let is_whole = self.crew.settings.tuning.whole_pulls.is_some() && !deliveries.is_empty();
         for run in if is_whole { vec![deliveries] } else { by_key(deliveries) } {
@@ -122,13 +122,16 @@ impl Puller {
     }
 }
 
-async fn request(settings: &Settings, max: usize) -> Result<Pulled<Delivery>, Failed> {
+async fn request(
+    settings: &Settings,
+    max: usize,
+) -> Result<(Vec<Delivery>, Option<Timestamp>), Failed> {
     let pull = Pull::default().max(max).wait(PULL_WAIT);
     let request = pull_request(&settings.subscription, &pull).map_err(Failed::certainly)?;
-    let reply = settings.client.transport.attempt(&request).await?;
+    let (reply, date) = settings.client.transport.attempt_dated(&request).await?;
     let mut pulled: Pulled<Delivery> = settings.client.parse(&reply).map_err(Failed::in_doubt)?;
     if !settings.tuning.trims_json {
         restore_spaces(&reply, &mut pulled.messages);
     }
-    Ok(pulled)
+    Ok((pulled.messages, date))
 }

@@ -89,7 +89,8 @@ impl Settler {
         self.undelivered.get()
     }
 
-    /// Queues a verdict. The answer comes when it is done with, and says whether it acked the message.
+    /// Queues a verdict. The answer comes when it is done with, and says whether it acked a lease
+    /// that was still this worker's.
     pub fn add(&self, receipt: String, verdict: Verdict) -> oneshot::Receiver<bool> {
         let (is_acked, answer) = oneshot::channel();
         self.leases.begin_settling(&receipt);
@@ -152,11 +153,13 @@ impl Settler {
         let already_acked = HashSet::<_>::from_iter(&settled.already_acked);
         let mut lost = 0;
         for entry in batch {
+            let was_leased = !stale.contains(&entry.receipt);
             // If nothing was sent before, the ack that the server has is another worker's.
-            let has_counted = !stale.contains(&entry.receipt)
-                || (entry.was_sent && already_acked.contains(&entry.receipt));
+            let has_counted =
+                was_leased || (entry.was_sent && already_acked.contains(&entry.receipt));
             lost += u64::from(entry.verdict.is_ack() && !has_counted);
-            self.finish(entry, has_counted);
+            // Even if it was, the ack may be another worker's, who then has the rest of the key.
+            self.finish(entry, was_leased);
         }
         if lost > 0 {
             self.crew.tell(Notice::AcksLost { count: lost, cause: "the lease had ended".into() });
@@ -230,10 +233,10 @@ impl Settler {
         batch.into_iter().rev().for_each(|entry| queue.push_front(entry));
     }
 
-    fn finish(&self, entry: Entry, has_counted: bool) {
+    fn finish(&self, entry: Entry, was_leased: bool) {
         self.leases.remove(&entry.receipt);
         self.undelivered.update(|count| count - usize::from(!entry.verdict.is_release()));
-        let _ = entry.is_acked.send(has_counted && entry.verdict.is_ack());
+        let _ = entry.is_acked.send(was_leased && entry.verdict.is_ack());
         self.crew.room.notify_one();
     }
 }
