@@ -97,6 +97,29 @@ fn a_tab_between_values_is_refused_and_a_space_is_not() {
 }
 
 #[test]
+fn a_key_is_refused_before_it_is_given_out_wherever_the_reads_end() {
+    let first = |input: &str, size| {
+        let mut values = Values::new(Trickle(input.as_bytes(), size), Arrays::Auto, 64);
+        values.next().unwrap_err().to_string()
+    };
+    for key in ["7", "\"k\"", "null", "true"] {
+        for (rest, cause) in [
+            (" {\"id\":7}\n", "line 1: another value follows"),
+            ("   [7]\n", "line 1: another value follows"),
+            ("\t{}\n", "line 1: a tab"),
+            (" 8\n", "line 1: expected the line to end"),
+        ] {
+            for size in 1..12 {
+                let error = first(&format!("{key}{rest}"), size);
+                assert!(error.starts_with(cause), "{key}{rest}, {size}: {error}");
+            }
+        }
+    }
+    assert!(first("{}\t{}\n", 3).starts_with("line 1: a tab"));
+    assert_values("7 \n\"k\"\t\n8 ", Arrays::Auto, &[(1, "7"), (2, "\"k\""), (3, "8")]);
+}
+
+#[test]
 fn keyed_lines_are_the_same_wherever_the_reads_end() {
     let input = "\u{feff}Zoë\t1\r\n\r\nnull\t[2]\r\t3\n{\"id\":4}\tnull";
     for size in [1, 2, 4096] {

@@ -14,7 +14,11 @@ use crate::units::format_size;
 
 /// It begins each record of a JSON text sequence, RFC 7464, as `jq --seq` writes.
 const RECORD_SEPARATOR: char = '\x1e';
+/// Space that does not end a line.
+const BLANKS: [char; 3] = [' ', '\t', BYTE_ORDER_MARK];
 const KEYED: &str = "if each line is a key, a tab and a value, as Kafka dumps them, pass --keyed";
+const SPACED: &str =
+    "if each line is a key and a value, as Kafka dumps them, put a tab between and pass --keyed";
 const CSV: &str = "if this is CSV, convert it to JSON Lines first";
 
 /// What an array at the top level is.
@@ -190,8 +194,18 @@ impl<R: Read> Values<R> {
         self.last_was_one_line = line == self.text.position().line;
         self.used_line = Some(self.text.position().line);
         self.ended = Some((self.text.position().line, false));
+        // What may be a line's key is held back until the rest of the line shows whether it is.
+        // Objects and arrays may come with no line breaks, so they wait only after a tab.
+        let is_scalar = !json.get().starts_with(['{', '[']);
+        if is_scalar || self.text.window().trim_start_matches(' ').starts_with('\t') {
+            self.find(0, |c| !BLANKS.contains(&c))?;
+        }
         if is_another_column(self.text.window()) {
             return Err(self.second_column());
+        }
+        if is_scalar && self.text.window().trim_start_matches(BLANKS).starts_with(['{', '[']) {
+            let problem = "another value follows a number, string, boolean or null on its line";
+            return Err(self.here(problem).hint(SPACED));
         }
         // Otherwise `12 apples` in a pipe would publish 12 before it failed.
         self.check_rest_of_line()?;
@@ -199,7 +213,7 @@ impl<R: Read> Values<R> {
     }
 
     fn check_rest_of_line(&self) -> Outcome {
-        let rest = self.text.window().trim_start_matches([' ', '\t', BYTE_ORDER_MARK]);
+        let rest = self.text.window().trim_start_matches(BLANKS);
         if !rest.is_empty() && !rest.starts_with(['\r', '\n', '{', '[']) {
             let failure = self.unexpected("the line to end after a JSON value", rest);
             return Err(with_format_hint(failure, rest));
@@ -299,7 +313,7 @@ fn is_space(c: char) -> bool {
 
 /// Whether the text after a value is a tab, and then more on the same line.
 fn is_another_column(text: &str) -> bool {
-    let rest = text.trim_start_matches([' ', '\t', BYTE_ORDER_MARK]);
+    let rest = text.trim_start_matches(BLANKS);
     let has_tab = text[..text.len() - rest.len()].contains('\t');
     has_tab && !rest.is_empty() && !rest.starts_with(['\r', '\n'])
 }
