@@ -73,12 +73,13 @@ async fn serve<T>(
     request: Request,
     name: String,
 ) -> Reply {
-    check_transfer_coding(&request)?;
     let mut line = RequestLine::of(&request);
     let Some(operation) = operation else {
         let caller = gate.anonymous(route, line);
         return Ok(handler.call(request, Call { caller, name }).await);
     };
+    // Of the open routes only a source reads a body, and it refuses codings itself, to count them.
+    check_transfer_coding(&request)?;
     let is_gzip = is_gzip(&request);
     line.is_gzip = is_gzip == Ok(true);
     let caller = match bearer_token(request.headers()) {

@@ -102,6 +102,7 @@ async fn a_body_may_be_chunked_but_not_encoded_and_a_refusal_does_not_wait_for_i
     for (name, rest, status) in [
         ("hub", format!("{signed}transfer-encoding: chunked{chunks}"), 200),
         ("hub", format!("{signed}transfer-encoding: gzip, chunked{chunks}"), 400),
+        ("other", format!("{signed}transfer-encoding: gzip, chunked{chunks}"), 404),
         ("hub", format!("{signed}content-encoding: gzip\r\ncontent-length: 3\r\n\r\n[1]"), 400),
         ("hub", format!("{signed}content-length: 9999999\r\n\r\n"), 413),
         ("hub", "content-length: 3\r\nexpect: 100-continue\r\n\r\n".to_owned(), 401),
@@ -110,6 +111,7 @@ async fn a_body_may_be_chunked_but_not_encoded_and_a_refusal_does_not_wait_for_i
         let reply = raw(&server.address, &format!("POST /in/{name}"), &rest).await;
         assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{rest}: {reply}");
     }
+    assert_eq!(server.get("/v1/sources/hub").await["stats"]["requests"]["invalid"], 3);
     assert_eq!(server.get("/v1/topics/t").await["stats"]["message_count"], 1);
 }
 

@@ -20,26 +20,40 @@ use crate::base::intake::WAIT_LIMIT;
 const UNCOUNTED_BYTES: usize = 16 << 10;
 /// A whole body has this long, and a second more for each MiB that it may have.
 const DEADLINE: Duration = Duration::from_secs(10);
+/// The longest wait for a body's next bytes. It is less than a body waits for memory, so one that
+/// waits outlasts those that have stalled.
+const STALL_LIMIT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Bodies {
-    pool: Arc<FairPool>,
+    /// Taken as bytes arrive, so that to announce a large body takes nothing from others.
+    by_parts: Arc<FairPool>,
+    /// The most that `by_parts` can give at once.
+    largest_part: usize,
+    /// Bodies that grow could each wait for what the others hold. So one that finds no room may take
+    /// all that it can need from here, and never waits again.
+    whole: Arc<FairPool>,
     max_bytes: usize,
 }
 
 impl Bodies {
     pub fn new(budget: Budget, max_bytes: usize) -> Self {
-        // A source that holds all it can must leave room for another's largest message.
-        let size = budget.ingest_bytes().max(2 * max_bytes);
-        Self { pool: FairPool::new(size, size / 4), max_bytes }
+        let size = budget.ingest_bytes();
+        Self {
+            by_parts: FairPool::new(size, size / 4),
+            largest_part: size / 2,
+            // A source that holds all it can must leave room for another's largest message.
+            whole: FairPool::new(2 * max_bytes, 0),
+            max_bytes,
+        }
     }
 
-    /// The permit is to be held for as long as the bytes are.
+    /// The permits are to be held for as long as the bytes are.
     pub(super) async fn read(
         &self,
         source: Holder,
         headers: Headers<'_>,
         body: impl Stream<Item = api::Result<Bytes>>,
-    ) -> Result<(Bytes, Option<Permit>)> {
+    ) -> Result<(Bytes, Vec<Permit>)> {
         refuse_codings(headers)?;
         let announced = headers.first(&["content-length"]).and_then(|it| it.parse().ok());
         let most_bytes = announced.unwrap_or(self.max_bytes);
@@ -52,30 +66,54 @@ impl Bodies {
         })
     }
 
-    /// Memory is taken in one step, since bodies that grew would each wait for what the others hold.
     async fn collect(
         &self,
         source: Holder,
         most_bytes: usize,
         body: impl Stream<Item = api::Result<Bytes>>,
-    ) -> Result<(Bytes, Option<Permit>)> {
+    ) -> Result<(Bytes, Vec<Permit>)> {
         let mut body = pin!(body);
         let mut bytes = Vec::new();
-        let mut memory = None;
-        while let Some(piece) = body.next().await.transpose()? {
+        let mut memory = Booking::default();
+        while let Some(piece) = timeout(STALL_LIMIT, body.next()).await.map_err(|_| stalled())? {
+            let piece = piece?;
             let length = bytes.len() + piece.len();
             if length > most_bytes {
                 return Err(too_large(most_bytes));
             }
-            if length > UNCOUNTED_BYTES && memory.is_none() {
-                let permit = timeout(WAIT_LIMIT, Arc::clone(&self.pool).take(source, most_bytes));
-                memory = Some(permit.await.map_err(|_| no_room())?);
-                bytes.reserve_exact(most_bytes - bytes.len());
+            if length > UNCOUNTED_BYTES.max(memory.bytes) {
+                let growing = self.grow(&mut memory, source, length, most_bytes);
+                timeout(WAIT_LIMIT, growing).await.map_err(|_| no_room())?;
+                bytes.reserve_exact(memory.bytes - bytes.len());
             }
             bytes.extend_from_slice(&piece);
         }
-        Ok((bytes.into(), memory))
+        Ok((bytes.into(), memory.permits))
     }
+
+    /// Waits until a booking covers `length`.
+    async fn grow(&self, memory: &mut Booking, source: Holder, length: usize, most_bytes: usize) {
+        // A quarter to spare keeps the copying in proportion to the body.
+        let wanted = (length + length / 4).min(most_bytes);
+        let more = wanted - memory.bytes;
+        tokio::select! {
+            biased;
+            part = Arc::clone(&self.by_parts).take(source, more), if more <= self.largest_part => {
+                memory.permits.push(part);
+                memory.bytes = wanted;
+            }
+            whole = Arc::clone(&self.whole).take(source, most_bytes) => {
+                *memory = Booking { permits: vec![whole], bytes: most_bytes };
+            }
+        }
+    }
+}
+
+/// The memory that one body holds.
+#[derive(Default)]
+struct Booking {
+    permits: Vec<Permit>,
+    bytes: usize,
 }
 
 /// A signature is over the bytes as they were sent, and they would be stored as if they were plain.
@@ -96,6 +134,10 @@ fn refuse_codings(headers: Headers<'_>) -> Result<()> {
 
 fn too_large(limit: usize) -> Error {
     Error::new(ErrorKind::TooLarge, format!("the body is over the limit of {limit} bytes"))
+}
+
+fn stalled() -> Error {
+    Error::invalid(format!("no more of the body arrived for {} s", STALL_LIMIT.as_secs()))
 }
 
 fn no_room() -> Error {

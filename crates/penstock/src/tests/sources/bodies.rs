@@ -32,14 +32,17 @@ fn stall<'a>(
     bus: &'a Bus,
     source: &'a str,
     request: &'a Request,
+    sent_bytes: usize,
+    count: usize,
 ) -> Vec<Pin<Box<impl Future<Output = Result<Received>>>>> {
+    let part = spaces(sent_bytes);
     let begin = |_| {
-        let body = stream::iter([spaces(20_000)]).chain(stream::pending());
+        let body = stream::iter([part.clone()]).chain(stream::pending());
         let mut receiving = Box::pin(stream_to(bus, source, request, body));
         assert!(receiving.as_mut().now_or_never().is_none());
         receiving
     };
-    (0..100).map(begin).collect()
+    (0..count).map(begin).collect()
 }
 
 #[tokio::test]
@@ -88,7 +91,7 @@ async fn a_flooded_source_keeps_out_no_other_source_no_publisher_and_no_small_ev
             bus.put_source(name, source(Provider::GitHub)).await.unwrap();
         }
         let largest = github(vec![b'x'; max_bytes]);
-        let stalled = stall(&bus, "flooded", &largest);
+        let stalled = stall(&bus, "flooded", &largest, max_bytes - 1, 100);
 
         assert!(largest.send(&bus, "flooded").now_or_never().is_none());
         largest.store(&bus, "other").await;
@@ -103,6 +106,30 @@ async fn a_flooded_source_keeps_out_no_other_source_no_publisher_and_no_small_ev
         drop(stalled);
         largest.store(&bus, "flooded").await;
     }
+}
+
+#[tokio::test]
+async fn a_body_that_stalls_holds_only_what_it_has_sent_and_is_soon_cut_off() {
+    let rig = rig_with(source(Provider::GitHub)).await;
+    let announced = github("1").with("content-length", "1048576");
+    let stalled = stall(&rig, "in", &announced, 20_000, 30);
+    github(vec![b'x'; 25 << 10]).store(&rig, "in").await;
+    tokio::time::pause();
+    for receiving in stalled {
+        refused(receiving.await, ErrorKind::InvalidArgument, "arrived for 3 s");
+    }
+}
+
+#[tokio::test]
+async fn large_bodies_that_grow_side_by_side_do_not_wait_for_each_other_for_ever() {
+    let rig = rig_with(source(Provider::GitHub)).await;
+    let request = github(vec![b' '; MIB]);
+    let send = |_| {
+        let pieces = stream::repeat_with(|| spaces(MIB / 32)).take(32);
+        let body = pieces.then(|piece| tokio::task::yield_now().map(|()| piece));
+        stream_to(&rig, "in", &request, body)
+    };
+    futures_util::future::try_join_all((0..12).map(send)).await.unwrap();
 }
 
 #[tokio::test]
