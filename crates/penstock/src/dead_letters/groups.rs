@@ -65,6 +65,8 @@ pub(crate) async fn has_stored_groups(services: &Services, keys: Key) -> Result<
 pub(crate) struct Groups {
     parts: HashMap<PartId, Group>,
     by_cause: HashMap<Cause, u64>,
+    /// The keys of `parts`, by the name of their subscription.
+    by_name: BTreeSet<(String, PartId)>,
     changed: HashSet<PartId>,
     learnt: Histories,
     learnt_changed: HashSet<(LaneId, CauseId)>,
@@ -84,7 +86,9 @@ impl Groups {
         for (id, group) in parts {
             self.ordinals.last = self.ordinals.last.max(group.newest);
             self.by_cause.insert(group.cause.clone(), id);
-            self.parts.insert((id, group.cause.partition), group);
+            let part = (id, group.cause.partition);
+            self.by_name.insert((group.cause.subscription.clone(), part));
+            self.parts.insert(part, group);
         }
     }
 
@@ -94,11 +98,19 @@ impl Groups {
         let stays = |cause: &Cause| !gone.contains(&(cause.topic, cause.partition));
         self.parts.retain(|_, group| stays(&group.cause));
         self.by_cause.retain(|cause, _| stays(cause));
+        self.by_name.retain(|(_, part)| self.parts.contains_key(part));
     }
 
     /// Each part, with its group's id.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &Group)> {
         self.parts.iter().map(|((id, _), group)| (*id, group))
+    }
+
+    /// The same, for the subscriptions that have had a name.
+    pub fn named(&self, subscription: &str) -> Vec<(u64, &Group)> {
+        let key = |part| (subscription.to_owned(), part);
+        let own = self.by_name.range(key((0, 0))..=key((u64::MAX, u16::MAX)));
+        own.filter_map(|(_, part)| Some((part.0, self.parts.get(part)?))).collect()
     }
 
     pub fn ids(&self, wanted: impl Fn(&Group) -> bool) -> Vec<u64> {
@@ -128,6 +140,7 @@ impl Groups {
         let id = cause.group_id(root);
         let part = (id, cause.partition);
         self.by_cause.insert(cause.clone(), id);
+        self.by_name.insert((cause.subscription.clone(), part));
         let new = || Group {
             cause_id: cause.id(root),
             cause,
@@ -214,6 +227,7 @@ impl Groups {
                 root.put_json(batch, key, group);
             } else {
                 self.by_cause.remove(&group.cause);
+                self.by_name.remove(&(group.cause.subscription.clone(), part));
                 self.parts.remove(&part);
                 batch.delete(key);
             }

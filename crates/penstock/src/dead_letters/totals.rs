@@ -1,10 +1,10 @@
 //! The groups of dead letters as wholes, over every partition and node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_core::causes::History;
 
-use super::groups::{history_of, read_groups, read_histories};
+use super::groups::{Histories, history_of, read_groups, read_histories};
 use super::{DeadLetters, read};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeadLetterId;
@@ -32,6 +32,29 @@ impl DeadLetters {
             let groups = self.groups.lock();
             groups.iter().for_each(|(id, part)| totals.add(id, part, groups.history(part)));
         }
+        Ok(totals)
+    }
+
+    /// The totals of the subscriptions that have had a name, or with no name, of all.
+    pub async fn totals_of(&self, subscription: Option<&str>) -> Result<GroupTotals> {
+        let Some(name) = subscription else { return self.totals().await };
+        let (services, mut totals) = (&self.services, GroupTotals::default());
+        if !services.is_shared {
+            let groups = self.groups.lock();
+            for (id, part) in groups.named(name) {
+                totals.add(id, part, groups.history(part));
+            }
+            return Ok(totals);
+        }
+        // Groups are stored by partition, so all must be read. Histories are stored by lane.
+        let mut parts = read_groups(services, keyspace::groups()).await?;
+        parts.retain(|(_, part)| part.cause.subscription == name);
+        let lanes: BTreeSet<_> = parts.iter().map(|(_, part)| part.cause.lane).collect();
+        let mut histories = Histories::new();
+        for lane in lanes {
+            histories.extend(read_histories(services, keyspace::histories().and(lane)).await?);
+        }
+        parts.iter().for_each(|(id, part)| totals.add(*id, part, history_of(part, &histories)));
         Ok(totals)
     }
 }

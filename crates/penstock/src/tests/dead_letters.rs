@@ -157,3 +157,21 @@ async fn a_deleted_subscriptions_dead_letters_stay_and_hold_no_key_of_a_namesake
     assert_eq!(rig.discard_dead_letters(&by_id).await, Ok(1));
     rig.dead("s", 0).await;
 }
+
+#[tokio::test]
+async fn the_totals_of_a_name_have_its_own_groups_only_and_follow_them_through_a_restart() {
+    let mut rig = Rig::on_disk(topic()).await.with("s", on_t()).await.with("s2", on_t()).await;
+    let counts = async |rig: &Rig, name: &str| {
+        let totals = rig.parts().operator.store.totals_of(Some(name)).await.unwrap();
+        Vec::from_iter(totals.groups().map(|group| group.count))
+    };
+    rig.send_all((0..2).map(number)).await;
+    for name in ["s", "s2", "s2"] {
+        rig.reject_next(name).await;
+    }
+    rig.dead("s2", 2).await;
+    assert_eq!((counts(&rig, "s").await, counts(&rig, "s2").await), (vec![1], vec![2]));
+    rig.restart().await;
+    assert_eq!(rig.discard_dead_letters(&every_dead_letter_of("s")).await, Ok(1));
+    assert_eq!((counts(&rig, "s").await, counts(&rig, "s2").await), (vec![], vec![2]));
+}

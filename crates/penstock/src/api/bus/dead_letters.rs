@@ -93,9 +93,7 @@ impl Bus {
         paging: &Paging,
         is_shown: impl Fn(&str, LaneId) -> bool,
     ) -> Result<Page<Cause>> {
-        let is_wanted =
-            |name: &str, lane| subscription.is_none_or(|only| only == name) && is_shown(name, lane);
-        Ok(self.parts().operator.causes(is_wanted, paging).await?)
+        Ok(self.parts().operator.causes(subscription, is_shown, paging).await?)
     }
 
     /// Changes nothing unless `rights` allow it for every dead letter that the filter chooses.

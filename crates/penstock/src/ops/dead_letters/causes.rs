@@ -14,11 +14,12 @@ impl Operator {
     /// Those of the wanted subscriptions, the commonest first.
     pub async fn causes(
         &self,
+        subscription: Option<&str>,
         is_wanted: impl Fn(&str, LaneId) -> bool,
         paging: &Paging,
     ) -> Result<Page<Cause>> {
         let mut causes = HashMap::new();
-        for (id, group, history) in self.store.totals().await?.iter() {
+        for (id, group, history) in self.store.totals_of(subscription).await?.iter() {
             if !is_wanted(&group.cause.subscription, group.cause.lane) {
                 continue;
             }

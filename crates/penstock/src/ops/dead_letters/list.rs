@@ -78,7 +78,7 @@ impl Operator {
         for _ in 0..2 {
             // Stats count a dead letter before it is stored.
             self.flusher.flush_for_reading().await;
-            totals = self.store.totals().await?;
+            totals = self.store.totals_of(filter.subscription.as_deref()).await?;
             let groups = totals.iter().filter(|(_, group, _)| is_wanted(group));
             let groups = Vec::from_iter(groups.map(|(id, ..)| id));
             members.extend(self.store.oldest_members(&groups, from, looked_at + 1).await?);

@@ -178,7 +178,7 @@ impl Operation<'_> {
     /// Goes through dead letters in sequence order, so that a key's retries are delivered in order.
     async fn on_matching(&mut self) -> Result<()> {
         let operator = self.operator;
-        self.totals = operator.store.totals().await?;
+        self.totals = operator.store.totals_of(self.filter.subscription.as_deref()).await?;
         let mut owners = BTreeMap::<(LaneId, TopicId, String), (u64, u64)>::new();
         // What fails while this runs is not what the operator chose.
         let mut newest = 0;
