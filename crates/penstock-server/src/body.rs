@@ -50,7 +50,7 @@ async fn read_gzip(
     caller.reserve(&mut memory, purpose, 0).await?;
     let most = gzip::most_compressed_bytes(limit);
     let (compressed, _held) =
-        read_as_sent(caller, body, Purpose::Compressed, most, too_large).await?;
+        read_as_sent(caller, body, purpose.compressed(), most, too_large).await?;
     let size = gzip::measure(compressed.clone(), limit).await?;
     if size > limit {
         return Err(too_large().at("once inflated"));

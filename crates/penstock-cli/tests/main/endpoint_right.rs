@@ -426,3 +426,40 @@ async fn customers_stalled_bodies_keep_out_neither_the_operator_nor_each_other()
     server.ok(&format!("PATCH {OWN}"), types(1000)).await;
     slow.patch(types(1)).await.is(200);
 }
+
+#[tokio::test]
+async fn a_put_of_settings_that_have_changed_is_told_so_and_not_that_it_is_forbidden() {
+    let server = Server::with_t().await;
+    let customer = Customer::of(&server, "s").await;
+    let shown = customer.get(OWN).await;
+    server.ok(&format!("PATCH {OWN}"), json!({"max_per_key": 2})).await;
+    let authorization = format!("Bearer {}", customer.token);
+    let headers =
+        [("authorization", &*authorization), ("if-match", shown["etag"].as_str().unwrap())];
+    server.request_with("PUT", OWN, &headers, shown.to_string().into_bytes()).await.is(412);
+}
+
+#[tokio::test]
+async fn each_change_and_test_counts_against_its_own_customers_rate() {
+    let server = Server::with_t().await;
+    for (line, body) in [
+        (format!("POST {OWN}/pause"), Value::Null),
+        (format!("POST {OWN}/resume"), Value::Null),
+        (format!("POST {OWN}/secret/rotate"), json!({})),
+        (format!("POST {OWN}/resend"), json!({"ids": ["ghost"]})),
+        (format!("POST {OWN}/test"), Value::Null),
+        (format!("PATCH {OWN}"), json!({})),
+    ] {
+        let customer = Customer::of(&server, "s").await;
+        let mut allowed = 0;
+        while customer.send(&line, body.clone()).await.status != 429 {
+            allowed += 1;
+            assert!(allowed < 1000, "{line}");
+        }
+        assert!(allowed >= 100, "{line}: {allowed}");
+        customer.get(OWN).await;
+    }
+    for _ in 0..150 {
+        server.ok(&format!("POST {OWN}/pause"), json!({})).await;
+    }
+}

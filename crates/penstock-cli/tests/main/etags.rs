@@ -51,6 +51,18 @@ async fn a_false_condition_changes_nothing_and_a_true_one_is_as_none() {
 }
 
 #[tokio::test]
+async fn an_old_tag_is_told_before_a_mistake_and_what_is_missing_before_its_tag() {
+    let server = Server::with_t().await;
+    let source = json!({"topic": "t", "verify": "github", "secrets": ["a secret of some length"]});
+    server.ok("PUT /v1/sources/in", source).await;
+    for path in ["/v1/topics/t", "/v1/subscriptions/s", "/v1/sources/in"] {
+        let (old, mistake) = ("\"0\"", json!({"no_such_setting": 1}));
+        send_if(&server, &format!("PATCH {path}"), old, &mistake).await.is(412);
+        send_if(&server, &format!("PATCH {path}2"), old, &json!({})).await.is(404);
+    }
+}
+
+#[tokio::test]
 async fn a_tag_follows_the_settings_and_nothing_else() {
     let mut server = Server::start();
     server.create_t().await;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use penstock_core::api::ErrorKind;
+use penstock_core::api::{self, ErrorKind};
 use penstock_core::limits::quote;
 use serde::Serialize;
 
@@ -25,6 +25,23 @@ pub(crate) struct IfMatch(Option<Arc<str>>);
 impl IfMatch {
     pub fn new(tags: &str) -> Self {
         Self(Some(tags.into()))
+    }
+
+    /// Works out new settings under the condition. A change that was made from old settings is told
+    /// so, and not what else is wrong with it. If there is no such thing, `edit` may say that first.
+    pub fn edit<T>(
+        &self,
+        what: &str,
+        name: &str,
+        current: Option<String>,
+        edit: impl FnOnce() -> api::Result<T>,
+    ) -> Result<T> {
+        if current.is_some() {
+            self.check(what, name, current)?;
+            return Ok(edit()?);
+        }
+        let edited = edit()?;
+        self.check(what, name, None).map(|()| edited)
     }
 
     /// Refuses a change unless the condition holds. `current` is the present tag, or `None` if there

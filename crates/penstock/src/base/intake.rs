@@ -22,6 +22,8 @@ const MESSAGE_BYTES: usize = 400;
 const SETTINGS_FACTOR: usize = 64;
 /// A body of settings up to this size costs about what its connection does.
 const SMALL_SETTINGS_BYTES: usize = 2 << 10;
+/// So does a compressed body up to this size, until it is inflated.
+const SMALL_COMPRESSED_BYTES: usize = 32 << 10;
 /// The largest body from a holder of `endpoint`. It has room for a webhook's 16 KiB of headers.
 const ENDPOINT_BODY_BYTES: usize = 32 << 10;
 /// However small the budget, one or two customers must not be able to keep the others out.
@@ -38,9 +40,25 @@ pub enum Purpose {
     Request,
     /// Any other request's body, and the tree that it becomes.
     Settings,
-    /// A compressed body, until it is inflated. It is held while memory for that is waited for, so
-    /// out of the same pool, requests would each wait for what the others hold.
-    Compressed,
+    /// A publish's compressed body.
+    CompressedPublish,
+    /// The compressed body of a pull or an ack.
+    CompressedRequest,
+    /// Any other compressed body.
+    CompressedSettings,
+}
+
+impl Purpose {
+    /// The same body until it is inflated. It is held while memory for that is waited for, so out of
+    /// the same pool, requests would each wait for what the others hold.
+    #[must_use]
+    pub fn compressed(self) -> Self {
+        match self {
+            Self::Publish | Self::CompressedPublish => Self::CompressedPublish,
+            Self::Request | Self::CompressedRequest => Self::CompressedRequest,
+            Self::Settings | Self::CompressedSettings => Self::CompressedSettings,
+        }
+    }
 }
 
 /// Memory that is set aside until this is dropped.
@@ -79,7 +97,7 @@ struct Pool {
 }
 
 pub(crate) struct Intake {
-    pools: [Pool; 4],
+    pools: [Pool; 6],
     /// A permit for each large body from a holder of `endpoint`.
     endpoint_bodies: Arc<Semaphore>,
 }
@@ -91,7 +109,10 @@ impl Intake {
             Pool { free: Arc::new(Semaphore::new(units)), units }
         };
         let requests = budget.requests_bytes();
-        let pools = [budget.publishes_bytes(), requests, requests, requests].map(pool);
+        // These are in the order of `Purpose`. A compressed ack or setting is a small part of its cost.
+        let pools =
+            [budget.publishes_bytes(), requests, requests, requests, requests / 8, requests / 8]
+                .map(pool);
         let bodies =
             (requests / (SETTINGS_FACTOR * ENDPOINT_BODY_BYTES)).max(FEWEST_ENDPOINT_BODIES);
         Self { pools, endpoint_bodies: Arc::new(Semaphore::new(bodies)) }
@@ -134,11 +155,18 @@ impl Intake {
             }
             // These cost about what their connection does, and must not wait behind a slow upload.
             Purpose::Request if bytes <= 8 << 10 => 0,
-            Purpose::Compressed if bytes <= 32 << 10 => 0,
-            Purpose::Compressed => bytes,
             Purpose::Settings if bytes <= SMALL_SETTINGS_BYTES => 0,
             Purpose::Request => 8 * bytes,
             Purpose::Settings => SETTINGS_FACTOR * bytes,
+            Purpose::CompressedPublish
+            | Purpose::CompressedRequest
+            | Purpose::CompressedSettings => {
+                if bytes <= SMALL_COMPRESSED_BYTES {
+                    0
+                } else {
+                    bytes
+                }
+            }
         };
         let pool = &self.pools[purpose as usize];
         let had = held.request.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
@@ -160,5 +188,25 @@ impl Intake {
             None => held.request = Some(permit),
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_pool_holds_up_no_other_purpose_compressed_or_not() {
+        let intake = Intake::new(Budget { total_bytes: 256 << 20 });
+        let plain = [Purpose::Publish, Purpose::Request, Purpose::Settings];
+        let mut all_held = Vec::new();
+        for purpose in plain.map(Purpose::compressed).into_iter().chain(plain) {
+            let (mut held, mut next) = (Reservation::default(), Reservation::default());
+            intake.reserve(&mut held, purpose, 32 << 20).now_or_never().unwrap().unwrap();
+            assert!(intake.reserve(&mut next, purpose, 1 << 20).now_or_never().is_none());
+            all_held.push(held);
+        }
     }
 }

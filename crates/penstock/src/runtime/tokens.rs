@@ -11,6 +11,7 @@ use ring::digest::{SHA256, digest};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::base::allowance::Allowance;
 use crate::base::clock::{Clock, unix_ms};
 use crate::base::error::{Error, Result};
 use crate::base::ids::number_of;
@@ -33,6 +34,8 @@ pub(crate) struct Token {
     pub rights: Arc<Rights>,
     /// Held while a large body of its own is in the pool for holders of `endpoint`.
     pub body_turn: Arc<Semaphore>,
+    /// It counts only if the token relies on `endpoint`.
+    pub allowance: Allowance,
     revoked: CancellationToken,
 }
 
@@ -44,6 +47,7 @@ impl Token {
             rights: Arc::new(Rights::compile(&info.rules)?),
             info,
             body_turn: Arc::new(Semaphore::new(1)),
+            allowance: Allowance::default(),
             revoked: CancellationToken::new(),
         })
     }

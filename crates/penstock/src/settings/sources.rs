@@ -28,13 +28,10 @@ impl Settings {
         check_name("source", name)?;
         let mut lock = self.lock().await?;
         let existing = self.catalog.source(name).ok();
-        if_match.check(
-            "source",
-            name,
-            existing.as_ref().map(|it| it.record.etag(&self.services.root)),
-        )?;
+        let tag = existing.as_ref().map(|it| it.record.etag(&self.services.root));
         let old = existing.as_ref().map(|source| &source.record.settings);
-        let settings = edit(old.cloned())?.unredacted(old)?;
+        let settings =
+            if_match.edit("source", name, tag, || edit(old.cloned()))?.unredacted(old)?;
         settings.validate()?;
         settings.keys()?;
         if old.is_none_or(|old| old.topic != settings.topic) {

@@ -28,6 +28,8 @@ use crate::webhook::Targets;
 /// this many stay in any case, and past the most only those that routing needs.
 const FEW_VERSIONS: usize = 4;
 const MOST_VERSIONS: usize = 100;
+/// Every change stores them all again, so large ones reach the most sooner.
+const MOST_VERSION_BYTES: usize = 256 << 10;
 
 /// A subscription that has been saved.
 pub(crate) struct Saved {
@@ -57,9 +59,8 @@ impl Settings {
             }
             let config = existing.as_ref().map(|it| it.config());
             let old = config.as_ref().map(|it| &it.record.settings);
-            let mut settings = edit(old.cloned())?;
             let tag = config.as_ref().map(|it| it.record.etag(&self.services.root));
-            if_match.check("subscription", name, tag)?;
+            let mut settings = if_match.edit("subscription", name, tag, || edit(old.cloned()))?;
             settings.validate()?;
             rights.check_new_settings(&settings, old)?;
             let secret = secrets::separate(&mut settings, config.as_ref().map(|it| &it.record))?;
@@ -71,7 +72,7 @@ impl Settings {
             if targets.has_new() {
                 // A slow endpoint must not hold up other changes, so this one begins again after.
                 drop(lock);
-                self.services.tasks.unless_draining(targets.vet_new()).await??;
+                self.services.tasks.unless_draining(targets.vet_new(name)).await??;
                 vetted = targets;
             } else if let Some(existing) = existing {
                 let warnings = self
@@ -221,7 +222,12 @@ impl Settings {
         }
         let unused = record.versions[1..].partition_point(|next| next.since <= oldest);
         let count = record.versions.len();
-        let surplus = unused.min(count - FEW_VERSIONS).max(count.saturating_sub(MOST_VERSIONS));
+        let mut bytes = 0;
+        let fitting = record.versions.iter().rev().take(MOST_VERSIONS).take_while(|version| {
+            bytes += version.bytes();
+            bytes <= MOST_VERSION_BYTES
+        });
+        let surplus = unused.max(count - fitting.count()).min(count - FEW_VERSIONS);
         if surplus > 0
             && self
                 .stats

@@ -27,8 +27,9 @@ impl Settings {
         let mut lock = self.lock().await?;
         let existing = self.catalog.topic(name).ok();
         let config = existing.as_ref().map(|topic| topic.config());
-        let settings = edit(config.as_ref().map(|it| it.record.settings.clone()))?;
-        if_match.check("topic", name, config.map(|it| it.record.etag(&self.services.root)))?;
+        let tag = config.as_ref().map(|it| it.record.etag(&self.services.root));
+        let old = config.map(|it| it.record.settings.clone());
+        let settings = if_match.edit("topic", name, tag, || edit(old))?;
         settings.validate()?;
         match existing {
             Some(topic) => {

@@ -6,6 +6,7 @@ mod browse;
 mod caller;
 mod carrying;
 mod controls;
+mod customers;
 mod damage;
 mod dead_letters;
 mod erase;

@@ -40,6 +40,21 @@ async fn a_changed_test_applies_to_later_publishes_only_and_through_a_power_cut(
 }
 
 #[tokio::test]
+async fn fewer_versions_are_kept_of_a_large_test_than_of_a_small_one() {
+    for (types, kept) in [(1, 31..=31), (300, 5..=9)] {
+        let rig = Rig::new(topic()).await.with("s", on_t()).await;
+        rig.send(number(0)).await;
+        assert_eq!(rig.complete("s", 1).await, [0]);
+        for round in 0..30 {
+            let names = (round..round + types).map(|n| format!("{n:0100}"));
+            rig.put_subscription("s", on_t().event_types(names)).await.unwrap();
+        }
+        let count = rig.parts().catalog.subscription("s").unwrap().config().record.versions.len();
+        assert!(kept.contains(&count), "{types}: {count}");
+    }
+}
+
+#[tokio::test]
 async fn changing_topics_keeps_the_old_backlog_and_takes_no_earlier_message_of_the_new() {
     let mut rig = Rig::on_disk(topic()).await.with("s", on_t().start(Start::Earliest)).await;
     rig.put_topic("u", topic()).await.unwrap();

@@ -26,7 +26,7 @@ impl Endpoint {
         1
     }
 
-    pub(super) async fn vet(&self) -> Result<()> {
+    pub(super) async fn vet(&self, _: &str) -> Result<()> {
         Err(Error::invalid(MISSING))
     }
 

@@ -76,9 +76,9 @@ impl Targets {
     }
 
     /// Checks that the new endpoints may be saved. This can wait on the network.
-    pub async fn vet_new(&self) -> Result<()> {
+    pub async fn vet_new(&self, subscription: &str) -> Result<()> {
         for endpoint in self.new_endpoints().into_iter().flatten() {
-            endpoint.vet().await?;
+            endpoint.vet(subscription).await?;
         }
         Ok(())
     }

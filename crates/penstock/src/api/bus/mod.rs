@@ -18,7 +18,7 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use penstock_core::api::{
     Browse, Error, Event, EventFilter, Message, Page, Paging, Published, Pull, Pulled, RawJson,
     Result, Settle, Settled, Trace,
@@ -28,6 +28,7 @@ pub use caller::{Caller, Gate, PauseReply};
 pub use cluster::{NodeCaller, NodeGate};
 pub use options::Options;
 
+use crate::base::allowance::Turn;
 use crate::base::backup::Backup;
 use crate::base::error;
 use crate::base::etag::IfMatch;
@@ -46,6 +47,8 @@ pub struct Bus {
     engine: Arc<Engine>,
     actor: Arc<str>,
     if_match: IfMatch,
+    /// A customer's turn, which its change keeps even if the request is given up.
+    turn: Option<Arc<Turn>>,
     _stop_on_drop: Arc<[tokio_util::sync::DropGuard; 2]>,
 }
 
@@ -67,6 +70,7 @@ impl Bus {
             _stop_on_drop: Arc::new(tokens.map(|token| token.clone().drop_guard())),
             actor: "library".into(),
             if_match: IfMatch::default(),
+            turn: None,
             engine,
         }
     }
@@ -87,6 +91,7 @@ impl Bus {
             engine: Arc::clone(&self.engine),
             actor,
             if_match: self.if_match.clone(),
+            turn: self.turn.clone(),
             _stop_on_drop,
         }
     }
@@ -96,6 +101,8 @@ impl Bus {
         change: impl Future<Output = error::Result<T>> + Send + 'static,
     ) -> Result<T> {
         self.ensure_ownership()?;
+        let turn = self.turn.clone();
+        let change = change.inspect(move |_| drop(turn));
         Ok(self.parts().settings.run_change(Arc::clone(&self.actor), change).await?)
     }
 

@@ -133,6 +133,13 @@ impl SelectorRecord {
             body_pattern: settings.body_pattern.clone(),
         }
     }
+
+    /// About how much memory its texts take.
+    pub fn bytes(&self) -> usize {
+        let lists = self.topics.iter().chain(self.event_types.iter().flatten());
+        let texts = lists.chain(&self.filter).chain(&self.body_pattern);
+        texts.map(|text| size_of::<String>() + text.len()).sum()
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

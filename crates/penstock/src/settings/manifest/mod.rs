@@ -37,7 +37,7 @@ pub(crate) async fn apply_manifest(
 ) -> Result<Applied> {
     let Plan { mut report, new_targets, doomed } = plan::make(settings, manifest, rights).await?;
     for (name, targets) in new_targets {
-        let vetted = settings.services.tasks.unless_draining(targets.vet_new()).await?;
+        let vetted = settings.services.tasks.unless_draining(targets.vet_new(name)).await?;
         vetted.map_err(about("subscription", name))?;
     }
     if manifest.dry_run {

@@ -33,6 +33,11 @@ impl Connector {
         self.url.setting
     }
 
+    /// What the bus's webhooks share.
+    pub fn egress(&self) -> &Egress {
+        &self.egress
+    }
+
     /// Whether its requests are read and passed on by a proxy.
     pub fn is_forwarded(&self) -> bool {
         self.egress.proxy.is_some() && self.tls.is_none()

@@ -10,6 +10,7 @@ mod reply;
 mod tests;
 mod tls;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -27,6 +28,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::url::Url;
 use super::{Egress, Excerpt, Exchange, Outcome, Purpose, Sending, Signer, Unloaded};
+use crate::base::fair_pool::Permit;
+use crate::base::intake::WAIT_LIMIT;
 use crate::base::message::Delivery;
 use crate::outbound::{Body, Connection};
 use connector::{CONNECT_TIME, Connector};
@@ -134,11 +137,14 @@ impl Endpoint {
     }
 
     /// Checks that it may be saved.
-    pub(super) async fn vet(&self) -> Result<()> {
+    pub(super) async fn vet(&self, subscription: &str) -> Result<()> {
         let checked = match self.vetting {
             Vetting::Offline => self.connector.check_literal(),
             Vetting::Resolve => self.connector.check_resolved().await,
-            Vetting::Connect => self.warm().await,
+            Vetting::Connect => {
+                let _socket = self.socket_for_check(subscription).await?;
+                self.warm().await
+            }
         };
         checked.map_err(|error| {
             let advice = match error.kind() {
@@ -146,6 +152,19 @@ impl Endpoint {
                 _ => "",
             };
             Error::new(error.kind(), format!("{}: {error}{advice}", self.connector.setting()))
+        })
+    }
+
+    /// The holder comes from the name, since a new subscription has no id yet, and one that is being
+    /// moved must not wait behind its own requests that hang.
+    async fn socket_for_check(&self, subscription: &str) -> Result<Permit> {
+        let holder = BuildHasherDefault::<DefaultHasher>::default().hash_one(subscription);
+        let taking = Arc::clone(&self.connector.egress().requests).take(holder, 1);
+        tokio::time::timeout(WAIT_LIMIT, taking).await.map_err(|_| {
+            Error::new(
+                ErrorKind::Overloaded,
+                "no socket is free to check that the webhook is reachable",
+            )
         })
     }
 

@@ -106,6 +106,23 @@ async fn a_pooled_connection_that_the_peer_closed_is_replaced_unnoticed() {
 }
 
 #[tokio::test]
+async fn a_check_that_an_endpoint_is_reachable_takes_a_socket_of_its_subscriptions_share() {
+    let (_listener, mut endpoint) = listen().await;
+    endpoint.vetting = super::Vetting::Connect;
+    tokio::time::pause();
+    let mut held = Vec::new();
+    while let Ok(socket) = endpoint.socket_for_check("greedy").await {
+        held.push(socket);
+    }
+    let refusal = endpoint.vet("greedy").await.unwrap_err();
+    assert!(refusal.detail().contains("no socket is free"), "{refusal}");
+    tokio::time::resume();
+    endpoint.vet("other").await.unwrap();
+    drop(held);
+    endpoint.vet("greedy").await.unwrap();
+}
+
+#[tokio::test]
 async fn a_hang_up_or_nonsense_after_the_request_is_a_break() {
     let (listener, endpoint) = listen().await;
     for reply in [&b""[..], b"HTTP/1.1 200", b"220 mail\r\n\r\n"] {

@@ -21,7 +21,13 @@ impl<R: Display> Caller<R> {
 
     /// Sends a webhook a test request.
     pub async fn test_webhook(&self, subscription: &str, test: &WebhookTest) -> Result<Attempt> {
-        let work = || self.bus.test_webhook(subscription, test);
+        let work = || async {
+            // A test is outside the webhook's `rate`. It takes no turn, since it holds no lock.
+            if let Some(token) = self.customers_token() {
+                token.allowance.spend()?;
+            }
+            self.bus.test_webhook(subscription, test).await
+        };
         self.run(Operation::TestWebhook, subscription, work).await
     }
 }

@@ -1,19 +1,38 @@
 //! What a token is shown and may change where only `endpoint` lets it in.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use penstock_core::access::{Kind, Rights};
 use penstock_core::api::{
-    Counted, DeadLetter, Error, Result, SubscriptionInfo, SubscriptionSettings, WebhookSettings,
+    Action, Counted, DeadLetter, Error, Result, SubscriptionInfo, SubscriptionSettings,
+    WebhookSettings,
 };
 
-use super::Caller;
+use super::{Bus, Caller};
 use crate::base::message::StoredMessage;
+use crate::runtime::tokens::Token;
 
 /// Stands for a setting that is hidden. A blank would make a request to clear it look like no change.
 const HIDDEN: &str = WebhookSettings::REDACTED;
 
 impl<R: Display> Caller<R> {
+    /// The token, if `endpoint` is all that lets it change anything of a subscription.
+    pub(super) fn customers_token(&self) -> Option<&Token> {
+        let relies = |action| self.rights.relies_on_endpoint_for(action);
+        self.token().filter(|_| relies(Action::Subscribe) && relies(Action::Operate))
+    }
+
+    /// The bus for one change. All changes queue for one lock, so a customer has one place in that
+    /// queue, and a rate.
+    pub(super) async fn in_turn(&self) -> Result<Bus> {
+        let Some(token) = self.customers_token() else { return Ok(self.bus.clone()) };
+        let turn = token.allowance.take_turn().await?;
+        // It may have been revoked while it waited.
+        self.check_token()?;
+        Ok(Bus { turn: Some(Arc::new(turn)), ..self.bus.clone() })
+    }
+
     /// Changes a webhook's URL and headers, and the event types. `edit` is given the settings as
     /// the token is shown them, and what it returns is checked under the lock.
     pub(super) async fn edit_endpoint(
@@ -36,7 +55,7 @@ impl<R: Display> Caller<R> {
             wanted.subscriber.get_or_insert_with(|| own_name.clone());
             Rights::endpoint_change(&stored, &shown, &wanted)
         };
-        Ok(self.bus.edit_subscription(name, false, confined).await?.0)
+        Ok(self.in_turn().await?.edit_subscription(name, false, confined).await?.0)
     }
 }
 

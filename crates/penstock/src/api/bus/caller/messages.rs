@@ -11,7 +11,6 @@ use super::{Caller, Holder, NO_NAME, no_token};
 use crate::base::intake::{Purpose, Reservation, check_endpoint_body};
 use crate::base::message::{Delivery, StoredMessage};
 use crate::consume::WorkerPlace;
-use crate::runtime::tokens::Token;
 
 impl<R: Display> Caller<R> {
     /// The largest payload that the bus accepts. Anyone may ask.
@@ -36,8 +35,8 @@ impl<R: Display> Caller<R> {
                 self.bus.parts().intake.reserve_for_endpoint(held, &token.body_turn, bytes);
             return reserving.await.map_err(|error| self.report(error.into()));
         }
-        // A compressed body within that limit takes nothing from the pool that publishers share.
-        if purpose == Purpose::Compressed && self.sends_only_customers_bodies() {
+        // A compressed body within that limit takes nothing from the pool that the operator uses.
+        if purpose == Purpose::CompressedSettings && self.customers_token().is_some() {
             return check_endpoint_body(bytes).map_err(|error| self.report(error.into()));
         }
         self.check_purpose(purpose).map_err(|error| self.report(error))?;
@@ -50,18 +49,6 @@ impl<R: Display> Caller<R> {
         &self.request
     }
 
-    /// The token, if `endpoint` is all that lets it change anything of a subscription.
-    fn customers_token(&self) -> Option<&Token> {
-        let relies = |action| self.rights.relies_on_endpoint_for(action);
-        self.token().filter(|_| relies(Action::Subscribe) && relies(Action::Operate))
-    }
-
-    fn sends_only_customers_bodies(&self) -> bool {
-        self.customers_token().is_some()
-            && self.rights.relies_on_endpoint_for(Action::Consume)
-            && self.rights.check_somewhere(Action::Publish, Kind::Topic).is_err()
-    }
-
     /// A token that has no use for a pool of memory must not be able to keep others out of it.
     fn check_purpose(&self, purpose: Purpose) -> Result<()> {
         if matches!(self.holder, Holder::Anonymous) {
@@ -69,16 +56,14 @@ impl<R: Display> Caller<R> {
         }
         let on_a_subscription = |action| self.rights.check_somewhere(action, Kind::Subscription);
         match purpose {
-            Purpose::Publish => self.rights.check_somewhere(Action::Publish, Kind::Topic),
-            Purpose::Request => on_a_subscription(Action::Consume),
-            Purpose::Settings => {
+            Purpose::Publish | Purpose::CompressedPublish => {
+                self.rights.check_somewhere(Action::Publish, Kind::Topic)
+            }
+            Purpose::Request | Purpose::CompressedRequest => on_a_subscription(Action::Consume),
+            Purpose::Settings | Purpose::CompressedSettings => {
                 let may_plan = self.rights.check_operation(Operation::DryRunApply, NO_NAME);
                 may_plan.or_else(|_| on_a_subscription(Action::Operate))
             }
-            Purpose::Compressed => self
-                .check_purpose(Purpose::Publish)
-                .or_else(|_| self.check_purpose(Purpose::Request))
-                .or_else(|_| self.check_purpose(Purpose::Settings)),
         }
     }
 

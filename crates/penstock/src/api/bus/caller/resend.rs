@@ -10,7 +10,7 @@ use super::{Caller, endpoint};
 impl<R: Display> Caller<R> {
     /// Delivers some messages that a subscription has had to it again.
     pub async fn resend(&self, subscription: &str, resend: &Resend) -> Result<Counted> {
-        let work = || self.bus.resend(subscription, resend);
+        let work = || async { self.in_turn().await?.resend(subscription, resend).await };
         let mut counted = self.run(Operation::Resend, subscription, work).await?;
         if !self.rights.allows(Action::Operate, Kind::Subscription, subscription) {
             endpoint::narrow_resend(&mut counted);

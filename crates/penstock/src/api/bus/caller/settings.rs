@@ -137,14 +137,14 @@ impl<R: Display> Caller<R> {
 
     /// Stops new deliveries.
     pub async fn pause(&self, subscription: &str) -> Result<PauseReply> {
-        let info =
-            self.run(Operation::Pause, subscription, || self.bus.pause(subscription)).await?;
+        let work = || async { self.in_turn().await?.pause(subscription).await };
+        let info = self.run(Operation::Pause, subscription, work).await?;
         Ok(self.pause_reply(info))
     }
 
     /// Undoes [`Caller::pause`].
     pub async fn resume(&self, subscription: &str) -> Result<PauseReply> {
-        let work = || self.bus.resume(subscription);
+        let work = || async { self.in_turn().await?.resume(subscription).await };
         let info = self.run(Operation::Resume, subscription, work).await?;
         Ok(self.pause_reply(info))
     }
@@ -178,7 +178,7 @@ impl<R: Display> Caller<R> {
 
     /// Replaces a subscription's secret, and returns the new one.
     pub async fn rotate_secret(&self, subscription: &str, rotation: Rotation) -> Result<Secret> {
-        let work = || self.bus.rotate_secret(subscription, rotation);
+        let work = || async { self.in_turn().await?.rotate_secret(subscription, rotation).await };
         self.run(Operation::RotateSecret, subscription, work).await
     }
 
