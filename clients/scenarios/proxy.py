@@ -2,10 +2,13 @@
 
 import http.client
 import json
+import re
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Literal
 
@@ -41,6 +44,8 @@ class Proxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.upstream_port = upstream_port
         self.rule: Callable[[Request], Fault] = lambda _: None
+        self.hours_ahead = 0
+        """Makes the bus's clock seem that far ahead of the client's."""
         self.passed: list[Request] = []
         self.spoiled: list[Request] = []
         self.closed = threading.Event()
@@ -99,11 +104,20 @@ class _Handler(BaseHTTPRequestHandler):
             return 502, "text/html", b"<h1>Bad Gateway</h1>"
 
     def _reply(self, status: int, content_type: str, body: bytes) -> None:
+        def shifted(hour: re.Match[bytes]) -> bytes:
+            moment = datetime.fromisoformat(hour[0].decode())
+            moment += timedelta(hours=self.server.hours_ahead)
+            return moment.isoformat(timespec="hours").encode()
+
+        body = re.sub(rb'(?<="lease_expires_at":").{13}', shifted, body)
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+    def date_time_string(self, timestamp: float | None = None) -> str:
+        return super().date_time_string(time.time() + 3600 * self.server.hours_ahead)
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

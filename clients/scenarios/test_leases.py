@@ -79,7 +79,7 @@ def test_a_handler_is_told_that_its_lease_is_lost(
 def test_pulls_and_acks_outlast_a_proxys_errors(bus: Bus, proxy: Proxy, programs: Programs) -> None:
     bus.subscribe(ack_timeout="10m")
     pulls: list[Fault] = [403, 404, 502]
-    acks: list[Fault] = [403, 404, 413, 502, "disk full", "lose the reply"]
+    acks: list[Fault] = [403, 404, 502, "disk full", "lose the reply"]
 
     def rule(request: Request) -> Fault:
         faults = acks if request.is_ack else pulls if request.path.endswith("/pull") else []

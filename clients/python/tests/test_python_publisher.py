@@ -1,6 +1,9 @@
 """What only Python's publisher has, or what the shared scenarios cannot see."""
 
 import asyncio
+import errno
+import http.client
+import selectors
 import subprocess
 import sys
 import threading
@@ -198,3 +201,55 @@ def test_apply_takes_and_reports_sources(bus: Bus) -> None:
         assert [(it["name"], it["action"]) for it in applied["sources"]] == [("code", "create")]
         orphans = client.apply(topics={"orders": {}})["orphaned_sources"]
         assert [it["name"] for it in orphans] == ["code"]
+
+
+@pytest.mark.parametrize("section", ["topics", "subscriptions", "sources"])
+def test_a_section_that_is_none_is_not_pruned(bus: Bus, section: str) -> None:
+    bus.subscribe()
+    settings: Any = {"topics": {"orders": {}}, section: None}
+    with Client(bus.url, token=bus.token) as client:
+        client.apply(**settings)
+        with pytest.raises(PenstockError, match=section):
+            client.apply(**settings, prune=True, force=True)
+    with pytest.raises(PenstockError, match=section):
+        asyncio.run(AsyncClient(bus.url, token=bus.token).apply(**settings, prune=True))
+    assert bus.call("GET", "subscriptions/work")
+
+
+def test_a_publish_outlasts_a_lack_of_descriptors(
+    bus: Bus, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def refuse() -> None:
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    client = Client(bus.url, token=bus.token)
+    client.publish("orders", 1)
+    monkeypatch.setattr(selectors, "DefaultSelector", refuse)
+    assert client.submit("orders", 2).result(PATIENCE)
+    client.close()
+
+
+def test_an_unexpected_exception_is_a_failure_in_doubt(
+    bus: Bus, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def refuse(_: object) -> None:
+        raise MemoryError
+
+    client = Client(bus.url, token=bus.token, timeout=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(http.client.HTTPConnection, "getresponse", refuse)
+        error = client.submit("orders", 1).exception(PATIENCE)
+    assert isinstance(error, PublishError) and error.in_doubt and "MemoryError" in str(error)
+    assert client.submit("orders", 2).result(PATIENCE)
+    client.close()
+
+
+def test_a_callback_that_exits_holds_no_other_publish(bus: Bus, proxy: Proxy) -> None:
+    arrived, gate = hold_requests(proxy)
+    client = Client(proxy.url, token=bus.token)
+    client.submit("orders", 1).add_done_callback(lambda _: sys.exit())
+    assert arrived.wait(PATIENCE)
+    behind = client.submit("orders", 2)
+    gate.set()
+    assert behind.result(PATIENCE)
+    client.close()

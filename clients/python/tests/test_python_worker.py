@@ -1,11 +1,13 @@
 """What only Python's worker has, or what the shared scenarios cannot see."""
 
 import asyncio
+import http.client
 import signal
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import pytest
 from opentelemetry import baggage, context, propagate, trace
@@ -170,3 +172,21 @@ def test_one_signal_stops_every_worker_and_handlers_are_restored(bus: Bus) -> No
     asyncio.run(main())
     assert signal.getsignal(signal.SIGTERM) == before
     bus.until_acked(1, "second")
+
+
+def test_requests_are_retried_after_an_unexpected_exception(
+    bus: Bus, client: Client, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    request, to_fail = http.client.HTTPConnection.request, {"penstock-pull", "penstock-ack"}
+
+    def fail_once(*arguments: Any) -> None:
+        if (name := threading.current_thread().name) in to_fail:
+            to_fail.remove(name)
+            raise RuntimeError("unexpected")
+        request(*arguments)
+
+    monkeypatch.setattr(http.client.HTTPConnection, "request", fail_once)
+    bus.publish({})
+    with running(client.worker("work", lambda _: None)):
+        bus.until_acked(1)
+    assert not to_fail

@@ -45,6 +45,7 @@ export class Lease {
   }
 
   mayHaveRunOut(): boolean {
-    return now() - this.renewedAt > Math.max(this.#termMs, 2000);
+    // A term is known only to a second, so a short one may seem to be none at all.
+    return now() - this.renewedAt > Math.max(this.#termMs, 1000);
   }
 }

@@ -57,7 +57,19 @@ export function encodeManifest(manifest: Manifest, options: ApplyOptions): strin
   // A misspelt `dryRun` must not change anything.
   for (const name in unknown) throw new TypeError(`apply has no option "${name}"`);
   const flags = Object.entries({ dry_run: dryRun, force, prune }).filter(([, value]) => value);
+  if (prune) refuseUndefined(manifest);
   return toJson("the manifest", { ...manifest, ...Object.fromEntries(flags) });
+}
+
+/** JSON leaves out what is undefined, and `prune` would then delete it. */
+function refuseUndefined(manifest: Manifest): void {
+  if (!manifest) throw new TypeError(`the manifest is ${manifest}, so prune would delete it all`);
+  const refusal = (place: string) =>
+    new TypeError(`${place} is undefined: to have prune delete it, leave it out`);
+  for (const [kind, section] of Object.entries(manifest)) {
+    if (section === undefined) throw refusal(kind);
+    for (const name in section) if (section[name] === undefined) throw refusal(`${kind}.${name}`);
+  }
 }
 
 /** Applying twice changes nothing more, so it is safe to retry. */

@@ -29,11 +29,15 @@ export class Backoff {
     this.#warnAt = 0;
   }
 
-  after(failure: { message: string; retryAfterMs: number }): number {
+  warn(failure: { message: string }): void {
     if (now() >= this.#warnAt) {
       this.#warnAt = now() + 10_000;
       this.logger.warn(`${this.activity} failed, and will be tried again: ${failure.message}`);
     }
+  }
+
+  after(failure: { message: string; retryAfterMs: number }): number {
+    this.warn(failure);
     const pause = (this.#pause * (1 + Math.random())) / 2;
     this.#pause = Math.min(this.#pause * 2, 1000);
     return Math.max(pause, failure.retryAfterMs);

@@ -21,6 +21,7 @@ export interface Endpoint {
 interface Reply {
   status: number;
   retryAfter: string | undefined;
+  date: string | undefined;
   body: Buffer;
 }
 
@@ -72,18 +73,18 @@ export class Transport {
     this.#agent = this.#isTls ? new https.Agent(options) : new http.Agent(options);
   }
 
-  /** `parse` throws if the reply is not what the bus sends. */
+  /** `parse` is given the `Date` header too. It throws if the reply is not what the bus sends. */
   async post<T>(
     path: string,
     body: string,
     timeoutMs: number,
-    parse: (body: Buffer) => T,
+    parse: (body: Buffer, date: string | undefined) => T,
   ): Promise<T | Failure> {
     const reply = await this.#exchange(path, body, timeoutMs);
     if (reply instanceof Failure) return reply;
     if (reply.status !== 200) return this.#refusal(reply);
     try {
-      return parse(reply.body);
+      return parse(reply.body, reply.date);
     } catch {
       return Object.assign(this.#strange(reply), { inDoubt: true });
     }
@@ -132,8 +133,13 @@ export class Transport {
         response.on("error", fail);
         response.on("end", () => {
           clearTimeout(timer);
-          const retryAfter = response.headers["retry-after"];
-          resolve({ status: response.statusCode ?? 0, retryAfter, body: Buffer.concat(chunks) });
+          const { "retry-after": retryAfter, date } = response.headers;
+          resolve({
+            status: response.statusCode ?? 0,
+            retryAfter,
+            date,
+            body: Buffer.concat(chunks),
+          });
         });
       });
       request.end(body);
@@ -151,7 +157,8 @@ export class Transport {
       failure.index = problem.index;
     }
     failure.status = status;
-    failure.inDoubt = status < 300 || (status >= 500 && status !== 507);
+    // Even after a 507, other nodes of a cluster may have stored their part of a batch.
+    failure.inDoubt = status < 300 || status >= 500;
     if (/^\d+$/.test(retryAfter)) {
       failure.retryAfterMs = Math.min(Number(retryAfter) * 1000, LONGEST_RETRY_AFTER_MS);
     }

@@ -16,6 +16,8 @@ import { checkDuration } from "./values.js";
 /** How long a stop waits for the last pull, and for releases. */
 const PATIENCE_MS = 3000;
 const TICK_MS = 250;
+/** After this long, no more handlers start until the event loop has had a turn. */
+const TURN_MS = 10;
 
 export type Handler<Results = Record<string, unknown>> = (delivery: Delivery<Results>) => unknown;
 
@@ -48,6 +50,7 @@ export class Worker {
   #isForced = false;
   #stoppedAt: number | undefined;
   #dropped = 0;
+  #spared = 0;
   #error: Error | undefined;
 
   constructor(
@@ -134,6 +137,16 @@ export class Worker {
         // A lease with an outcome may have been ended by its own ack.
         for (const lease of this.#find(report.lost)) if (!lease.outcome) this.#lose(lease);
         break;
+      case "unconfirmed":
+        // A crash of the bus can end leases early, so none starts until it is confirmed.
+        for (const lease of this.#find(report.receipts)) lease.renewedAt = -Infinity;
+        break;
+      case "runsEnded":
+        for (const lane of report.lanes) this.#release(this.#schedule.takeWaiting(lane));
+        break;
+      case "parked":
+        this.#spared = report.spared;
+        break;
       case "settled":
         if (report.isDropped) this.#dropped += this.#find(report.receipts).filter(isOwed).length;
         for (const receipt of report.receipts) this.#leases.delete(receipt);
@@ -171,21 +184,29 @@ export class Worker {
     this.#isAdvancing = true;
     setImmediate(() => {
       this.#isAdvancing = false;
-      if (this.#stoppedAt === undefined) this.#work();
+      if (this.#stoppedAt === undefined) void this.#work();
       else this.#drain(now() - this.#stoppedAt);
     });
   }
 
-  #work(): void {
-    const max = this.#isPulling ? 0 : this.#schedule.wanted(this.#leases.size);
+  async #work(): Promise<void> {
+    const until = now() + TURN_MS;
+    while (this.#stoppedAt === undefined && now() < until) {
+      this.#pull();
+      const lease = this.#schedule.startNext();
+      if (!lease) return;
+      void this.#handle(lease);
+      // The handler runs as far as it can without I/O, so its ack goes out before the next blocks.
+      await afterMicrotasks();
+    }
+    this.#advanceSoon();
+  }
+
+  #pull(): void {
+    const max = this.#isPulling ? 0 : this.#schedule.wanted(this.#leases.size - this.#spared);
     if (max > 0) {
       this.#isPulling = true;
       this.#send({ type: "pull", max });
-    }
-    while (this.#stoppedAt === undefined) {
-      const lease = this.#schedule.startNext();
-      if (!lease) break;
-      void this.#handle(lease);
     }
   }
 
@@ -234,6 +255,11 @@ export class Worker {
     if (running.length === 0 && unsent === 0) return undefined;
     return new Abandoned(this.#subscription, running.length, unsent);
   }
+}
+
+/** A tick that a microtask asks for comes only when no microtask is left. */
+function afterMicrotasks(): Promise<void> {
+  return new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
 }
 
 /** Whether the bus must hear of its outcome. A lease that is not released only runs out. */

@@ -106,3 +106,15 @@ test("apply takes and reports sources", async () => {
   assert.equal((await bus.apply({ sources: { code } })).sources[0]?.action, "create");
   assert.equal((await bus.apply({ topics: { orders: {} } })).orphanedSources[0]?.name, "code");
 });
+
+test("what is undefined by mistake is not pruned", async () => {
+  const options = { prune: true, dryRun: true };
+  const mistakes = [undefined, { subscriptions: undefined }, { topics: { orders: undefined } }];
+  for (const manifest of mistakes) {
+    await assert.rejects(bus.apply(manifest as object, options), {
+      name: "TypeError",
+      message: /undefined/,
+    });
+  }
+  await bus.apply({ topics: { orders: {} }, subscriptions: undefined }, { dryRun: true });
+});

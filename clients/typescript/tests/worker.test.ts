@@ -106,3 +106,21 @@ test("trace context passes from publisher to handler", async (t) => {
   await eventually(() => seen.length > 0);
   assert.deepEqual(seen, [traceId, "vendor=7", "acme"]);
 });
+
+for (const awaitsFirst of [false, true]) {
+  test(`handlers that block ${awaitsFirst ? "after an await" : "at once"} let a stop be heard`, async () => {
+    const name = await fresh();
+    await Promise.all(Array.from({ length: 20 }, (_, n) => bus.publish(name, n)));
+    let started = 0;
+    const handler = async () => {
+      if (awaitsFirst) await (async () => await null)();
+      if (++started === 1) setImmediate(() => worker.stop());
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 30);
+    };
+    const worker: Worker = bus.worker(name, handler, { concurrency: 20 });
+
+    await worker.run({ signals: false });
+    assert.equal(started, 1);
+    assert.equal((await call(`subscriptions/${name}`)).stats.processed, 1);
+  });
+}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from . import _manifest
 from ._delivery import Delivery
 from ._engine import Engine
-from ._manifest import Applied, Settings
+from ._manifest import OMITTED, Applied, Settings
 from ._message import Published, PublishOptions, encode
 from ._publisher import Publisher
 from ._transport import Transport
@@ -102,9 +102,9 @@ class Client(_Base):
     def apply(
         self,
         *,
-        topics: Settings | None = None,
-        subscriptions: Settings | None = None,
-        sources: Settings | None = None,
+        topics: Settings | None = OMITTED,
+        subscriptions: Settings | None = OMITTED,
+        sources: Settings | None = OMITTED,
         dry_run: bool = False,
         force: bool = False,
         prune: bool = False,
@@ -153,9 +153,9 @@ class AsyncClient(_Base):
     async def apply(
         self,
         *,
-        topics: Settings | None = None,
-        subscriptions: Settings | None = None,
-        sources: Settings | None = None,
+        topics: Settings | None = OMITTED,
+        subscriptions: Settings | None = OMITTED,
+        sources: Settings | None = OMITTED,
         dry_run: bool = False,
         force: bool = False,
         prune: bool = False,

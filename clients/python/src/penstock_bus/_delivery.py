@@ -2,11 +2,13 @@
 
 import base64
 import json
+import math
 import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import Any
 
@@ -52,7 +54,8 @@ class Delivery:
 class Pulled:
     delivery: Delivery
     receipt: str
-    lease_expires_at: datetime
+    term: float
+    """The lease had at least this many seconds left when the reply was made."""
 
 
 # Numbers stay text, because `int` refuses a very long one, and that would void the whole reply.
@@ -64,7 +67,10 @@ _BETWEEN = re.compile(r"[\s,]*")
 _TIME = re.compile(r"(.{19})(?:\.(\d{1,6})\d*)?Z")
 
 
-def parse_pull(text: str) -> list[Pulled]:
+def parse_pull(text: str, date: str) -> list[Pulled]:
+    # The local clock may be far from the bus's. `date` is rounded down to a second.
+    moment = parsedate_tz(date)
+    replied_by = mktime_tz(moment) + 1 if moment else math.inf
     at = _match(_MESSAGES, text, 0).end()
     pulled = []
     while text[at] != "]":
@@ -76,12 +82,12 @@ def parse_pull(text: str) -> list[Pulled]:
                 at = _match(_SPACE, text, at).end()
             is_raw = name[1] in ("payload", "results")
             fields[name[1]] = text[name.start(2) : at] if is_raw else value
-        pulled.append(_pulled(fields))
+        pulled.append(_pulled(fields, replied_by))
         at = _match(_BETWEEN, text, at + 1).end()
     return pulled
 
 
-def _pulled(fields: dict[str, Any]) -> Pulled:
+def _pulled(fields: dict[str, Any], replied_by: float) -> Pulled:
     encoded = fields.get("payload_base64")
     delivery = Delivery(
         payload=fields["payload"].encode() if encoded is None else base64.b64decode(encoded),
@@ -101,7 +107,8 @@ def _pulled(fields: dict[str, Any]) -> Pulled:
         baggage=fields.get("baggage"),
         results_json=fields.get("results", "{}"),
     )
-    return Pulled(delivery, fields["receipt"], _time(fields["lease_expires_at"]))
+    term = max(_time(fields["lease_expires_at"]).timestamp() - replied_by, 0)
+    return Pulled(delivery, fields["receipt"], term)
 
 
 def _time(text: str) -> datetime:

@@ -17,7 +17,7 @@ from ._values import to_json
 
 # A stop waits for the last pull: one that is cut off may have leased messages, which would each
 # lose an attempt. So pulls are short.
-_PULL_WAIT = "1s"
+_PULL_WAIT = 1
 _PULL_SECONDS = 30
 # How long a stop waits for that pull, and for releases.
 _PATIENCE = 3
@@ -32,7 +32,7 @@ class Engine:
         self._transport, self._subscription = transport, subscription
         self._stop_timeout = stop_timeout
         path = path_of("subscriptions", subscription, "ack")
-        self._settler = Settler(transport, path, self._on_settled, self._on_lasting)
+        self._settler = Settler(transport, path, self._on_settled, self._end_runs, self._on_lasting)
         self._extender = Extender(transport, path, self._on_extended, self._on_lasting)
         self._changed = threading.Condition()
         self._schedule = Schedule(concurrency)
@@ -75,7 +75,7 @@ class Engine:
 
     def may_begin(self, lease: Lease) -> bool:
         """If so, the caller runs the handler and calls `finish`."""
-        if self._is_stopping or lease.delivery.lease_lost.is_set():
+        if self._is_stopping or lease.delivery.lease_lost.is_set() or lease.may_have_run_out():
             self.finish(lease, RELEASE)
             return False
         return True
@@ -113,9 +113,10 @@ class Engine:
         path = path_of("subscriptions", self._subscription, "pull")
         backoff = Backoff(f"pulling from {self._subscription!r}")
         while count := self._wait_for_room():
-            body = to_json({"max": count, "wait": _PULL_WAIT})
+            body = to_json({"max": count, "wait": f"{_PULL_WAIT}s"})
+            sent_at = time.monotonic()
             try:
-                pulled = self._transport.post(path, body, _PULL_SECONDS, parse_pull)
+                pulled = self._transport.post_dated(path, body, _PULL_SECONDS, parse_pull)
             except Failure as failure:
                 if failure.is_lasting:
                     self._on_lasting(failure)
@@ -126,12 +127,14 @@ class Engine:
                 continue
             backoff.reset()
             if pulled:
-                self._accept([Lease(it) for it in pulled])
+                # A reply that is later than the pull's wait may have been held up on its way.
+                pulled_at = min(time.monotonic(), sent_at + _PULL_WAIT)
+                self._accept([Lease(it, pulled_at) for it in pulled])
 
     def _wait_for_room(self) -> int:
         with self._changed:
             while not self._is_stopping:
-                if count := self._schedule.wanted(len(self._settler)):
+                if count := self._schedule.wanted(self._settler.backlog()):
                     return count
                 self._changed.wait(0.25)
             return 0
@@ -150,7 +153,7 @@ class Engine:
         assert self._launch
         while not self._is_stopping and (lease := self._schedule.start_next()):
             self._launch(lease)
-        if self._schedule.wanted(len(self._settler)):
+        if self._schedule.wanted(self._settler.backlog()):
             self._changed.notify()
 
     def _release(self, leases: list[Lease]) -> None:
@@ -161,6 +164,11 @@ class Engine:
         self._extender.remove(leases)
         with self._changed:
             self._advance()
+
+    def _end_runs(self, leases: list[Lease]) -> None:
+        with self._changed:
+            for lease in leases:
+                self._release(self._schedule.take_waiting(lease.lane))
 
     def _on_extended(self, lost: list[Lease]) -> None:
         with self._changed:

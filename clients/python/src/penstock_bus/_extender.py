@@ -1,5 +1,6 @@
 """The thread that keeps leases alive, whatever the handlers are doing."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -67,12 +68,16 @@ class Extender:
         while due and not self._is_closed:
             batch = due[: self._size.most]
             body = to_json({"extend": [lease.receipt for lease in batch]})
+            sent_at = time.monotonic()
             try:
-                stale = self._transport.post(self._path, body, _ATTEMPT_SECONDS, parse_stale)
+                stale, _ = self._transport.post(self._path, body, _ATTEMPT_SECONDS, parse_stale)
             except Failure as failure:
                 if failure.is_about_content and len(batch) > 1:
                     self._size.refused(len(batch))
                     continue
+                # A crash of the bus can end leases early, so none starts until it is confirmed.
+                for lease in due:
+                    lease.renewed_at = -math.inf
                 if failure.is_lasting:
                     self._on_lasting(failure)
                 else:
@@ -82,10 +87,9 @@ class Extender:
             self._backoff.reset()
             self._size.accepted()
             del due[: len(batch)]
-            now = time.monotonic()
             for lease in batch:
                 if lease.receipt not in stale:
-                    lease.renewed_at = now
+                    lease.renewed_at = sent_at
             lost = [lease for lease in batch if lease.receipt in stale]
             self.remove(lost)
             self._on_extended(lost)

@@ -14,20 +14,20 @@ _REASON_CHARACTERS = 2048
 
 
 class Lease:
-    def __init__(self, pulled: Pulled) -> None:
+    def __init__(self, pulled: Pulled, pulled_at: float) -> None:
         self.delivery = pulled.delivery
         self.receipt = pulled.receipt
         key = self.delivery.key
         self.lane = self.receipt if key is None else (self.delivery.topic, key)
         """Leases that share a lane run one at a time."""
-        self.pulled_at = self.renewed_at = time.monotonic()
-        # This compares two machines' clocks, so each use of it has bounds.
-        self._term = pulled.lease_expires_at.timestamp() - time.time()
+        self.pulled_at = self.renewed_at = pulled_at
+        self._term = pulled.term
         self.extend_every = min(max(self._term / 4, 0.05), 1)
         self.is_ending = False
 
     def may_have_run_out(self) -> bool:
-        return time.monotonic() - self.renewed_at > max(self._term, 2)
+        # A term is known only to a second, so a short one may seem to be none at all.
+        return time.monotonic() - self.renewed_at > max(self._term, 1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, Literal, TypedDict
 
 from ._retry import Backoff
@@ -11,6 +12,9 @@ from ._values import to_json
 
 Settings = Mapping[str, Mapping[str, Any]]
 """Settings by name, each as the HTTP API takes them."""
+
+OMITTED: Settings = MappingProxyType({})
+"""A section that was not given. None is sent as null, which the bus refuses to prune."""
 
 Difference = TypedDict("Difference", {"setting": str, "from": Any, "to": Any})
 
@@ -49,7 +53,8 @@ def apply(
     transport: Transport, timeout: float, settings: dict[str, Settings | None], **flags: bool
 ) -> Applied:
     """Applying twice changes nothing more, so it is safe to retry."""
-    body = to_json({kind: _plain(it) for kind, it in settings.items() if it is not None} | flags)
+    given = {kind: _plain(it) for kind, it in settings.items() if it is not OMITTED}
+    body = to_json(given | flags)
     deadline, backoff, in_doubt = time.monotonic() + timeout, Backoff("apply"), False
     while True:
         try:

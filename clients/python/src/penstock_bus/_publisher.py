@@ -10,6 +10,7 @@ from concurrent.futures import Future, wait
 from ._errors import PublishError
 from ._held_keys import HOLD_SECONDS, HeldKeys
 from ._message import Message, Published
+from ._retry import log
 from ._topic_queue import Entry, TopicQueue, publish_error
 from ._transport import Failure, Transport, path_of
 
@@ -90,10 +91,7 @@ class Publisher:
             finished = self._end_turn(queue, batch, outcome)
             # Callbacks run here, and may publish.
             for entry in finished:
-                if isinstance(entry.outcome, PublishError):
-                    entry.future.set_exception(entry.outcome)
-                elif entry.outcome:
-                    entry.future.set_result(entry.outcome)
+                _resolve(entry)
             with self._work:
                 self._unresolved.difference_update(entry.future for entry in finished)
                 self._idle += 1
@@ -116,12 +114,14 @@ class Publisher:
                 for it, _ in zip(json.loads(text)["results"], batch, strict=True)
             ]
 
-        body = b'{"messages":[%b]}' % b",".join(entry.message.encoded for entry in batch)
         timeout = min(max(batch[0].deadline - time.monotonic(), 0.5), _LONGEST_ATTEMPT)
         try:
+            body = b'{"messages":[%b]}' % b",".join(entry.message.encoded for entry in batch)
             return self._transport.post(path_of("topics", topic, "batch"), body, timeout, parse)
         except Failure as failure:
             return failure
+        except Exception as error:
+            return Failure(f"sending failed: {type(error).__name__}", "unavailable", in_doubt=True)
 
     def _end_turn(
         self, queue: TopicQueue, batch: list[Entry], outcome: list[Published] | Failure | None
@@ -142,3 +142,14 @@ class Publisher:
                 del self._queues[queue.topic]
             self._room.notify_all()
             return finished
+
+
+def _resolve(entry: Entry) -> None:
+    try:
+        if isinstance(entry.outcome, PublishError):
+            entry.future.set_exception(entry.outcome)
+        elif entry.outcome:
+            entry.future.set_result(entry.outcome)
+    except BaseException:
+        # A future lets a callback's SystemExit through, and other messages need this thread.
+        log.exception("a publish's callback failed")

@@ -20,11 +20,14 @@ class Backoff:
         self._pause = 0.05
         self._warn_at = 0.0
 
-    def after(self, failure: Exception, at_least: float = 0) -> float:
+    def warn(self, failure: Exception) -> None:
         now = time.monotonic()
         if now >= self._warn_at:
             self._warn_at = now + 10
             log.warning("%s failed, and will be tried again: %s", self._activity, failure)
+
+    def after(self, failure: Exception, at_least: float = 0) -> float:
+        self.warn(failure)
         pause = self._pause * random.uniform(0.5, 1)
         self._pause = min(self._pause * 2, 1)
         return max(pause, at_least)

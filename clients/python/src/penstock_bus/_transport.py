@@ -95,22 +95,25 @@ class Transport:
         self._idle: list[tuple[float, http.client.HTTPConnection]] = []
 
     def post(self, path: str, body: bytes, timeout: float, parse: Callable[[str], T]) -> T:
-        connection = self._connect(timeout)
+        return self.post_dated(path, body, timeout, lambda text, _: parse(text))
+
+    def post_dated(
+        self, path: str, body: bytes, timeout: float, parse: Callable[[str, str], T]
+    ) -> T:
+        """`parse` also gets the `Date` header. Whatever goes wrong is raised as a `Failure`."""
         try:
-            reply = self._exchange(connection, path, body)
-            data = reply.read()
-        except (OSError, http.client.HTTPException) as error:
-            connection.close()
-            detail = self._without_token(f"no reply from Penstock at {self.url}: {error}")
+            reply, data = self._fetch(path, body, timeout)
+            if reply.status != 200:
+                raise self._refusal(reply, data)
+        except Failure:
+            raise
+        except Exception as error:
+            cause = str(error) or type(error).__name__
+            detail = self._without_token(f"no reply from Penstock at {self.url}: {cause}")
             raise Failure(detail, "unavailable", in_doubt=True) from None
-        if connection.sock:
-            with self._lock:
-                self._idle.append((time.monotonic(), connection))
-        if reply.status != 200:
-            raise self._refusal(reply, data)
         try:
-            return parse(data.decode())
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return parse(data.decode(), reply.getheader("Date", ""))
+        except Exception:
             raise Failure(self._strange(200, data), "unexpected_reply", in_doubt=True) from None
 
     def close(self) -> None:
@@ -122,6 +125,21 @@ class Transport:
     def reset_after_fork(self) -> None:
         self._lock = threading.Lock()
         self.close()
+
+    def _fetch(
+        self, path: str, body: bytes, timeout: float
+    ) -> tuple[http.client.HTTPResponse, bytes]:
+        connection = self._connect(timeout)
+        try:
+            reply = self._exchange(connection, path, body)
+            data = reply.read()
+        except BaseException:
+            connection.close()
+            raise
+        if connection.sock:
+            with self._lock:
+                self._idle.append((time.monotonic(), connection))
+        return reply, data
 
     def _exchange(
         self, connection: http.client.HTTPConnection, path: str, body: bytes
@@ -168,7 +186,8 @@ class Transport:
 
     def _refusal(self, reply: http.client.HTTPResponse, data: bytes) -> Failure:
         status = reply.status
-        in_doubt = status < 300 or (status >= 500 and status != 507)
+        # Even after a 507, other nodes of a cluster may have stored their part of a batch.
+        in_doubt = status < 300 or status >= 500
         if problem := _problem(data):
             code = "damaged" if problem.get("damaged") else problem["code"]
             failure = Failure(self._without_token(problem["detail"]), code, status)
@@ -193,9 +212,13 @@ class Transport:
 
 
 def _was_closed(connection: http.client.HTTPConnection) -> bool:
-    with selectors.DefaultSelector() as selector:
-        selector.register(connection.sock, selectors.EVENT_READ)
-        return bool(selector.select(0))
+    try:
+        with selectors.DefaultSelector() as selector:
+            selector.register(connection.sock, selectors.EVENT_READ)
+            return bool(selector.select(0))
+    except (OSError, ValueError):
+        # A selector needs a descriptor. If none is free, closing this connection frees one.
+        return True
 
 
 def _problem(data: bytes) -> dict[str, Any] | None:

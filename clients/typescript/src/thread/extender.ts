@@ -51,25 +51,26 @@ export class Extender {
     while (due.length > 0) {
       const batch = due.slice(0, this.#size.most);
       const body = JSON.stringify({ extend: batch });
-      const stale = await this.link.transport.post(path, body, ATTEMPT_MS, parseStale);
-      if (!(stale instanceof Failure)) {
-        this.#extended(due.splice(0, batch.length), stale);
-      } else if (stale.isAboutContent && batch.length > 1) {
+      const sentAt = now();
+      const reply = await this.link.transport.post(path, body, ATTEMPT_MS, parseStale);
+      if (!(reply instanceof Failure)) {
+        this.#extended(due.splice(0, batch.length), reply.stale, sentAt);
+      } else if (reply.isAboutContent && batch.length > 1) {
         this.#size.refused(batch.length);
-      } else if (stale.isLasting) {
-        return this.link.report({ type: "fatal", failure: stale });
+      } else if (reply.isLasting) {
+        return this.link.report({ type: "fatal", failure: reply });
       } else {
         // The next round is the retry, since a lease cannot wait out a long pause.
-        this.#backoff.after(stale);
+        this.#backoff.after(reply);
+        this.link.report({ type: "unconfirmed", receipts: due });
         return;
       }
     }
   }
 
-  #extended(batch: string[], stale: Set<string>): void {
+  #extended(batch: string[], stale: Set<string>, at: number): void {
     this.#backoff.reset();
     this.#size.accepted();
-    const at = now();
     const kept = batch.filter((receipt) => !stale.has(receipt) && this.#leases.has(receipt));
     for (const receipt of kept) this.#leases.set(receipt, at);
     this.remove([...stale]);

@@ -15,7 +15,7 @@ import { Settler } from "./settler.js";
 
 // A stop waits for the last pull: one that is cut off may have leased messages, which would each
 // lose an attempt. So pulls are short.
-const PULL_WAIT = "1s";
+const PULL_WAIT_MS = 1000;
 const PULL_MS = 30_000;
 
 const link: Link = {
@@ -31,7 +31,7 @@ const stopping = new AbortController();
 
 async function pull(max: number): Promise<Pulled[]> {
   const path = pathOf("subscriptions", link.subscription, "pull");
-  const body = JSON.stringify({ max, wait: PULL_WAIT });
+  const body = JSON.stringify({ max, wait: `${PULL_WAIT_MS}ms` });
   const reply = await link.transport.post(path, body, PULL_MS, parsePull);
   if (!(reply instanceof Failure)) {
     backoff.reset();
@@ -52,8 +52,10 @@ parentPort?.on("message", async (command: Command) => {
     case "stopPulling":
       return stopping.abort();
     case "pull": {
+      const sentAt = now();
       const pulled = await pull(command.max);
-      const at = now();
+      // A reply that is later than the pull's wait may have been held up on its way.
+      const at = Math.min(now(), sentAt + PULL_WAIT_MS);
       extender.add(pulled, at);
       link.report({ type: "pulled", pulled, at });
     }

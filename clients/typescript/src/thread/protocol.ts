@@ -6,7 +6,7 @@ import type { Transport } from "../transport.js";
 
 export interface Pulled {
   receipt: string;
-  /** This compares two machines' clocks, so each use of it has bounds. */
+  /** The lease had at least this long left when the reply was made. */
   termMs: number;
   fields: Omit<Delivery, "signal" | "json" | "text">;
 }
@@ -30,6 +30,11 @@ export type Command =
 export type Report =
   | { type: "pulled"; pulled: Pulled[]; at: number }
   | { type: "extended"; kept: string[]; lost: string[]; at: number }
+  | { type: "unconfirmed"; receipts: string[] }
+  /** The rest of these lanes' runs must not start. */
+  | { type: "runsEnded"; lanes: string[] }
+  /** `spared` is how many leases hold only their own keys, and take none of the worker's room. */
+  | { type: "parked"; spared: number }
   | { type: "settled"; receipts: string[]; isDropped: boolean }
   | { type: "warning"; message: string }
   | { type: "fatal"; failure: ErrorFields & { message: string } };

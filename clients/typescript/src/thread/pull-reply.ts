@@ -8,7 +8,9 @@ const PAYLOAD = Buffer.from('"payload"');
 /** The reply, its `messages`, and one of those. */
 const MESSAGE_DEPTH = 3;
 
-export function parsePull(body: Buffer): Pulled[] {
+export function parsePull(body: Buffer, date = ""): Pulled[] {
+  // The local clock may be far from the bus's. `date` is rounded down to a second.
+  const repliedBy = Date.parse(date) + 1000 || Infinity;
   const spans = payloadSpans(body);
   // Each payload is replaced with its place in `spans`, so that it is not parsed.
   let envelope = "";
@@ -23,7 +25,7 @@ export function parsePull(body: Buffer): Pulled[] {
     const span = spans[it.payload];
     pulled.push({
       receipt: it.receipt,
-      termMs: Date.parse(it.lease_expires_at) - Date.now(),
+      termMs: Math.max(Date.parse(it.lease_expires_at) - repliedBy, 0),
       fields: {
         id: it.id,
         topic: it.topic,

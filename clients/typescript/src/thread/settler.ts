@@ -8,20 +8,26 @@ import { pathOf } from "../transport.js";
 import type { Ending, Link } from "./protocol.js";
 
 const ATTEMPT_MS = 10_000;
+/** Past this many, a proxy is likely refusing every ack, and more work would only be repeated. */
+const MOST_PARKED = 100;
+const PARKED_MS = 1000;
+const BETWEEN_REFUSALS_MS = 100;
 
-type Pending = Ending & { notBefore?: number };
-
-export function parseStale(body: Buffer): Set<string> {
+/** The receipts that are stale, and those of them whose messages are acked. */
+export function parseStale(body: Buffer): { stale: Set<string>; acked: Set<string> } {
   const reply = JSON.parse(body.toString());
-  const stale = new Set<string>([...reply.stale]);
-  for (const receipt of reply.already_acked ?? []) stale.delete(receipt);
-  return stale;
+  return { stale: new Set([...reply.stale]), acked: new Set(reply.already_acked) };
 }
 
 export class Settler {
-  readonly #pending = new Set<Pending>();
+  readonly #pending = new Set<Ending>();
+  /** By lane, those that a proxy refused alone, in the order that they are tried again. */
+  readonly #parked = new Map<string, { ending: Ending; notBefore: number }>();
   readonly #size = new BatchSize();
   readonly #backoff: Backoff;
+  readonly #refusals: Backoff;
+  #retryParkedAt = 0;
+  #inParkedLanes = 0;
   #isRunning = false;
 
   constructor(
@@ -29,10 +35,12 @@ export class Settler {
     private readonly onSettled: (receipts: string[]) => void,
   ) {
     this.#backoff = new Backoff("sending acks", link);
+    this.#refusals = new Backoff("sending an ack", link);
   }
 
   add(ending: Ending): void {
     this.#pending.add(ending);
+    if (this.#parked.has(ending.lane)) this.#reportParked(this.#inParkedLanes + 1);
     if (!this.#isRunning) void this.#run();
   }
 
@@ -46,16 +54,14 @@ export class Settler {
     this.#isRunning = false;
   }
 
-  #due(): Pending[] {
-    const batch: Pending[] = [];
-    // The bus takes a key's acks only in order.
-    const waiting = new Set<string>();
+  #due(): Ending[] {
+    const [parked] = this.#parked.values();
+    if (parked && Math.max(parked.notBefore, this.#retryParkedAt) <= now()) return [parked.ending];
+    const batch: Ending[] = [];
     let bytes = 0;
     for (const it of this.#pending) {
-      if ((it.notBefore && it.notBefore > now()) || waiting.has(it.lane)) {
-        waiting.add(it.lane);
-        continue;
-      }
+      // The bus takes a key's acks only in order.
+      if (this.#parked.has(it.lane)) continue;
       if (it.outcome.verb === "ack") bytes += it.outcome.result?.length ?? 0;
       if (it.outcome.verb === "nack") bytes += it.outcome.reason.length;
       if (batch.push(it) >= this.#size.most || bytes >= BATCH_BYTES) break;
@@ -63,22 +69,25 @@ export class Settler {
     return batch;
   }
 
-  async #send(batch: Pending[]): Promise<void> {
+  async #send(batch: Ending[]): Promise<void> {
     const path = pathOf("subscriptions", this.link.subscription, "ack");
-    const stale = await this.link.transport.post(path, encode(batch), ATTEMPT_MS, parseStale);
-    if (stale instanceof Failure) return this.#failed(batch, stale);
+    const reply = await this.link.transport.post(path, encode(batch), ATTEMPT_MS, parseStale);
+    if (reply instanceof Failure) return this.#failed(batch, reply);
     this.#backoff.reset();
     this.#size.accepted();
-    for (const { id, receipt, outcome } of batch) {
-      if (outcome.verb === "ack" && stale.has(receipt)) {
+    const late = batch.filter((it) => it.outcome.verb === "ack" && reply.stale.has(it.receipt));
+    // Even if the message is acked, that may be by another worker, which has the key now.
+    if (late.length > 0) this.link.report({ type: "runsEnded", lanes: late.map((it) => it.lane) });
+    for (const { id, receipt } of late) {
+      if (!reply.acked.has(receipt)) {
         this.link.warn(`message ${id} may be delivered again: its lease had ended before its ack`);
       }
     }
     this.#remove(batch, false);
   }
 
-  async #failed(batch: Pending[], failure: Failure): Promise<void> {
-    const first = batch[0] as Pending;
+  async #failed(batch: Ending[], failure: Failure): Promise<void> {
+    const first = batch[0] as Ending;
     if (failure.isTransient) {
       await setTimeout(this.#backoff.after(failure));
     } else if (failure.isLasting && !failure.isAboutContent) {
@@ -86,20 +95,40 @@ export class Settler {
       this.#remove(batch, true);
     } else if (batch.length > 1) {
       this.#size.refused(batch.length);
-    } else if (!failure.fromBus) {
-      // The proxy may object to this one alone, so the others go first.
-      first.notBefore = now() + 1000;
-      await setTimeout(this.#backoff.after(failure));
-    } else if (first.outcome.verb === "ack" && first.outcome.result !== undefined) {
+    } else if (failure.isAboutContent && first.outcome.verb === "ack" && first.outcome.result) {
       first.outcome = unusableResult(first.id, failure.message, this.link);
+      this.link.report({ type: "runsEnded", lanes: [first.lane] });
+    } else if (!failure.fromBus) {
+      this.#refusals.warn(failure);
+      this.#park(first);
     } else {
       this.link.warn(`message ${first.id} cannot be settled: ${failure.message}`);
       this.#remove(batch, true);
     }
   }
 
-  #remove(batch: Pending[], isDropped: boolean): void {
+  /** The proxy may object to this one alone, so it waits while the others go on. */
+  #park(ending: Ending): void {
+    this.#retryParkedAt = now() + BETWEEN_REFUSALS_MS;
+    this.#parked.delete(ending.lane);
+    this.#parked.set(ending.lane, { ending, notBefore: now() + PARKED_MS });
+    this.#countParked();
+  }
+
+  #countParked(): void {
+    this.#reportParked([...this.#pending].filter((it) => this.#parked.has(it.lane)).length);
+  }
+
+  #reportParked(inParkedLanes: number): void {
+    this.#inParkedLanes = inParkedLanes;
+    const spared = this.#parked.size <= MOST_PARKED ? inParkedLanes : 0;
+    this.link.report({ type: "parked", spared });
+  }
+
+  #remove(batch: Ending[], isDropped: boolean): void {
     for (const it of batch) this.#pending.delete(it);
+    // One that is parked is sent alone.
+    if (this.#parked.delete((batch[0] as Ending).lane)) this.#countParked();
     const receipts = batch.map((it) => it.receipt);
     this.onSettled(receipts);
     this.link.report({ type: "settled", receipts, isDropped });
