@@ -13,7 +13,7 @@ const SOURCE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/api/bus/ca
 const ADMIN_TOKEN: &str = "the admin token";
 
 /// The methods that need no token, since they tell nothing of what the bus holds or need a signature.
-const OPEN: &[&str] = &["if_match", "is_ready", "max_message_bytes", "receive"];
+const OPEN: &[&str] = &["if_match", "is_ready", "max_message_bytes", "receive", "request"];
 
 /// The methods that give any valid token a list of what it may see.
 const LISTS: &[&str] = &["topics", "subscriptions", "export", "dead_letters", "causes"];
@@ -37,6 +37,8 @@ const GUARDED: &[&str] = &[
     "settle",
     "skip",
     "resend",
+    "attempts",
+    "test_webhook",
     "pause",
     "resume",
     "secret",
@@ -173,6 +175,13 @@ impl Scene {
             "settle" => _ = caller.settle("s", Settle::default().ack(&self.receipt)).await?,
             "skip" => _ = caller.skip("s", &Skip::default().ids([&self.delayed_id])).await?,
             "resend" => _ = caller.resend("s", &Resend::new([&self.delayed_id])).await?,
+            "attempts" => _ = caller.attempts("s", &AttemptFilter::default(), paging).await?,
+            // The subscription has no webhook, which only a caller that is let in finds out.
+            "test_webhook" => match caller.test_webhook("s", &WebhookTest::default()).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                outcome => _ = outcome?,
+            },
+            "request" => _ = caller.request(),
             "cancel" => caller.cancel(&self.delayed_id, false).await?,
             "pause" => _ = caller.pause("s").await?,
             "resume" => _ = caller.resume("s").await?,
@@ -352,13 +361,13 @@ async fn each_action_on_everything_allows_only_its_own_methods() {
         (Consume, "pull settle"),
         (
             Operate,
-            "skip resend pause resume resolve_dead_letters discard_dead_letters retry_dead_letters",
+            "skip resend test_webhook pause resume resolve_dead_letters discard_dead_letters retry_dead_letters",
         ),
         (Inspect, "topic subscription checkpoints subscriber cluster readings"),
-        (Read, "browse trace dead_letter"),
+        (Read, "browse trace attempts dead_letter"),
         (
             Action::Endpoint,
-            "subscription resend pause resume secret rotate_secret dead_letter retry_dead_letters",
+            "subscription resend attempts test_webhook pause resume secret rotate_secret dead_letter retry_dead_letters",
         ),
     ];
     for (action, expected) in by_action {
