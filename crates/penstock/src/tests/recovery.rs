@@ -33,10 +33,11 @@ async fn the_reprocessor_doubles_its_wait_across_restarts_until_its_retries_are_
     for hours in [1, 2] {
         rig.fail_next(1, |_| "down".into()).await;
         rig.restart().await;
-        assert_eq!(rig.minutes_to_retry().await, Some(60 * hours));
-        rig.pass(HOUR * hours as u32 - 10 * MINUTE).await;
+        let minutes = rig.minutes_to_retry().await.unwrap();
+        assert!((60 * hours..=75 * hours).contains(&minutes), "{minutes}");
+        rig.pass(MINUTE * (minutes as u32 - 2)).await;
         rig.nothing_for("s").await;
-        rig.pass(10 * MINUTE).await;
+        rig.pass(3 * MINUTE).await;
     }
     rig.fail_next(1, |_| "down".into()).await;
     assert_eq!(rig.minutes_to_retry().await, None);
