@@ -1,5 +1,8 @@
 //! One connection, to whichever host is the primary.
 
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -9,7 +12,7 @@ use tokio::time::timeout;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, Config, Row};
+use tokio_postgres::{AsyncMessage, Client, Config, Row};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::query::{Failure, Query, describe, get};
@@ -17,11 +20,16 @@ use super::url::{Endpoint, Url};
 use crate::outbound::first_to_connect;
 
 const OLDEST_VERSION: i32 = 15;
+/// The server's function that warns when it stops waiting for a synchronous standby. The warning has no
+/// code of its own, and its words are translated.
+const STANDBY_WAIT: &str = "SyncRepWaitForLSN";
 
 /// Dropping it closes its socket, even in the middle of a statement.
 pub(super) struct Connection {
     pub client: Client,
-    _task: AbortOnDropHandle<Result<(), tokio_postgres::Error>>,
+    /// Whether a commit has given up on the standby, since the last statement ended.
+    has_left_standby: Arc<AtomicBool>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Connection {
@@ -65,13 +73,24 @@ impl Connection {
     {
         let tls = MakeTlsConnect::<S>::make_tls_connect(&mut url.tls.clone(), name);
         let connected = config.connect_raw(stream, tls.map_err(|it| it.to_string())?).await;
-        let (client, driver) = connected.map_err(|error| match describe(&error) {
+        let (client, mut driver) = connected.map_err(|error| match describe(&error) {
             cause if cause.contains("CaUsedAsEndEntity") => {
                 format!("{cause}; a server's own certificate must have CA:FALSE")
             }
             cause => cause,
         })?;
-        Ok(Self { client, _task: AbortOnDropHandle::new(tokio::spawn(driver)) })
+        let has_left_standby = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&has_left_standby);
+        // A warning is seen here before the end of its statement is passed on.
+        let drive = async move {
+            while let Some(Ok(message)) = poll_fn(|cx| driver.poll_message(cx)).await {
+                if matches!(message, AsyncMessage::Notice(it) if it.routine() == Some(STANDBY_WAIT))
+                {
+                    flag.store(true, SeqCst);
+                }
+            }
+        };
+        Ok(Self { client, has_left_standby, _task: AbortOnDropHandle::new(tokio::spawn(drive)) })
     }
 
     async fn check_server(&self) -> Result<(), String> {
@@ -100,11 +119,27 @@ impl Connection {
         for (value, kind) in &query.arguments {
             arguments.push((&**value, kind.clone()));
         }
-        Ok(self.client.query_typed_raw(query.sql, arguments).await?.try_collect().await?)
+        let rows =
+            async { self.client.query_typed_raw(query.sql, arguments).await?.try_collect().await };
+        self.unless_standby_was_left(rows.await)
+    }
+
+    /// Such a commit stands on the primary, and would be lost if the standby were promoted.
+    fn unless_standby_was_left<T>(
+        &self,
+        outcome: Result<T, tokio_postgres::Error>,
+    ) -> Result<T, Failure> {
+        if self.has_left_standby.swap(false, SeqCst) {
+            let cause =
+                "the wait for the synchronous standby was cancelled, or met statement_timeout";
+            return Err(Failure::Unknown(cause.into()));
+        }
+        Ok(outcome?)
     }
 
     pub async fn run_script(&self, sql: &str, limit: Duration) -> Result<(), Failure> {
-        Ok(timeout(limit, self.client.batch_execute(sql)).await.map_err(|_| silent(limit))??)
+        let outcome = timeout(limit, self.client.batch_execute(sql)).await;
+        self.unless_standby_was_left(outcome.map_err(|_| silent(limit))?)
     }
 }
 

@@ -19,6 +19,7 @@ const MIGRATIONS: &[&[&str]] = &[
     ],
     &[
         include_str!("2/tables.sql"),
+        include_str!("2/writing.sql"),
         include_str!("2/segments.sql"),
         include_str!("2/log.sql"),
         include_str!("2/retention.sql"),

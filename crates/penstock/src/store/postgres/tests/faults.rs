@@ -87,6 +87,39 @@ async fn calls_name_the_cause_and_then_find_the_new_primary() {
     store.commit(put(1, "again")).await.unwrap();
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn nothing_is_confirmed_without_the_standby_whatever_ends_the_wait_for_it() {
+    let primary = Server::start();
+    let mut standby = primary.synchronous_standby();
+    drop(open(&primary.url()).await);
+    primary.sql(
+        "ALTER ROLE postgres SET client_min_messages = error;
+        CREATE ROLE hasty SUPERUSER LOGIN; ALTER ROLE hasty SET statement_timeout = '1s'",
+    );
+    let patient = open(&primary.url()).await;
+    let hasty = open(&primary.url().replace("postgres@", "hasty@")).await;
+    standby.crash();
+
+    let cancel = eventually("the wait is cancelled", async || {
+        let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE 'CALL%'";
+        primary.sql(&format!("SELECT count(pg_cancel_backend(pid)) > 0 {waiting}")) == "t"
+    });
+    let (cancelled, ()) = tokio::join!(patient.commit(put(0, "cancelled")), cancel);
+    let timed_out = hasty.commit(put(1, "timed out")).await;
+    // What is in doubt is not read either, since a repeat of it would then be confirmed.
+    let reads = [value_or_error(&hasty).await, value_or_error(&hasty).await];
+    for outcome in [cancelled, timed_out].into_iter().chain(reads) {
+        assert!(outcome.unwrap_err().to_string().contains("synchronous standby"));
+    }
+    standby.resume();
+    eventually("the doubt ends", async || value_or_error(&hasty).await.is_ok()).await;
+}
+
+async fn value_or_error(store: &Postgres) -> StoreResult<()> {
+    store.scan(all_keys(), 9).await.map(drop)
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL"]
 async fn no_dead_connection_is_used_after_a_restart() {
