@@ -5,15 +5,15 @@ use mimalloc::sys::mi_option_purge_delay;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// The allocator keeps freed memory for a second. In a flood of dead letters that is about 60 MiB,
-/// which a smaller budget has no room for.
+/// By default freed memory is kept for a second, which in a flood of dead letters or of webhooks is
+/// tens of MiB. Keeping it this long costs no more CPU.
+const KEPT_MS: std::ffi::c_long = 25;
 const ROOMY_BUDGET_BYTES: u64 = 256 << 20;
 
 /// Under a small budget, freed memory goes back to the system at once.
 pub fn keep_within(budget_bytes: u64) {
-    if budget_bytes < ROOMY_BUDGET_BYTES {
-        mimalloc::option_set(mi_option_purge_delay, 0);
-    }
+    let delay_ms = if budget_bytes < ROOMY_BUDGET_BYTES { 0 } else { KEPT_MS };
+    mimalloc::option_set(mi_option_purge_delay, delay_ms);
 }
 
 #[cfg(test)]

@@ -12,8 +12,8 @@ const READY_MESSAGE_BYTES: usize = 400;
 /// A lane may keep a ledger page that it is not using for each this much of its share.
 const SPARE_PAGE_BYTES: usize = 32 << 10;
 
-/// A connection's buffers and tasks take about a quarter of this.
-const SOCKET_SHARE_BYTES: usize = 80 << 10;
+/// A webhook's request may be in flight for each this much. With its connection it takes about 40 KiB.
+const REQUEST_SHARE_BYTES: usize = 168 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Budget {
@@ -77,9 +77,9 @@ impl Budget {
         self.shared_bytes() / 32
     }
 
-    /// How many connections webhooks may have, idle ones included.
-    pub fn webhook_sockets(self) -> usize {
-        (self.total_bytes / SOCKET_SHARE_BYTES).max(256)
+    /// How many requests all webhooks may have in flight.
+    pub fn webhook_requests(self) -> usize {
+        (self.total_bytes / REQUEST_SHARE_BYTES).max(256)
     }
 
     /// The messages that other nodes have been asked for, until they are part of a reply.

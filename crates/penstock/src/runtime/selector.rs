@@ -32,7 +32,11 @@ pub(crate) struct Selector {
 
 impl SubscriptionConfig {
     pub fn compile(record: SubscriptionRecord, targets: Targets) -> Result<Arc<Self>> {
-        let versions = record.versions.iter().map(Selector::compile).collect::<Result<_>>()?;
+        // Collecting would make room for four, which is much for each of thousands of subscriptions.
+        let mut versions = Vec::with_capacity(record.versions.len());
+        for version in &record.versions {
+            versions.push(Selector::compile(version)?);
+        }
         let signer = Signer::new(&record.secrets)?;
         Ok(Arc::new(Self { record, versions, targets, signer }))
     }

@@ -23,16 +23,16 @@ pub(crate) struct Egress {
 }
 
 impl Egress {
-    /// Sockets stay within the budget, and within a quarter of the process's limit on open files. Two
-    /// thirds of them are for requests.
+    /// Sockets stay within the budget, and within a quarter of the process's limit on open files.
     pub fn new(guard: TargetGuard, proxy: Option<&str>, budget: Budget) -> Result<Arc<Self>> {
-        let sockets = budget.webhook_sockets().min(open_file_limit() / 4);
+        let requests = budget.webhook_requests().min(open_file_limit() / 6);
+        let idle = (budget.webhook_requests() / 3).min(open_file_limit() / 12);
         Ok(Arc::new(Self {
             guard,
             proxy: proxy.map(Proxy::parse).transpose()?,
             resolver: Resolver::default(),
-            requests: FairPool::new(sockets * 2 / 3, sockets / 3),
-            idle: Arc::new(Semaphore::new(sockets / 3)),
+            requests: FairPool::new(requests, requests / 2),
+            idle: Arc::new(Semaphore::new(idle)),
         }))
     }
 }
