@@ -81,14 +81,15 @@ def test_a_worker_stops_pulling_once_a_hundred_acks_are_refused(
 ) -> None:
     bus.subscribe(ack_timeout="10m")
     proxy.rule = lambda request: 403 if request.is_ack else None
-    bus.publish_all([{"payload": {}}] * 600)
+    # A worker pulls ahead by its pace, so quicker handlers could run them all before any refusal.
+    bus.publish_all([{"payload": {"sleep": 0.01}}] * 300)
     worker = programs.worker(concurrency=1, url=proxy.url)
     worker.until("end", 101)
     proxy.until_spoiled(len(proxy.spoiled) + 20)
 
-    assert len(worker.seen("start")) < 600
+    assert len(worker.seen("start")) < 300
     proxy.mend()
-    bus.until_acked(600)
+    bus.until_acked(300)
 
 
 def test_a_lease_that_ran_out_is_not_started_whatever_the_clock(
