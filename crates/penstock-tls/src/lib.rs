@@ -187,7 +187,12 @@ impl fmt::Display for Failure {
         match (self, self.cause()) {
             (Self::WrongKey(pin), _) => write!(f, "its key, {pin}, is not in pins"),
             (Self::Handshake(error), cause) => match cause.and_then(advice::on) {
-                Some(advice) => write!(f, "TLS failed: {error}; {advice}"),
+                Some(advice) => {
+                    // Some errors go on to list every algorithm that is known, in hex.
+                    let error = error.to_string();
+                    let brief = error.split(" { ").next().unwrap_or_default();
+                    write!(f, "TLS failed: {brief}; {advice}")
+                }
                 None => write!(f, "TLS failed: {error}"),
             },
         }

@@ -1,9 +1,10 @@
-//! Webhooks through an egress proxy.
+//! The way out to an endpoint: an egress proxy, and handshakes that fail.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use penstock_client::{BreakerState, ErrorKind, TopicSettings, WebhookSettings};
+use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, date_time_ymd};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -87,4 +88,29 @@ async fn http_is_forwarded_and_a_proxy_that_wants_a_password_is_an_outage() {
     let refused = start("").await;
     proxy.wait(10).await;
     assert_eq!(refused.stats_when("s", |it| it.breaker == BreakerState::Open).await.failed, 0);
+}
+
+#[tokio::test]
+async fn a_certificate_that_cannot_be_used_and_an_endpoint_with_only_http_2_are_named() {
+    let server = Server::in_memory();
+    server.client.create_topic("orders", &TopicSettings::default()).await.unwrap();
+    let identity = |change: fn(&mut CertificateParams)| {
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        change(&mut params);
+        Identity::with(params)
+    };
+    let for_clients = |it: &mut CertificateParams| {
+        it.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth)
+    };
+    for (identity, protocol, cause) in [
+        (identity(|_| ()), "h2", "only HTTP/2"),
+        (identity(|it| it.not_after = date_time_ymd(2001, 1, 1)), "http/1.1", "must be renewed"),
+        (identity(|it| it.subject_alt_names.clear()), "http/1.1", "a common name does not count"),
+        (identity(for_clients), "http/1.1", "must allow server authentication"),
+    ] {
+        let receiver = Receiver::offering(&identity, &rustls::version::TLS13, &[protocol]);
+        let settings = pushing(receiver.settings().ca_pem(&identity.ca_pem));
+        let error = server.client.create_subscription("s", &settings).await.unwrap_err();
+        assert!(error.detail().contains(cause), "{error}");
+    }
 }

@@ -106,14 +106,25 @@ impl Receiver {
 
     /// One that answers 200, over this version of TLS only.
     pub fn with_tls(identity: &Identity, version: &'static SupportedProtocolVersion) -> Self {
+        Self::offering(identity, version, &[])
+    }
+
+    /// The same, offering only these protocols by ALPN, if any are given.
+    pub fn offering(
+        identity: &Identity,
+        version: &'static SupportedProtocolVersion,
+        protocols: &[&str],
+    ) -> Self {
         #[allow(deprecated, reason = "ring is the provider that the sender has")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let key = identity.key.serialize_der().try_into().unwrap();
         let config = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&[version])
             .and_then(|it| it.with_no_client_auth().with_single_cert(identity.chain.clone(), key));
+        let mut config = config.unwrap();
+        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        Self::on(listener, Some(Arc::new(config.unwrap())), |_| 200.into())
+        Self::on(listener, Some(Arc::new(config)), |_| 200.into())
     }
 
     pub fn on(
@@ -259,12 +270,16 @@ pub struct Identity {
 
 impl Identity {
     pub fn new(host: &str) -> Self {
+        Self::with(CertificateParams::new([host.to_owned()]).unwrap())
+    }
+
+    pub fn with(own: CertificateParams) -> Self {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(rcgen::DnType::CommonName, "Test authority");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap());
         let (authority, key) = (authority.unwrap(), KeyPair::generate().unwrap());
-        let own = CertificateParams::new([host.to_owned()]).unwrap().signed_by(&key, &authority);
+        let own = own.signed_by(&key, &authority);
         let hash = ring::digest::digest(&ring::digest::SHA256, &key.subject_public_key_info());
         let pin = format!("sha256/{}", BASE64_STANDARD.encode(hash));
         let own = own.unwrap();
