@@ -26,7 +26,7 @@ impl Egress {
     /// Sockets stay within the budget, and within a quarter of the process's limit on open files.
     pub fn new(guard: TargetGuard, proxy: Option<&str>, budget: Budget) -> Result<Arc<Self>> {
         let requests = budget.webhook_requests().min(open_file_limit() / 6);
-        let idle = (budget.webhook_requests() / 3).min(open_file_limit() / 12);
+        let idle = (budget.webhook_requests() / 5).min(open_file_limit() / 12);
         Ok(Arc::new(Self {
             guard,
             proxy: proxy.map(Proxy::parse).transpose()?,
