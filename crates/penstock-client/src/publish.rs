@@ -93,7 +93,9 @@ impl Client {
                     let index = index.or((error.kind() == ErrorKind::TooLarge).then_some(0));
                     let refused = index.filter(|at| *at < count).map(|at| published.len() + at);
                     let error = error.with_index(refused);
-                    let in_doubt = if failed.in_doubt { count } else { 0 };
+                    // In a cluster, the nodes that had room may have stored their part of a batch.
+                    let may_be_split = error.kind() == ErrorKind::DiskFull && count > 1;
+                    let in_doubt = if failed.in_doubt || may_be_split { count } else { 0 };
                     return Err(PartlyPublished { published, in_doubt, refused, error });
                 }
             }

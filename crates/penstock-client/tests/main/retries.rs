@@ -24,6 +24,16 @@ async fn a_publish_in_doubt_is_not_sent_again_if_any_message_lacks_an_idempotenc
 }
 
 #[tokio::test]
+async fn a_full_disk_leaves_a_batch_in_doubt_and_a_single_message_not() {
+    for (count, in_doubt) in [(3, 3), (1, 0)] {
+        let mock = failing_once(|| Answer::problem(507, "disk_full", "the topic is full"));
+        let partly = mock.client.publish_all("t", &numbered(count)).await.unwrap_err();
+        assert_eq!((partly.error.kind(), partly.in_doubt), (ErrorKind::DiskFull, in_doubt));
+        assert_eq!(mock.seen().len(), 1);
+    }
+}
+
+#[tokio::test]
 async fn a_publish_in_doubt_is_sent_again_unchanged_with_idempotency_keys() {
     for failure in UNSURE {
         let mock = failing_once(failure);
