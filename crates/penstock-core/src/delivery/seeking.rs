@@ -65,12 +65,15 @@ impl Partition {
         let lane = &self.lanes[index];
         let ready = *lane.ready.get(sequence)?;
         let mut busy = lane.sibling_lanes.iter().flat_map(|it| self.lanes[*it].leases.keys());
-        if ready.key.is_some_and(|key| busy.any(|other| other == key)) {
-            return None;
-        }
+        let busy_key = ready.key.filter(|key| busy.any(|other| other == *key));
         drop(busy);
         let lane = &mut self.lanes[index];
         lane.ready.remove(sequence);
+        // A search may have brought it into a full ready set, so it cannot wait there.
+        if let Some(key) = busy_key {
+            lane.deferred.insert(key);
+            return None;
+        }
         lane.tried.insert(sequence);
         let mut grants = Vec::new();
         lane.lease_run(&mut self.cx, (sequence, ready), 1, &mut Vec::new(), &mut grants);

@@ -171,6 +171,8 @@ impl Driver {
         }
         effects.sort_by_key(|effect| (effect.lane, effect.sequence));
         expected.sort_by_key(|effect| (effect.lane, effect.sequence));
+        order_simultaneous_timeouts(&mut effects);
+        order_simultaneous_timeouts(&mut expected);
         assert_eq!(effects, expected);
     }
 
@@ -193,7 +195,9 @@ impl Driver {
     /// Just after the time is told, keys in memory follow the budget and the work in hand.
     pub fn check_key_memory(&mut self) {
         for lane in self.machine.lanes.iter() {
-            assert!(lane.ready.len() <= 2 * MOST_READ_AHEAD, "the ready set has grown");
+            // The message that a search has chosen is let in even when the set is full.
+            let ready = lane.ready.sequences().filter(|at| !lane.is_sought(*at)).count();
+            assert!(ready <= 2 * MOST_READ_AHEAD, "the ready set of {} has {ready}", lane.id);
             let busiest = self.busiest.entry(lane.id).or_default();
             *busiest =
                 (*busiest).max(lane.ready.len() + lane.leases.len() + lane.keys.looking_up());
@@ -202,4 +206,16 @@ impl Driver {
             assert!(used <= allowed, "the keys of {} take {used} bytes, over {allowed}", lane.id);
         }
     }
+}
+
+/// A replay's effects are its owner's, so two replays of a message can time out at once, in either order.
+fn order_simultaneous_timeouts(effects: &mut [Effect]) {
+    let timeout = |effect: &Effect| match &effect.kind {
+        EffectKind::Failed { number, reason, .. } if reason == TIMED_OUT => Some(*number),
+        _ => None,
+    };
+    let moment = |effect: &Effect| (effect.lane, effect.sequence, effect.at);
+    effects
+        .chunk_by_mut(|a, b| moment(a) == moment(b) && timeout(a).and(timeout(b)).is_some())
+        .for_each(|run| run.sort_by_key(timeout));
 }

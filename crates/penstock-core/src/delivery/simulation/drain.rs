@@ -56,7 +56,9 @@ impl Workload {
         let mut acted = false;
         for &lane in lanes {
             for at in self.driver.model.dead_letters(lane) {
-                if self.driver.model.is_overflow(lane, at) {
+                // A lease that a crash kept from its worker ends only as time passes.
+                let model = &self.driver.model;
+                if model.is_overflow(lane, at) || model.is_leased(lane, at) {
                     continue;
                 }
                 let action = if self.chance(70) { Action::Retry } else { self.pick(&ACTIONS) };

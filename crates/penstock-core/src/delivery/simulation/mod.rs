@@ -38,6 +38,9 @@ mod workload;
 
 const DEFAULT_SEEDS: u64 = 40;
 
+/// Each of these reaches a case that only one seed in thousands does.
+const RARE_SEEDS: [u64; 4] = [655, 931, 2867, 9115];
+
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
     Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
@@ -46,8 +49,8 @@ fn setting(name: &str) -> Option<u64> {
 #[test]
 fn the_five_promises_hold_through_random_failures() {
     let only = setting("PENSTOCK_SEED");
-    let all = 0..=setting("PENSTOCK_SEEDS").unwrap_or(DEFAULT_SEEDS).max(1) - 1;
-    for seed in only.map_or(all, |seed| seed..=seed) {
+    let all = (0..setting("PENSTOCK_SEEDS").unwrap_or(DEFAULT_SEEDS)).chain(RARE_SEEDS);
+    for seed in only.map_or_else(|| all.collect(), |seed| vec![seed]) {
         let run = std::panic::catch_unwind(|| workload::run(seed, only.is_some()));
         assert!(run.is_ok(), "the simulation failed: run it again with PENSTOCK_SEED={seed}");
     }
