@@ -95,7 +95,9 @@ async fn a_cause_that_keeps_failing_waits_longer_alerts_sooner_and_is_remembered
         let entry = rig.dead("s", count).await.pop().unwrap();
         entry.next_retry_at.unwrap().duration_since(entry.last_failed_at).as_hours()
     };
-    assert_eq!(wait(&rig, 10).await, 4 * 2);
+    // Jitter adds up to a quarter to a wait.
+    let hours = wait(&rig, 10).await;
+    assert!((8..=10).contains(&hours), "{hours}");
     rig.retry_dead_letters(&DeadLetterFilter::default().ids(cause.example)).await.unwrap();
     rig.complete("s", 1).await;
     assert_eq!(wait(&rig, 9).await, 2);
