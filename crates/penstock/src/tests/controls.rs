@@ -50,6 +50,16 @@ async fn a_skip_passes_over_what_it_must_and_its_dry_run_says_the_same() {
 
 #[tokio::test]
 async fn a_skip_that_a_crash_cuts_short_has_the_true_count_and_ends() {
+    // The skip runs on other threads, and now and then ends before the power is cut.
+    for _ in 0..10 {
+        if is_cut_short_by_a_crash().await {
+            return;
+        }
+    }
+    panic!("no crash fell inside a skip");
+}
+
+async fn is_cut_short_by_a_crash() -> bool {
     const COUNT: u64 = 150_000;
     let mut rig = charge_then_ship().await;
     rig.send_all((0..COUNT).map(|n| keyed("k", n))).await;
@@ -64,9 +74,10 @@ async fn a_skip_that_a_crash_cuts_short_has_the_true_count_and_ends() {
     let [event] = &events_of(&rig, EventType::MessagesSkipped).await[..] else { panic!() };
     let skipped = event.detail["count"].as_u64().unwrap();
     assert_eq!(event.detail["in_progress"], false);
-    assert!(skipped < COUNT && event.detail["interrupted"] == true, "{event:?}");
+    assert!(skipped == COUNT || event.detail["interrupted"] == true, "{event:?}");
     assert_eq!(rig.skip("charge", &Skip::default().key("k")).await.unwrap().count, COUNT - skipped);
     assert_eq!(rig.stats("ship").await.skipped, COUNT);
+    skipped < COUNT
 }
 
 #[tokio::test]
