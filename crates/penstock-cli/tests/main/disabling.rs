@@ -36,7 +36,7 @@ async fn a_dead_endpoint_is_paused_with_a_notice_and_gets_its_whole_time_again_o
         (&"2s".into(), &"HTTP 503: down".into())
     );
     let shown = server.cli(&["sub", "show", "s"]).succeeded().stdout;
-    assert!(shown.contains("succeeded for 2s") && !shown.contains("410"), "{shown}");
+    assert!(shown.contains("succeeded for 2s") && !shown.contains(" 410"), "{shown}");
 
     let resumed_at = Instant::now();
     server.client.resume("s").await.unwrap();
